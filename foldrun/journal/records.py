@@ -1,0 +1,83 @@
+"""What a run looks like from outside. `--json` prints these values as they are."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from foldrun.messages import Json
+
+RunStatus = Literal["running", "parked", "completed", "failed", "stopped", "interrupted"]
+StepStatus = Literal["pending", "running", "waiting", "completed", "failed", "skipped"]
+
+
+class Tokens(Struct):
+    input: int = 0
+    output: int = 0
+    cached: int = 0  # the part of `input` that the provider read from its cache
+
+
+class StepRecord(Struct, kw_only=True):
+    # Stable across a resume: `writer`, `writer@2` in a second round, `analyst#7` for a fan-out's
+    # seventh item, `writer+rescuer` for a takeover, `flow:review/writer` inside a nested flow.
+    key: str
+    agent: str
+    group: int
+    status: StepStatus
+    item: Json = None
+    round: int = 1
+    result: str | None = None
+    data: Json = None
+    error: str | None = None
+    attempts: int = 0
+    reused: bool = False
+    model: str | None = None
+    model_from: str | None = None
+    effort: str | None = None
+    effort_from: str | None = None
+    tokens: Tokens = field(default_factory=Tokens)
+    cost_usd: float | None = 0.0
+    started_at: float | None = None  # Unix time
+    ended_at: float | None = None
+    note: str | None = None  # why it was skipped, or anything else that a reader should know
+    delegates: list[str] | None = None
+    picks: list[str] | None = None
+
+
+class Waiting(Struct, kw_only=True):
+    id: str
+    agent: str
+    kind: str
+    question: str | None = None
+    preview: str = ""
+    due_at: float | None = None  # when a wait ends or a gate expires
+
+
+class Steering(Struct, kw_only=True):
+    id: str
+    agent: str
+    author: str
+    at: str
+    text: str
+    outcome: Literal["held", "heard", "not-delivered"]
+
+
+class RunSummary(Struct, kw_only=True):
+    id: str
+    flow: str
+    status: RunStatus
+    result: str | None = None
+    error: str | None = None
+    cost_usd: float | None = 0.0
+    tokens: Tokens = field(default_factory=Tokens)
+    outputs: str = ""
+    started_at: float = 0.0
+    ended_at: float | None = None
+    resumable: bool = False
+    notes: list[str] = []  # dropped items, backed-up files and the like: the closing summary shows each
+    delivered: list[str] = []  # the files copied to the workspace's outputs/, from the root
+    waiting: list[Waiting] = []
+    steering: list[Steering] = []
+
+
+class RunRecord(RunSummary, kw_only=True):
+    steps: list[StepRecord] = []

@@ -1,0 +1,75 @@
+"""A conversation in terms that belong to no provider."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+Json: TypeAlias = Any
+Stop = Literal["done", "tools", "paused", "truncated", "refused"]
+
+
+class ToolSpec(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Json]
+
+
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str  # JSON as the model wrote it, which may be invalid
+
+
+class Attachment(Struct, frozen=True):
+    """An image or a PDF."""
+
+    name: str
+    media_type: str
+    base64: str
+
+
+class User(Struct, frozen=True, tag="user", tag_field="role", omit_defaults=True):
+    text: str
+    shared: str = ""  # goes before `text`, and is the same for every instance of a fan-out
+
+
+class Assistant(Struct, frozen=True, tag="assistant", tag_field="role", omit_defaults=True):
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    # The turn as its provider sent it, kept only when it holds reasoning that must go back unchanged.
+    raw: Json = None
+    origin: str = ""  # the endpoint and model that `raw` is good for
+
+
+class ToolResult(Struct, frozen=True, tag="tool", tag_field="role", omit_defaults=True):
+    call_id: str
+    text: str
+    is_error: bool = False
+    attachments: tuple[Attachment, ...] = ()
+
+
+Message: TypeAlias = User | Assistant | ToolResult
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    input: int = 0  # the whole prompt, including what was read from or written to the cache
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+class ModelRequest(Struct, frozen=True, kw_only=True):
+    model: str
+    system: str
+    messages: Sequence[Message]
+    tools: tuple[ToolSpec, ...] = ()
+    tools_refused: bool = False  # the tools stay listed, so the cached prefix holds, but may not be called
+    effort: str | None = None
+    schema: dict[str, Json] | None = None  # already in the prompt; a wire may also enforce it
+
+
+class Reply(Struct, frozen=True):
+    message: Assistant
+    stop: Stop
+    usage: Usage | None  # None when the provider reported none

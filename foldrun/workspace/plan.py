@@ -1,0 +1,225 @@
+"""A checked flow with every name resolved: all that the engine reads."""
+
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from foldrun.catalog.settings import ProviderSettings
+from foldrun.diagnostics import Span
+from foldrun.messages import Json
+
+Level = Literal["step", "flow", "agent", "workspace", "default"]
+
+
+class Document(Struct, frozen=True):
+    """A skill, or a file of knowledge or memory."""
+
+    kind: Literal["skill", "knowledge", "memory"]
+    name: str
+    description: str
+    file: Path
+    path: str  # as agents see it, such as workspace/knowledge/house-style.md
+
+
+class DeclaredTool(Struct, frozen=True, kw_only=True):
+    name: str
+    description: str
+    span: Span
+    folder: Path  # the folder that holds its definition
+    timeout: float | None = None
+    secrets: tuple[str, ...] = ()
+    outward: bool = False
+
+
+class ScriptTool(DeclaredTool, frozen=True, kw_only=True):
+    file: Path | None  # None when the code is a fenced block
+    code: str | None  # the text that the run was planned with; None for a binary
+    language: str = ""  # the fence's info word, or the file's suffix without its dot
+    interpreter: str | None = None
+    parameters: dict[str, Json] = {}  # the JSON Schema of an object
+    packages: tuple[str, ...] = ()
+    network: bool = False
+    sandbox: bool = True
+
+
+class HttpTool(DeclaredTool, frozen=True, kw_only=True):
+    base: str
+    methods: tuple[str, ...] = ("GET",)
+    headers: dict[str, str] = {}
+    openapi: str | None = None  # a path from `folder`, or a URL
+    rate: float | None = None  # calls a second
+    guide: str = ""  # the file's body
+
+
+class McpTool(DeclaredTool, frozen=True, kw_only=True):
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}
+
+
+AnyTool: TypeAlias = ScriptTool | HttpTool | McpTool
+
+
+class Grants(Struct, frozen=True, kw_only=True):
+    """An agent's `tools:`, with groups expanded and the deny list applied."""
+
+    builtin: tuple[str, ...] = ()  # Read, Bash, search_files and so on
+    declared: tuple[AnyTool, ...] = ()
+    asked: frozenset[str] = frozenset()  # tools whose every call a person approves
+    denied: frozenset[str] = frozenset()  # also covers tools that need no grant, and a server's single tools
+
+
+class ModelChoice(Struct, frozen=True, kw_only=True):
+    model: str = "default"  # fast, default or max, else a role or a model id as written
+    model_from: Level = "default"
+    effort: str | None = None
+    effort_from: Level | None = None
+    provider: ProviderSettings | None = None
+
+
+class Persona(Struct, frozen=True, kw_only=True):
+    """An agent as a colleague meets it in a consult: no tools."""
+
+    name: str
+    description: str
+    body: str  # AGENTS.md's body, then its own, with links expanded
+    model: ModelChoice
+
+
+class Agent(Struct, frozen=True, kw_only=True):
+    name: str
+    span: Span
+    description: str
+    body: str  # AGENTS.md's body, then its own, with links expanded
+    replaces_system_prompt: bool = False  # then `body` is its own alone
+    folder: Path | None = None  # None for a single file such as agents/x.md
+    grants: Grants = Grants()
+    skills: tuple[Document, ...] = ()
+    colleagues: tuple[Persona, ...] = ()
+    secrets: tuple[str, ...] = ()
+    can_ask_user: bool = False
+    steerable: bool = True
+    network: bool = False
+    budget: float | None = None  # for each of its steps
+    runner: str | None = None
+    size: str | None = None
+
+
+class Workplace(Struct, frozen=True, kw_only=True):
+    """Where a step's tools, script and checks work. Unset, a nested flow's steps use their caller's."""
+
+    workdir: str | None = None  # from the root
+    worktree: Literal["run", "step"] | None = None
+    sandbox: bool = True
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    max_turns: int | None = None
+    max_tool_calls: int | None = None
+    wrap_up_after: float | None = None
+    wrap_up: str | None = None
+
+
+class Loop(Struct, frozen=True, kw_only=True):
+    repeats: int
+    until: str | None = None
+    back_to: int | None = None  # a group's number
+
+
+class FanOut(Struct, frozen=True, kw_only=True):
+    over: Literal["lines", "items", "rows"]
+    path: str | None = None  # the CSV, as an agent would name it
+    max: int | None = None
+    parallel: int | None = None
+    tolerate: int | None = None
+    tolerate_percent: float | None = None
+
+
+class Verify(Struct, frozen=True):
+    kind: Literal["contains", "not-contains", "matches", "file", "judge", "command"]
+    argument: str
+    sandbox: bool = True
+
+
+class Gate(Struct, frozen=True, kw_only=True):
+    kind: Literal["approve", "ask", "event", "wait"]
+    question: str | None = None
+    seconds: float | None = None  # how long a wait lasts, or when any other gate expires
+
+
+class BaseStep(Struct, frozen=True, kw_only=True):
+    # Unique in its flow and steady when other steps are edited: `writer`, then `writer~2` for the
+    # second step of that agent. It holds none of / @ # +.
+    id: str
+    name: str  # as the record shows it: writer, tool:export or flow:review
+    span: Span
+    group: int
+    instruction: str = ""  # with links expanded
+    optional: bool = False
+    case: str | None = None
+    otherwise: bool = False
+    when: str | None = None
+    stop_if: str | None = None
+    loop: Loop | None = None
+    each: FanOut | None = None
+    json: bool = False
+    schema: dict[str, Json] | None = None
+    verify: tuple[Verify, ...] = ()
+    judge: ModelChoice | None = None  # the fast tier, set when a check needs it
+    retry: int = 0
+    on_fail: "AgentStep | None" = None  # the same instruction and checks under that agent, with no retries
+    timeout: float | None = None
+    gates: tuple[Gate, ...] = ()  # in the order they are met: waits, then approve, then ask
+    steer: str | None = None
+    context: Literal["previous", "recent", "all"] = "recent"
+    workplace: Workplace = Workplace()
+
+
+class AgentStep(BaseStep, frozen=True, kw_only=True):
+    agent: Agent
+    model: ModelChoice
+    limits: Limits = Limits()
+    delegates: "tuple[AgentStep, ...]" = ()  # one step for each agent of the set, with no instruction yet
+    continues: str | None = None  # the agent whose conversation it starts from
+    compact: str | None = None  # instructions for the summary; empty for `compact: true`
+
+
+class ToolStep(BaseStep, frozen=True, kw_only=True):
+    tool: ScriptTool
+
+
+class FlowStep(BaseStep, frozen=True, kw_only=True):
+    flow: "Flow"
+
+
+Step: TypeAlias = AgentStep | ToolStep | FlowStep
+
+
+class Group(Struct, frozen=True):
+    number: int
+    steps: tuple[Step, ...]  # in file order
+
+
+class Flow(Struct, frozen=True, kw_only=True):
+    name: str
+    span: Span
+    description: str = ""
+    groups: tuple[Group, ...]  # in numeric order
+    inputs: dict[str, dict[str, Json]] = {}
+    budget: float | None = None
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    root: Path
+    library: Path | None = None
+    target: str  # flow:weekly or agent:writer; resolves to this plan again
+    flow: Flow
+    providers: dict[str, ProviderSettings] = {}
+    profile: str | None = None
+    profiles: dict[str, dict[str, tuple[str, ...]]] = {}
+    # The text of every definition, script and schema that the plan was made from, by path, with
+    # literal tokens removed. It is enough to make the same plan again.
+    sources: dict[str, str] = {}
