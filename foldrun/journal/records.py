@@ -81,3 +81,13 @@ class RunSummary(Struct, kw_only=True):
 
 class RunRecord(RunSummary, kw_only=True):
     steps: list[StepRecord] = []
+
+
+class LogEntry(Struct, frozen=True):
+    """One line of a run's trace."""
+
+    at: float
+    step: str
+    kind: str
+    text: str
+    detail: str = ""
