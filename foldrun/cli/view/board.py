@@ -1,0 +1,249 @@
+"""The state of a live run, kept from its events. It holds only what is unfinished."""
+
+import time
+from collections.abc import Callable
+from typing import assert_never
+
+from msgspec import Struct, field
+
+from foldrun.cli.view.figures import Spend, duration, took
+from foldrun.cli.view.notices import NoticeFolder
+from foldrun.cli.view.screen import Screen
+from foldrun.cli.view.text import one_line
+from foldrun.journal.progress import (
+    Activity,
+    Download,
+    FanOutBegan,
+    FanOutEnded,
+    Notice,
+    Progress,
+    RunBegan,
+    StepChanged,
+)
+from foldrun.journal.records import StepRecord
+
+FAILURES_SHOWN = 5
+_REPORT_SECONDS = 10.0
+_NO_SPEND = Spend()
+
+
+class RunningStep(Struct):
+    began_at: float
+    model: str = ""
+    attempts: int = 0
+    activity: str = ""
+    spend: Spend = field(default_factory=Spend)
+
+
+class FanOut(Struct):
+    total: int
+    done: int  # failures included
+    done_before: int
+    began_at: float
+    reported_at: float
+    failed: int = 0
+    spend: Spend = field(default_factory=Spend)
+
+    def count(self) -> str:
+        return f"{self.done:,}/{self.total:,}"
+
+    def failures(self) -> str:
+        return f"{self.failed:,} failed" if self.failed else ""
+
+    def pace(self, now: float) -> list[str]:
+        """The rate and the time left, once there is enough to go on."""
+        done, elapsed = self.done - self.done_before, now - self.began_at
+        if not done or elapsed < 0.5:
+            return []
+        rate = done / elapsed
+        speed = f"{rate:,.1f}/s" if rate >= 1 else f"{rate * 60:.1f}/min"
+        return [speed, f"{duration((self.total - self.done) / rate)} left"]
+
+
+class Transfer(Struct):
+    latest: Download
+    reported_at: float
+
+    def amount(self) -> str:
+        total = f"/{self.latest.total / 1e6:,.0f}" if self.latest.total else ""
+        return f"{self.latest.done / 1e6:,.0f}{total} MB"
+
+
+class Board:
+    """A watcher that passes each permanent line to `say`.
+
+    With `narrate` it also says what a live view would draw: starts, and progress now and then.
+    """
+
+    def __init__(
+        self,
+        screen: Screen,
+        say: Callable[[str], None],
+        *,
+        narrate: bool,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.clock = clock
+        self.began_at = clock()
+        self.steps: dict[str, RunningStep] = {}
+        self.fan_outs: dict[str, FanOut] = {}
+        self.transfers: dict[str, Transfer] = {}
+        self.spend = Spend()
+        self.steps_done = 0
+        self._screen = screen
+        self._say = say
+        self._narrate = narrate
+        self._resumed = False
+        self._counted: dict[str, Spend] = {}
+        self._notices = NoticeFolder(self._show_notice)
+
+    def __call__(self, event: Progress) -> None:
+        match event:
+            case StepChanged():
+                self._step_changed(event)
+            case Activity():
+                if running := self.steps.get(event.key):
+                    running.activity = event.text
+            case Notice():
+                self._notices.add(event, self.clock())
+            case Download():
+                self._download(event)
+            case FanOutBegan():
+                self._fan_out_began(event)
+            case FanOutEnded():
+                self._fan_out_ended(event)
+            case RunBegan():
+                self._run_began(event)
+            case _:
+                assert_never(event)
+
+    def close(self) -> None:
+        """Say what was held back, and how far any fan-out that was cut short had come."""
+        self._notices.finish_all()
+        for key, fan_out in self.fan_outs.items():
+            self._line("interrupted", key, [f"{fan_out.count()} done", fan_out.failures()])
+
+    def _line(self, status: str, key: str, facts: list[str], reason: str | None = None) -> None:
+        screen = self._screen
+        parts = [
+            f"{screen.mark(status)} {screen.paint(one_line(key), bold=True)}",
+            screen.paint(screen.facts(facts), dim=True),
+            screen.tint(one_line(reason or "", 300), status),
+        ]
+        self._say("  ".join(filter(None, parts)))
+
+    def _run_began(self, event: RunBegan) -> None:
+        self._resumed = event.resumed
+        provider = f"provider: {one_line(event.provider, 300)}" if event.provider else ""
+        run = f"{'resuming run' if event.resumed else 'run'} {one_line(event.id)}"
+        screen = self._screen
+        facts = screen.paint(screen.facts([run, provider]), dim=True)
+        self._say(f"{screen.paint(one_line(event.flow), bold=True)}  {facts}")
+
+    def _step_changed(self, event: StepChanged) -> None:
+        step = event.step
+        if step.status == "pending":
+            return
+        fan_out = self.fan_outs.get(event.fan_out or "")
+        spend = self._count(step, fan_out)
+        if self._resumed and step.status != "running" and 0 < (step.ended_at or 0) < self.began_at:
+            return
+        if fan_out is not None:
+            if event.instance and step.status not in ("running", "waiting"):
+                self._instance_ended(step, event.fan_out or "", fan_out)
+        elif step.status == "running":
+            self._step_running(step, spend)
+        else:
+            self._step_left(step, spend)
+
+    def _count(self, step: StepRecord, fan_out: FanOut | None) -> Spend:
+        """Add what a step has spent since its last event, whose figures were cumulative too."""
+        spend = Spend.of(step)
+        before = self._counted.pop(step.key, _NO_SPEND)
+        if step.status in ("running", "waiting"):
+            self._counted[step.key] = spend
+        if spend != before:
+            for total in (self.spend, fan_out.spend) if fan_out else (self.spend,):
+                total.add(before, -1)
+                total.add(spend)
+        return spend
+
+    def _step_running(self, step: StepRecord, spend: Spend) -> None:
+        running = self.steps.get(step.key)
+        if running is None:
+            running = self.steps[step.key] = RunningStep(self.clock())
+            if self._narrate:
+                self._line("running", step.key, ["started", one_line(step.model or "")])
+        running.model, running.attempts, running.spend = step.model or "", step.attempts, spend
+
+    def _step_left(self, step: StepRecord, spend: Spend) -> None:
+        self.steps.pop(step.key, None)
+        self._notices.finish(step.key)
+        self.steps_done += step.status == "completed"
+        facts: list[str] = ["reused" if step.reused else step.status]
+        if step.status in ("completed", "failed") and not step.reused:
+            attempts = f"{step.attempts} attempts" if step.attempts > 1 else ""
+            facts += [took(step), attempts, one_line(step.model or ""), *spend.facts()]
+        if step.status == "failed":
+            self._line(step.status, step.key, facts, step.error)
+        else:
+            self._line(step.status, step.key, [*facts, one_line(step.note or "")])
+
+    def _fan_out_began(self, event: FanOutBegan) -> None:
+        if event.key.partition("#")[0] in self.fan_outs:
+            return  # inside an item of another, whose bar stands for it
+        now = self.clock()
+        self.fan_outs[event.key] = FanOut(event.total, event.done, event.done, now, now)
+        if self._narrate and event.done < event.total:
+            self._line("running", event.key, ["started", f"{event.done:,}/{event.total:,} done"])
+
+    def _instance_ended(self, step: StepRecord, key: str, fan_out: FanOut) -> None:
+        fan_out.done = min(fan_out.done + 1, fan_out.total)
+        if step.status == "failed":
+            fan_out.failed += 1
+            if fan_out.failed <= FAILURES_SHOWN:
+                self._line("failed", step.key, ["failed"], step.error)
+            elif fan_out.failed == FAILURES_SHOWN + 1:
+                self._line("warning", key, ["further failures are only counted here"])
+        if self._narrate and (now := self.clock()) - fan_out.reported_at >= _REPORT_SECONDS:
+            fan_out.reported_at = now
+            facts = [f"{fan_out.count()} done", fan_out.failures(), *fan_out.pace(now)]
+            self._line("running", key, facts + fan_out.spend.facts())
+
+    def _fan_out_ended(self, event: FanOutEnded) -> None:
+        fan_out = self.fan_outs.pop(event.key, None)
+        if fan_out is None or fan_out.done_before == fan_out.total > 0:
+            return
+        self._notices.finish(event.key)
+        fan_out.failed = event.failed
+        left = fan_out.total - event.completed - event.failed
+        status = "completed" if event.completed == fan_out.total else "warning"
+        if event.failed and not event.completed:
+            status = "failed"
+        self.steps_done += status == "completed"
+        facts = [
+            f"{event.completed:,}/{fan_out.total:,} completed",
+            fan_out.failures(),
+            f"{left:,} unfinished" if left > 0 else "",
+            duration(self.clock() - fan_out.began_at),
+        ]
+        self._line(status, event.key, facts + fan_out.spend.facts())
+
+    def _download(self, event: Download) -> None:
+        now = self.clock()
+        transfer = self.transfers.get(event.label)
+        if 0 < event.total <= event.done:
+            if self.transfers.pop(event.label, None):
+                self._line("completed", event.label, [f"downloaded {event.total / 1e6:,.0f} MB"])
+            return
+        if transfer is None:
+            transfer = self.transfers[event.label] = Transfer(event, now - 2 * _REPORT_SECONDS)
+        transfer.latest = event
+        if self._narrate and now - transfer.reported_at >= _REPORT_SECONDS:
+            transfer.reported_at = now
+            self._line("running", event.label, ["downloading", transfer.amount()])
+
+    def _show_notice(self, notice: Notice, others: int) -> None:
+        about = f"{one_line(notice.key)}: " if notice.key else ""
+        more = f" (and {others:,} more)" if others else ""
+        self._say(f"{self._screen.mark('warning')} {about}{one_line(notice.text, 500)}{more}")
