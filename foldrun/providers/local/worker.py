@@ -1,0 +1,119 @@
+"""The model's process: fetches the model, serves it, and exits when its stdin closes."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from foldrun.diagnostics import UserError
+from foldrun.providers.local import CONCURRENCY, DEFAULT_MODEL
+from foldrun.providers.local.protocol import Downloading, Failed, Listening, Report, Serve
+from foldrun.providers.local.store import model_file
+
+EXTRA_MODULES = ("xllamacpp", "huggingface_hub", "gguf", "numpy")
+INSTALL_HINT = (
+    "in foldrun's source folder, use `uv run --extra local foldrun ...` or `pip install -e '.[local]'`"
+)
+# The window's memory is taken up front, which for a 128k model is many gigabytes.
+MAX_WINDOW = 32_768
+ERRORS_ONLY = 1
+
+
+def main() -> None:
+    # Libraries print to stdout; that goes to the log, so that only reports travel on the pipe.
+    pipe = os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(2, 1)
+
+    def report(value: Report) -> None:
+        pipe.write(msgspec.json.encode(value) + b"\n")
+
+    request = msgspec.json.decode(sys.stdin.buffer.readline(), type=Serve)
+    watcher = threading.Thread(target=exit_with_parent, daemon=True)
+    watcher.start()
+    try:
+        server = serve(request, lambda label, done, total: report(Downloading(label, done, total)))
+    except UserError as error:
+        report(Failed(error.message, error.hint))
+    else:
+        report(Listening(server.listening_address))
+    watcher.join()
+
+
+def exit_with_parent() -> None:
+    """The system closes the pipe however the parent ends, `kill -9` included."""
+    os.read(0, 1)
+    os._exit(0)
+
+
+def serve(request: Serve, on_download: Callable[[str, int, int], None]) -> Any:
+    llama = import_llama()  # before the download, which would be wasted without it
+    path = model_file(request.model, on_download)
+    params = llama.CommonParams()
+    configure(params, path, request)
+    try:
+        return llama.Server(params)
+    except RuntimeError as error:
+        fix = "replace the file" if path == Path(request.model).expanduser() else f"delete {path.parent}"
+        raise UserError(
+            f"llama.cpp could not load {path}",
+            f"if it is damaged, {fix} and run again; otherwise choose another model",
+        ) from error
+
+
+def import_llama() -> Any:
+    if not all(map(find_spec, EXTRA_MODULES)):
+        raise UserError("the embedded model needs foldrun's `local` extra", INSTALL_HINT)
+    try:
+        import xllamacpp  # type: ignore[import-untyped]
+    except ImportError as error:
+        if "libgomp" in str(error):
+            raise UserError(
+                "the embedded model needs the OpenMP library, libgomp",
+                "install it with `apt install libgomp1` or `dnf install libgomp`",
+            ) from error
+        raise UserError(
+            f"llama.cpp cannot be loaded on this machine: {error}",
+            "install what it names, or use another provider, such as `provider: ollama`",
+        ) from error
+    return xllamacpp
+
+
+def configure(params: Any, path: Path, request: Serve) -> None:
+    params.model.path = str(path)
+    params.hostnames = ["127.0.0.1"]
+    params.port = 0
+    params.api_keys = [request.token]
+    params.ui = False
+    params.endpoint_slots = False
+    params.verbosity = ERRORS_ONLY
+    params.warmup = False
+
+    params.n_parallel = CONCURRENCY
+    # 0 is the model's own window; the server also lowers a larger figure to that.
+    params.n_ctx = 0 if request.model == DEFAULT_MODEL else MAX_WINDOW
+    params.ctx_shift = False
+    params.cache_ram_mib = 1024
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = thread_count()
+
+    sampling = params.sampling
+    sampling.temp = 0.2
+    # Near-greedy sampling loops. These penalties end a loop but still let the model quote a sentence.
+    sampling.penalty_repeat = 1.05
+    sampling.dry_multiplier = 0.8
+    sampling.dry_allowed_length = 32
+    sampling.dry_penalty_last_n = 512
+
+
+def thread_count() -> int:
+    """llama.cpp's threads wait for each other, so one that loses its core stalls them all."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return max(1, min(cores - 1, 8))
+
+
+if __name__ == "__main__":
+    main()
