@@ -101,8 +101,8 @@ def configure(params: Any, path: Path, request: Serve) -> None:
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = thread_count()
 
     sampling = params.sampling
-    sampling.temp = 0.2
-    # Near-greedy sampling loops. These penalties end a loop but still let the model quote a sentence.
+    sampling.temp = 0.0
+    # Greedy sampling loops. These penalties end a loop but still let the model quote a sentence.
     sampling.penalty_repeat = 1.05
     sampling.dry_multiplier = 0.8
     sampling.dry_allowed_length = 32
