@@ -1,0 +1,1 @@
+"""One conversation: its prompt, its turns and its tools."""

@@ -1,0 +1,81 @@
+"""The `foldrun` command. Each command imports what it needs when it runs, so that start-up stays quick."""
+
+import os
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import click
+
+from foldrun.cli.common import EXIT_FAILED, EXIT_INTERRUPTED, report
+from foldrun.diagnostics import UserError
+
+# Each command's module, in the order that --help lists them.
+COMMANDS = {
+    "check": "checking",
+    "run": "running",
+    "resume": "running",
+    "runs": "reading",
+    "status": "reading",
+    "logs": "reading",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = import_module(f"foldrun.cli.{COMMANDS[cmd_name]}")
+        return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            ctx.exit(report(ctx, error))
+        except KeyboardInterrupt:
+            ctx.exit(EXIT_INTERRUPTED)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except Exception as error:
+            if os.environ.get("FOLDRUN_DEBUG"):
+                raise
+            report(ctx, _unexpected(error))
+            ctx.exit(EXIT_FAILED)
+
+
+def _unexpected(error: Exception) -> UserError:
+    if isinstance(error, OSError):
+        return UserError(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}")
+    return UserError(
+        f"foldrun has a bug: {type(error).__name__}: {error}",
+        "set FOLDRUN_DEBUG=1 to see where, and report it",
+    )
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.option(
+    "-C",
+    "folder",
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default=".",
+    help="Look for the workspace from DIR instead of the current folder.",
+)
+@click.version_option(package_name="foldrun", prog_name="foldrun")
+def foldrun(folder: Path) -> None:
+    """Check and run agents and flows that are written in markdown.
+
+    \b
+    Example:
+      foldrun check && foldrun run weekly
+    """
+
+
+def main() -> None:
+    # Bytes that are not text cannot be stored or sent, and would otherwise fail far from here.
+    arguments = [word.encode(errors="replace").decode() for word in sys.argv[1:]]
+    foldrun.main(arguments, prog_name="foldrun", windows_expand_args=False)

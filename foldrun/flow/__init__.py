@@ -1,0 +1,1 @@
+"""Walks a plan: groups, routing, loops and delegation. It does no I/O of its own."""

@@ -1,0 +1,1 @@
+"""Append-only events, and the record that is kept from them."""

@@ -1,0 +1,1 @@
+"""One step: its hand-off, attempts, checks and fan-out, around an agent, a script or a nested flow."""

@@ -1,0 +1,78 @@
+"""What the steps of one run share, and what one step carries through its attempts."""
+
+from msgspec import Struct
+
+from foldrun.agent.models import Models
+from foldrun.journal.effects import RunLog, StepLog
+from foldrun.journal.progress import Activity, Notice, StepChanged, Watcher
+from foldrun.journal.stored import Answered, Cause, RunSpec, StepRow
+from foldrun.messages import Json
+from foldrun.system.run_folder import RunFolder
+from foldrun.system.secrets import Secrets
+from foldrun.tools.toolbox import Toolbox
+from foldrun.workspace.plan import Plan
+
+
+class Done(Struct, frozen=True):
+    text: str
+    data: Json = None
+    stops: bool = False  # a nested flow met its `stop-if`
+
+
+class Failed(Struct, frozen=True):
+    reason: str
+    cause: Cause = "work"
+    report: str | None = None  # what it did produce, which the record keeps
+
+
+class Run:
+    def __init__(
+        self, plan: Plan, spec: RunSpec, log: RunLog, folder: RunFolder, models: Models, watch: Watcher
+    ) -> None:
+        self.plan, self.spec, self.log = plan, spec, log
+        self.folder, self.models, self.watch = folder, models, watch
+        self.secrets: Secrets = folder.secrets
+        self.toolbox = Toolbox()
+        self.notes: dict[str, None] = {}  # for the closing summary, in order and once each
+        self.retries_failures = False
+
+    def note(self, log: StepLog, text: str) -> None:
+        """Say something in the trace, the live view and the closing summary."""
+        if text not in self.notes:
+            self.notes[text] = None
+            self.watch(Notice(text, log.key))
+        if not log.has(key := f"note/{text}"):
+            log.write(key, "note", text)
+
+
+class Seat:
+    """One step or instance at work: its row in the record, and its part of the journal."""
+
+    __slots__ = ("_fan_out", "log", "row", "run")
+
+    def __init__(self, run: Run, row: StepRow, log: StepLog, outermost_fan_out: str | None) -> None:
+        self.run, self.row, self.log = run, row, log
+        self._fan_out = outermost_fan_out
+
+    def save(self) -> None:
+        self.run.log.save(self.row)
+        instance = self._fan_out is not None and self._fan_out == self.row.fan_out
+        self.run.watch(StepChanged(self.row.record, self._fan_out, instance))
+
+    def doing(self, text: str) -> None:
+        self.run.watch(Activity(self.log.key, text))
+
+    def tell(self, kind: str, text: str) -> None:
+        """Say something in the trace and the live view."""
+        text = self.run.secrets.mask(text)
+        self.log.write("", kind, text)
+        self.run.watch(Notice(text, self.log.key))
+
+    def count(self, answered: Answered) -> None:
+        record, usage = self.row.record, answered.reply.usage
+        if usage:
+            record.tokens.input += usage.input
+            record.tokens.output += usage.output
+            record.tokens.cached += usage.cache_read
+        if record.cost_usd is not None:
+            record.cost_usd = None if answered.cost is None else round(record.cost_usd + answered.cost, 10)

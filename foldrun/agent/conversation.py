@@ -1,0 +1,160 @@
+"""The agent loop. On a resume it reads its turns from the journal until it reaches a new one."""
+
+import time
+
+from msgspec.json import decode
+
+from foldrun.agent.context import Done, Failed, Seat
+from foldrun.agent.model_calls import call_model, why_unusable
+from foldrun.agent.structured import read_value
+from foldrun.agent.tool_calls import Kit
+from foldrun.journal.stored import Opening, Said, encode
+from foldrun.messages import Json, Message, ModelRequest, Reply, ToolCall, ToolResult, User
+from foldrun.workspace.plan import Limits, ModelChoice
+
+REPAIRS = 2
+# A provider that pauses a turn this often in a row is stuck, not working.
+PAUSES = 20
+WRAP_UP = "You have reached a limit and can call no more tools. Report what you have done and what is left."
+OVER_CALL_LIMIT = "Not run: the limit on tool calls has been reached."
+
+
+class Conversation:
+    def __init__(self, seat: Seat, key: str, model: ModelChoice, system: str, kit: Kit) -> None:
+        self._seat, self._key, self._model, self._kit = seat, key, model, kit
+        self._turn = 0
+        self.messages: list[Message] = []
+        self._opening = self._open(Opening(system, kit.specs))
+
+    async def ask(
+        self, prompt: User, limits: Limits, *, json: bool = False, schema: dict[str, Json] | None = None
+    ) -> Done | Failed:
+        allowance = _Allowance(limits)
+        self._say("prompt", prompt)
+        repairs = REPAIRS
+        while True:
+            answer = await self._work(allowance, schema)
+            if isinstance(answer, Failed) or not json:
+                return answer
+            value = read_value(answer.text, schema)
+            if isinstance(value, Done) or not repairs:
+                return value
+            repairs -= 1
+            self._say("repair", User(f"Not accepted: {value.reason}\nSend the corrected JSON value."))
+
+    async def _work(self, allowance: "_Allowance", schema: dict[str, Json] | None) -> Done | Failed:
+        """Take turns until the model answers without calling a tool."""
+        paused: list[str] = []
+        while True:
+            reply = await self._next_reply(schema=schema)
+            if isinstance(reply, Failed):
+                return reply
+            allowance.turns += 1
+            if reply.message.calls:
+                paused.clear()
+                if failed := await self._answer_calls(reply.message.calls, allowance):
+                    return failed
+            elif reply.stop != "paused":
+                return Done("".join([*paused, reply.message.text]))
+            elif len(paused) < PAUSES:
+                paused.append(reply.message.text)
+            else:
+                return Failed(f"the provider paused the turn {PAUSES} times without finishing it")
+            if limit := allowance.reached() or self._overdue(allowance):
+                return await self._wrap_up(limit, allowance.limits.wrap_up)
+
+    async def _next_reply(
+        self, *, schema: dict[str, Json] | None = None, tools_refused: bool = False
+    ) -> Reply | Failed:
+        request = ModelRequest(
+            model="",
+            system=self._opening.system,
+            messages=self.messages,
+            tools=self._opening.tools,
+            tools_refused=tools_refused,
+            schema=schema,
+        )
+        answered = await call_model(self._seat, self._next_key, self._model, request)
+        if isinstance(answered, Failed):
+            return answered
+        self._turn += 1
+        self._seat.row.record.model = answered.model
+        if unusable := why_unusable(answered.reply):
+            return unusable
+        self.messages.append(answered.reply.message)
+        return answered.reply
+
+    async def _answer_calls(self, calls: tuple[ToolCall, ...], allowance: "_Allowance") -> Failed | None:
+        self._seat.save()
+        allowed = allowance.take_calls(len(calls))
+        results = await self._kit.answer(self._seat, f"{self._key}/t{self._turn}", calls[:allowed])
+        if isinstance(results, Failed):
+            return results
+        self.messages += results
+        self.messages += [ToolResult(call.id, OVER_CALL_LIMIT, True) for call in calls[allowed:]]
+        return None
+
+    def _overdue(self, allowance: "_Allowance") -> str | None:
+        seconds = allowance.limits.wrap_up_after
+        if seconds is None:
+            return None
+        # Where the journal shows what happened next, the clock has no say.
+        log = self._seat.log
+        if log.has(f"{self._next_key}/wrap-up") or (not log.has(self._next_key) and allowance.age > seconds):
+            return f"wrap-up-after: {seconds:g}s"
+        return None
+
+    async def _wrap_up(self, limit: str, words: str | None) -> Failed:
+        self._say("wrap-up", User(words or WRAP_UP))
+        reply = await self._next_reply(tools_refused=True)
+        if isinstance(reply, Failed):
+            return reply if reply.cause != "work" else Failed(f"reached its limit ({limit}); {reply.reason}")
+        self.messages += [ToolResult(call.id, OVER_CALL_LIMIT, True) for call in reply.message.calls]
+        return Failed(f"reached its limit ({limit})", report=reply.message.text or None)
+
+    @property
+    def _next_key(self) -> str:
+        return f"{self._key}/t{self._turn + 1}"
+
+    def _open(self, opening: Opening) -> Opening:
+        log, key = self._seat.log, f"{self._key}/opening"
+        if name := log.get(key, str):
+            return decode(log.run.text(name), type=Opening)
+        log.write(key, "system", log.run.keep(encode(opening)))
+        return opening
+
+    def _say(self, purpose: str, message: User) -> None:
+        log, key = self._seat.log, f"{self._next_key}/{purpose}"
+        if said := log.get(key, Said):
+            message = User(said.text, said.shared and log.run.text(said.shared))
+        else:
+            message = User(self._seat.run.secrets.mask(message.text), message.shared)
+            log.write(key, "prompt", Said(message.text, message.shared and log.run.keep(message.shared)))
+        self.messages.append(message)
+
+
+class _Allowance:
+    """How much of its soft limits one ask has used."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.turns = self._calls = 0
+        self._began = time.monotonic()
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._began
+
+    def take_calls(self, wanted: int) -> int:
+        most = self.limits.max_tool_calls
+        allowed = wanted if most is None else min(wanted, max(0, most - self._calls))
+        self._calls += wanted
+        return allowed
+
+    def reached(self) -> str | None:
+        limits = self.limits
+        if limits.max_turns is not None and self.turns >= limits.max_turns:
+            return f"max-turns: {limits.max_turns}"
+        if limits.max_tool_calls is not None and self._calls > limits.max_tool_calls:
+            return f"max-tool-calls: {limits.max_tool_calls}"
+        return None

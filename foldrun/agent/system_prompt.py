@@ -1,0 +1,32 @@
+"""The system prompt: the same bytes for every instance of a step, so that prompt caches hit."""
+
+from collections.abc import Sequence
+
+from foldrun.workspace.plan import Agent, Document, Persona
+
+HEADINGS = {"skill": "Skills", "knowledge": "Knowledge", "memory": "Memory"}
+
+
+def system_prompt(agent: Agent, documents: Sequence[Document], date: str, *, can_open: bool) -> str:
+    if agent.replaces_system_prompt:
+        return agent.body
+    parts = [agent.body.strip()]
+    for kind, heading in HEADINGS.items():
+        if lines := [_index_line(document) for document in documents if document.kind == kind]:
+            parts.append("\n".join([f"{heading}:", *lines]))
+    if documents and can_open:
+        parts.append("Use open_document to read any of these that bears on your work.")
+    return _dated(parts, date)
+
+
+def colleague_prompt(colleague: Persona, date: str) -> str:
+    return _dated([colleague.body.strip(), "A colleague asks you one question. Answer it directly."], date)
+
+
+def _index_line(document: Document) -> str:
+    name = document.name if document.kind == "skill" else f"{document.name} ({document.path})"
+    return f"- {name}: {' '.join(document.description.split())}".removesuffix(": ")
+
+
+def _dated(parts: list[str], date: str) -> str:
+    return "\n\n".join([*filter(None, parts), f"Today is {date}."])

@@ -1,0 +1,42 @@
+"""What the commands share: the workspace, exit codes, errors and JSON."""
+
+import sys
+from pathlib import Path
+
+import click
+import msgspec
+
+from foldrun.diagnostics import CheckFailed, UserError
+
+EXIT_FAILED, EXIT_USAGE, EXIT_PARKED, EXIT_INTERRUPTED = 1, 2, 3, 130
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON on stdout instead.")
+
+
+def start_folder() -> Path:
+    folder: Path = click.get_current_context().find_root().params["folder"]
+    return folder.resolve()
+
+
+def workspace_root() -> Path:
+    from foldrun.workspace.root import find_root
+
+    return find_root(start_folder())
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value), indent=2))
+    sys.stdout.buffer.write(b"\n")
+    sys.stdout.buffer.flush()
+
+
+def report(ctx: click.Context, error: UserError) -> int:
+    """Show the error, and return the exit code that goes with it."""
+    from foldrun.cli.view.findings import print_findings
+    from foldrun.cli.view.summary import print_error
+    from foldrun.journal.database import JournalError
+
+    if isinstance(error, CheckFailed):
+        print_findings(error.findings, workspace_root(), err=True)
+    print_error(error)
+    return EXIT_FAILED if isinstance(error, JournalError) else EXIT_USAGE

@@ -1,0 +1,23 @@
+"""Everything that the walker needs done."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from foldrun.steps.job import Handle, Job, Outcome
+from foldrun.steps.markers import Presence
+
+
+class Host(Protocol):
+    async def run(self, job: Job) -> Outcome:
+        """Run a step, or a whole fan-out. Asked again after a resume, it gives what was recorded."""
+        ...
+
+    async def skip(self, job: Job, reason: str) -> None: ...
+
+    async def find_markers(
+        self, handles: Sequence[Handle], markers: Sequence[str]
+    ) -> dict[str, Presence]: ...
+
+    async def settle(self, job: Job, handle: Handle) -> None:
+        """The flow goes on past this failure, so a resume must leave it as it is."""
+        ...

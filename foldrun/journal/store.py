@@ -1,0 +1,175 @@
+"""A workspace's journal: its runs, their steps and their events."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.json import Decoder, decode
+
+from foldrun.diagnostics import UserError
+from foldrun.journal.database import Database, JournalError, Row
+from foldrun.journal.records import RunStatus, RunSummary, StepRecord, Tokens
+from foldrun.journal.stored import Ending, Event, RunSpec, StepRow, StepState, encode
+
+SHORTEST_PREFIX = 4
+_RUN = (
+    "SELECT id, flow, status, started_at, ended_at, cost, unpriced, input, output, cached, ending FROM runs"
+)
+_STEP = "SELECT record, state, position, fan_out FROM steps WHERE run = ?"
+_EVENT = "SELECT seq, step, key, kind, at, data FROM events WHERE run = ?"
+_record, _state, _ending = Decoder(StepRecord), Decoder(StepState), Decoder(Ending)
+
+
+class Journal:
+    def __init__(self, root: Path) -> None:
+        self.folder = root / ".foldrun"
+        try:
+            self.folder.mkdir(exist_ok=True, mode=0o700)
+            if not (ignore := self.folder / ".gitignore").exists():
+                ignore.write_text("*\n")
+        except OSError as error:
+            raise JournalError(
+                f"cannot create {self.folder}: {error.strerror}",
+                "runs need a workspace that they can write to",
+            ) from error
+        self.db = self.connect()
+
+    def connect(self) -> Database:
+        return Database(self.folder / "journal.db")
+
+    def close(self) -> None:
+        self.db.close()
+
+    def find(self, name: str) -> str:
+        """The id of the run that `name` means: an id, a prefix of one, or `last`."""
+        name = name.strip().lower()
+        if name == "last":
+            found = list(self.db.rows("SELECT id FROM runs ORDER BY n DESC LIMIT 1"))
+        elif len(name) < SHORTEST_PREFIX:
+            raise NoSuchRun(f"{name!r} is too short to name a run", "give four or more characters, or `last`")
+        else:
+            found = list(
+                self.db.rows("SELECT id FROM runs WHERE id >= ? AND id < ? LIMIT 5", name, name + "z")
+            )
+        if not found:
+            raise NoSuchRun(
+                "there are no runs yet" if name == "last" else f"no run is named {name!r}",
+                "`foldrun runs` lists them, and `foldrun run FLOW` starts one",
+            )
+        if len(found) > 1:
+            raise NoSuchRun(
+                f"{name!r} fits several runs: {', '.join(r[0] for r in found)}", "give more of the id"
+            )
+        return str(found[0][0])
+
+    def create(self, run_id: str, flow: str, spec: RunSpec, sources: dict[str, str]) -> None:
+        with self.db.transaction():
+            self.db.change(
+                "INSERT INTO runs (id, flow, status, started_at) VALUES (?, ?, 'running', ?)",
+                *(run_id, flow, time.time()),
+            )
+            self.save_setup(run_id, spec, sources)
+
+    def save_setup(self, run_id: str, spec: RunSpec, sources: dict[str, str]) -> None:
+        run = self.number(run_id)
+        self.db.change_many(
+            "INSERT INTO texts VALUES (?, ?, ?) ON CONFLICT (run, name) DO UPDATE SET text = excluded.text",
+            [(run, "spec", encode(spec)), (run, "sources", encode(sources))],
+        )
+
+    def take_over(self, run_id: str) -> None:
+        """Make the caller the run's only writer: an earlier owner's next write fails on the fence."""
+        with self.db.transaction():
+            self.db.change(
+                "UPDATE runs SET status = 'running', fence = fence + 1, ended_at = NULL, ending = NULL "
+                "WHERE id = ?",
+                run_id,
+            )
+            # The walk decides afresh what it skips.
+            self.db.change("DELETE FROM steps WHERE run = ? AND status = 'skipped'", self.number(run_id))
+
+    def number(self, run_id: str) -> int:
+        return int(self._run_row("SELECT n FROM runs", run_id)[0])
+
+    def fence(self, run_id: str) -> int:
+        return int(self._run_row("SELECT fence FROM runs", run_id)[0])
+
+    def summary(self, run_id: str) -> RunSummary:
+        return self._summary(self._run_row(_RUN, run_id))
+
+    def summaries(self, limit: int | None = None) -> list[RunSummary]:
+        return [self._summary(row) for row in self.db.rows(f"{_RUN} ORDER BY n DESC LIMIT ?", limit or 2**62)]
+
+    def spec(self, run_id: str) -> RunSpec:
+        return decode(self.text(self.number(run_id), "spec"), type=RunSpec)
+
+    def sources(self, run_id: str) -> dict[str, str]:
+        return decode(self.text(self.number(run_id), "sources"), type=dict[str, str])
+
+    def text(self, run: int, name: str) -> str:
+        row = self.db.row("SELECT text FROM texts WHERE run = ? AND name = ?", run, name)
+        if row is None:
+            raise JournalError(f"the journal has lost the text {name}")
+        return str(row[0])
+
+    def step(self, run: int, key: str) -> StepRow | None:
+        row = self.db.row(f"{_STEP} AND key = ?", run, key)
+        return _step_row(row) if row else None
+
+    def steps(self, run: int) -> Iterator[StepRow]:
+        return map(_step_row, self.db.rows(f"{_STEP} ORDER BY position", run))
+
+    def failed_steps(self, run: int) -> Iterator[StepRow]:
+        return map(_step_row, self.db.rows(f"{_STEP} AND status = 'failed' ORDER BY position", run))
+
+    def instances(self, run: int, fan_out: str) -> Iterator[StepRow]:
+        return map(_step_row, self.db.rows(f"{_STEP} AND fan_out = ? ORDER BY position", run, fan_out))
+
+    def plainly_completed(self, run: int, fan_out: str) -> set[str]:
+        """The keys of the instances that completed and left the flow nothing to act on."""
+        sql = "SELECT key, state FROM steps WHERE run = ? AND fan_out = ? AND status = 'completed'"
+        states = ((key, _state.decode(state)) for key, state in self.db.rows(sql, run, fan_out))
+        return {key for key, state in states if not (state.again or state.stops or state.picks)}
+
+    def events_of_step(self, run: int, step: str) -> list[Event]:
+        return [Event(*row) for row in self.db.rows(f"{_EVENT} AND step = ? ORDER BY seq", run, step)]
+
+    def events(self, run: int, after: int = 0) -> Iterator[Event]:
+        return (Event(*row) for row in self.db.rows(f"{_EVENT} AND seq > ? ORDER BY seq", run, after))
+
+    def _run_row(self, select: str, run_id: str) -> Row:
+        row = self.db.row(f"{select} WHERE id = ?", run_id)
+        if row is None:
+            raise NoSuchRun(f"no run is named {run_id!r}")
+        return row
+
+    def _summary(self, row: Row) -> RunSummary:
+        run_id, flow, status, started_at, ended_at, cost, unpriced, input_, output, cached, stored = row
+        ending = _ending.decode(stored or "{}")
+        return RunSummary(
+            id=run_id,
+            flow=flow,
+            status=status,
+            result=ending.result,
+            error=ending.error,
+            cost_usd=None if unpriced else round(cost, 10),
+            tokens=Tokens(input_, output, cached),
+            outputs=f"{self.folder}/runs/{run_id}/outputs",
+            started_at=started_at,
+            ended_at=ended_at,
+            resumable=is_resumable(status) and not ending.final,
+            notes=ending.notes,
+            delivered=ending.delivered,
+        )
+
+
+class NoSuchRun(UserError):
+    pass
+
+
+def is_resumable(status: RunStatus) -> bool:
+    return status not in ("running", "completed")
+
+
+def _step_row(row: Row) -> StepRow:
+    return StepRow(_record.decode(row[0]), _state.decode(row[1]), row[2], row[3])

@@ -1,0 +1,118 @@
+"""Commits whatever a run has queued in one transaction, off the event loop."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+from foldrun.journal.database import Database, JournalError, Row
+
+# What nobody waits for, such as "this step began", rides with the next commit or goes this soon.
+LAZY_SECONDS = 0.03
+
+_TOTALS = (
+    "UPDATE runs SET cost = cost + ?, unpriced = unpriced + ?, input = input + ?, output = output + ?, "
+    "cached = cached + ? WHERE n = ? AND fence = ?"
+)
+_EVENT = "INSERT INTO events (run, step, key, kind, at, data) VALUES (?, ?, ?, ?, ?, ?)"
+_STEP = (
+    "INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run, key) DO UPDATE SET "
+    "position = excluded.position, status = excluded.status, record = excluded.record, state = excluded.state"
+)
+
+
+class Batch:
+    __slots__ = ("cached", "cost", "events", "input", "output", "statements", "steps", "unpriced", "waiters")
+
+    def __init__(self) -> None:
+        self.events: list[Row] = []
+        self.steps: dict[str, Row] = {}
+        self.statements: list[tuple[str, Row]] = []
+        self.waiters: list[asyncio.Future[None]] = []
+        self.cost = 0.0
+        self.unpriced = self.input = self.output = self.cached = 0
+
+
+class Writer:
+    """Batches are committed in order, so once one write is durable, every earlier one is too."""
+
+    def __init__(self, db: Database, run: int, fence: int) -> None:
+        self._db, self._run, self._fence = db, run, fence
+        self._loop = asyncio.get_running_loop()
+        self._thread = ThreadPoolExecutor(1, "journal")
+        self._open: Batch | None = None
+        self._committing: Batch | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._failure: BaseException | None = None
+
+    def batch(self) -> Batch:
+        if self._open is None:
+            self._open = Batch()
+            if self._timer is None:
+                self._timer = self._loop.call_later(LAZY_SECONDS, self._on_timer)
+        return self._open
+
+    async def durable(self) -> None:
+        """Return once everything queued so far is on disk."""
+        if self._failure:
+            raise self._failure
+        batch = self._open or self._committing
+        if batch is None:
+            return
+        if self._committing is None and not batch.waiters:
+            # Not at once: the other tasks that are ready in this turn of the loop join the batch.
+            self._loop.call_soon(self._start)
+        batch.waiters.append(waiter := self._loop.create_future())
+        await waiter
+
+    def close(self) -> None:
+        """Commit what is left. This blocks, so that a second Ctrl-C cannot cancel it halfway."""
+        if self._timer:
+            self._timer.cancel()
+        batch, self._open = self._open, None
+        try:
+            if batch:
+                self._thread.submit(self._commit, batch).result()
+        finally:
+            self._thread.shutdown()
+            self._db.close()
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._start()
+
+    def _start(self) -> None:
+        if self._committing is None and self._open is not None:
+            self._committing, self._open = self._open, None
+            self._loop.run_in_executor(self._thread, self._commit, self._committing).add_done_callback(
+                self._done
+            )
+
+    def _done(self, commit: "asyncio.Future[None]") -> None:
+        assert self._committing is not None
+        waiters, self._committing = self._committing.waiters, None
+        failure = commit.exception()
+        for waiter in waiters:
+            if waiter.done():
+                continue
+            if failure:
+                waiter.set_exception(failure)
+            else:
+                waiter.set_result(None)
+        if self._open and (self._open.waiters or self._timer is None):
+            self._start()
+
+    def _commit(self, batch: Batch) -> None:
+        if self._failure:
+            # A later batch after a lost one would leave a hole.
+            raise self._failure
+        try:
+            with self._db.transaction():
+                totals = (batch.cost, batch.unpriced, batch.input, batch.output, batch.cached)
+                if not self._db.change(_TOTALS, *totals, self._run, self._fence):
+                    raise JournalError("another process has taken this run over")
+                self._db.change_many(_EVENT, batch.events)
+                self._db.change_many(_STEP, batch.steps.values())
+                for sql, values in batch.statements:
+                    self._db.change(sql, *values)
+        except Exception as failure:
+            self._failure = failure
+            raise

@@ -1,0 +1,85 @@
+"""Runs the walker's steps in this process."""
+
+import asyncio
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from foldrun.agent.context import Done, Failed, Run, Seat
+from foldrun.agent.structured import read_value
+from foldrun.flow.walker import walk
+from foldrun.journal.effects import StepLog
+from foldrun.steps import attempts, results
+from foldrun.steps.attempts import Body
+from foldrun.steps.bodies import Prepared, attempt_agent, attempt_script, documents_for
+from foldrun.steps.briefing import brief, critique, own_last_work
+from foldrun.steps.fan_out import run_fan_out
+from foldrun.steps.handoff import Handoffs
+from foldrun.steps.job import Handle, Job, Outcome
+from foldrun.steps.markers import Presence
+from foldrun.workspace.plan import AgentStep, FlowStep, ToolStep
+
+
+class LocalHost:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._handoffs = Handoffs(run.log)
+
+    async def run(self, job: Job) -> Outcome:
+        if job.step.each:
+            return await run_fan_out(self._run, job, job.step.each, self._body())
+        return await attempts.run_step(self._run, job, self._body())
+
+    async def skip(self, job: Job, reason: str) -> None:
+        attempts.skip(self._run, job, reason)
+
+    async def find_markers(self, handles: Sequence[Handle], markers: Sequence[str]) -> dict[str, Presence]:
+        return await results.find_markers(self._run.log, handles, markers)
+
+    async def settle(self, job: Job, handle: Handle) -> None:
+        StepLog(self._run.log, handle.key, []).write(attempts.SETTLED, "settled", True)
+
+    def _body(self) -> Body:
+        """One attempt at a step. Its instances and attempts share what is costly to prepare."""
+        prepared: dict[str, Prepared] = {}
+        preparing = asyncio.Lock()
+
+        async def body(seat: Seat, job: Job) -> Done | Failed:
+            match step := job.step:
+                case AgentStep():
+                    async with preparing:
+                        if step.name not in prepared:
+                            briefing = await brief(self._run, self._handoffs, job, step)
+                            prepared[step.name] = Prepared(briefing, documents_for(self._run, step))
+                    return await attempt_agent(seat, self._handoffs, job, step, prepared[step.name])
+                case ToolStep():
+                    return await attempt_script(seat, job, step)
+                case FlowStep():
+                    return await self._attempt_flow(seat, job, step)
+
+        return body
+
+    async def _attempt_flow(self, seat: Seat, job: Job, step: FlowStep) -> Done | Failed:
+        attempt, feedback = seat.row.record.attempts, seat.row.state.feedback
+        told = [
+            step.instruction and f"What the flow {step.flow.name} was asked to do:\n{step.instruction}",
+            await critique(self._handoffs, job),
+            await own_last_work(self._run, job),
+            feedback and f"The last attempt at this flow failed: {feedback}",
+        ]
+        own_markers = filter(None, [step.stop_if, step.loop and step.loop.until])
+        frame = replace(
+            job.frame,
+            key=f"{job.key}{f'^{attempt}' if attempt > 1 else ''}/",
+            position=f"{job.position}/{attempt:03}/",
+            briefing=(*job.frame.briefing, *filter(None, told)),
+            markers=(*job.markers, *own_markers),
+            workplace=step.workplace if step.workplace.workdir else job.frame.workplace,
+        )
+        walked = await walk(step.flow, self, frame, job.trail)
+        if walked.error:
+            # Paused, so that a resume goes on inside this attempt and keeps its finished steps.
+            return Failed(walked.error, "final" if walked.final else "paused")
+        result = await results.result_of(self._run.log, walked.result)
+        value = read_value(result.text, step.schema) if step.json else result
+        return replace(value, stops=walked.stops) if isinstance(value, Done) else value

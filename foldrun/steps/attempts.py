@@ -1,0 +1,194 @@
+"""One step or instance from start to end: attempts, the clock, checks, retries and `on-fail`."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
+
+from foldrun.agent.context import Done, Failed, Run, Seat
+from foldrun.diagnostics import UserError
+from foldrun.journal.database import JournalError
+from foldrun.journal.effects import StepLog
+from foldrun.journal.records import StepRecord, Tokens
+from foldrun.journal.stored import Answered, StepRow, StepState
+from foldrun.steps.job import Handle, Job, Outcome, Pick
+from foldrun.steps.markers import is_value, read_picks, stands_alone
+from foldrun.steps.results import presence_in
+from foldrun.steps.verify import verify
+from foldrun.workspace.plan import AgentStep
+
+Body = Callable[[Seat, Job], Awaitable[Done | Failed]]
+SETTLED = "settled"  # later steps have built on this failure, so a resume leaves it be
+REPORT_IN_FEEDBACK = 20_000
+
+
+async def run_step(run: Run, job: Job, body: Body) -> Outcome:
+    rescue = _rescue_job(job)
+    rescuer = run.log.saved(rescue.key) if rescue else None
+    row = run.log.saved(job.key)
+    # A failure stays while its `on-fail` agent is at work or has mended it.
+    if row is None or (_is_open(run, row) and (rescuer is None or _may_retry(run, rescuer))):
+        row = await _attempts(run, job, row, body)
+    if rescue is None or row.record.status != "failed" or row.state.again or row.state.cause == "final":
+        if rescuer:
+            rescuer.state.replaced = True
+            run.log.save(rescuer)
+        return _outcome(job, row)
+    row.state.replaced = True
+    run.log.save(row)
+    failure = f"You are taking this step over from {job.step.name}, which failed: {_feedback(row)}"
+    return await run_step(run, replace(rescue, takeover=failure), body)
+
+
+def new_row(job: Job) -> StepRow:
+    step, item = job.step, job.frame.item
+    record = StepRecord(
+        key=job.key,
+        agent=step.name,
+        group=step.group,
+        status="running",
+        item=item.value if item else None,
+        round=job.round,
+    )
+    return StepRow(record, StepState(), job.position, job.fan_out)
+
+
+def skip(run: Run, job: Job, reason: str) -> None:
+    row = new_row(job)
+    row.record.status, row.record.note = "skipped", reason
+    Seat(run, row, StepLog(run.log, job.key, []), job.frame.fan_out).save()
+
+
+def _rescue_job(job: Job) -> Job | None:
+    if (step := job.step.on_fail) is None:
+        return None
+    return replace(job, step=step, key=f"{job.key}+{step.id}", position=f"{job.position}~")
+
+
+def _is_open(run: Run, row: StepRow) -> bool:
+    return row.record.status not in ("completed", "failed") or _may_retry(run, row)
+
+
+def _may_retry(run: Run, row: StepRow) -> bool:
+    if row.record.status != "failed" or row.state.again:
+        return False
+    return run.retries_failures and not run.log.step(row.record.key).has(SETTLED)
+
+
+async def _attempts(run: Run, job: Job, saved: StepRow | None, body: Body) -> StepRow:
+    seat = _take_seat(run, job, saved)
+    record, state = seat.row.record, seat.row.state
+    while True:
+        seat.save()
+        ending = await _attempt(seat, job, body)
+        if isinstance(ending, Done):
+            _complete(seat, job, ending)
+            break
+        record.error, record.result = run.secrets.mask(ending.reason), ending.report
+        seat.log.write("", "failed", record.error)
+        if record.attempts >= state.last_attempt or ending.cause == "final":
+            loop = job.step.loop
+            record.status, state.cause = "failed", ending.cause
+            state.again = bool(loop and not loop.until and not job.last_round and ending.cause == "check")
+            break
+        seat.tell("retry", f"attempt {record.attempts} failed, trying again: {record.error.splitlines()[0]}")
+        _next_attempt(seat.row)
+    record.ended_at = time.time()
+    seat.save()
+    return seat.row
+
+
+def _take_seat(run: Run, job: Job, saved: StepRow | None) -> Seat:
+    row, step = saved or new_row(job), job.step
+    record, state = row.record, row.state
+    if saved is None:
+        record.attempts, record.started_at = 1, time.time()
+        state.last_attempt = 1 + step.retry
+    elif record.status == "failed":
+        if state.cause not in ("paused", "final"):
+            _next_attempt(row)
+        state.last_attempt = record.attempts + step.retry
+    record.status, record.error, record.result, record.ended_at = "running", None, None, None
+    state.cause, state.replaced = None, False
+    if isinstance(step, AgentStep):
+        candidate = run.models.resolve(step.model)
+        record.model, record.model_from = candidate.model, step.model.model_from
+        record.effort, record.effort_from = candidate.effort, step.model.effort_from
+        record.delegates = [delegate.name for delegate in step.delegates] or None
+    seat = Seat(run, row, run.log.step(job.key), job.frame.fan_out)
+    if saved:
+        record.tokens, record.cost_usd = Tokens(), 0.0
+        for answered in seat.log.of_kind("reply", Answered):
+            seat.count(answered)
+    return seat
+
+
+def _next_attempt(row: StepRow) -> None:
+    row.state.feedback = _feedback(row)
+    row.record.attempts += 1
+    row.record.error = row.record.result = None
+
+
+def _feedback(row: StepRow) -> str:
+    report = row.record.result
+    return (
+        f"{row.record.error}\n\nThe reply was:\n{report[:REPORT_IN_FEEDBACK]}"
+        if report
+        else f"{row.record.error}"
+    )
+
+
+async def _attempt(seat: Seat, job: Job, body: Body) -> Done | Failed:
+    try:
+        async with asyncio.timeout(job.step.timeout) as clock:
+            ending = await body(seat, job)
+            if isinstance(ending, Done) and job.step.verify:
+                return await verify(seat, job, ending) or ending
+            return ending
+    except JournalError:
+        raise
+    except UserError as error:
+        return Failed(str(error), "paused")
+    except OSError as error:
+        if clock.expired():
+            return Failed(f"timed out after {job.step.timeout:g}s")
+        return Failed(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}", "paused")
+
+
+def _complete(seat: Seat, job: Job, done: Done) -> None:
+    record, state, step = seat.row.record, seat.row.state, job.step
+    record.status, record.result, record.data = "completed", done.text, done.data
+    if step.loop and (until := step.loop.until) and not _approves(until, done, json=step.json):
+        if job.last_round:
+            record.status, state.cause = "failed", "work"
+            record.error = f"still not {until} after {step.loop.repeats + 1} rounds"
+        else:
+            state.again, record.note = True, f"not {until}, so the work goes round again"
+        return
+    state.stops = done.stops or bool(step.stop_if and presence_in(step.stop_if, record, json=step.json))
+    if isinstance(step, AgentStep) and step.delegates:
+        state.picks, ignored = read_picks(done.text, [delegate.name for delegate in step.delegates])
+        record.picks = [agent for agent, _ in state.picks]
+        if ignored:
+            record.note = f"{step.name}'s reply also named, to no effect: {', '.join(ignored)}"
+            seat.run.note(seat.log, record.note)
+
+
+def _approves(marker: str, done: Done, *, json: bool) -> bool:
+    return (json and is_value(marker, done.data)) or stands_alone(marker, done.text)
+
+
+def _outcome(job: Job, row: StepRow) -> Outcome:
+    record, state = row.record, row.state
+    completed = record.status == "completed"
+    return Outcome(
+        status="again" if state.again else "completed" if completed else "failed",
+        handle=Handle(
+            key=job.key, agent=record.agent, produced=completed, json=job.step.json or record.data is not None
+        ),
+        error=record.error,
+        final=state.cause == "final",
+        stops=state.stops,
+        picks=tuple(Pick(job.key, agent, instruction, job.frame.item) for agent, instruction in state.picks),
+    )

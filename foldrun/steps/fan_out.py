@@ -1,0 +1,164 @@
+"""A fan-out: items pulled through a bounded set of workers."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from foldrun.agent.context import Run, Seat
+from foldrun.diagnostics import UserError
+from foldrun.journal.database import JournalError
+from foldrun.journal.effects import StepLog
+from foldrun.journal.progress import FanOutBegan, FanOutEnded
+from foldrun.steps.attempts import SETTLED, Body, new_row, run_step, skip
+from foldrun.steps.items import Items, gather_items
+from foldrun.steps.job import Handle, Item, Job, Outcome, Pick
+from foldrun.workspace.plan import AgentStep, FanOut
+
+FAILURES_IN_A_ROW = 20
+# How many tool steps or nested flows run at once when the file does not say.
+DEFAULT_WIDTH = 64
+
+
+async def run_fan_out(run: Run, job: Job, each: FanOut, body: Body) -> Outcome:
+    log = run.log.step(job.key)
+    recorded = log.get("outcome", Outcome)
+    if recorded and (recorded.status != "failed" or log.has(SETTLED) or not run.retries_failures):
+        _note_dropped(run, log, job, log.get("dropped", int) or 0)
+        return recorded
+    try:
+        items = await log.effect("items", "items", Items, lambda: gather_items(run, job, each))
+    except JournalError:
+        raise
+    except (UserError, OSError) as error:
+        outcome = _fail_whole(run, job, log, str(error))
+    else:
+        if not items.values:
+            skip(run, job, "there were no items")
+            return Outcome(status="skipped")
+        run.log.forget(job.key)
+        log.write("dropped", "count", items.dropped)
+        _note_dropped(run, log, job, items.dropped)
+        frame = replace(
+            job.frame, hidden=job.frame.hidden | set(items.sources), fan_out=job.frame.fan_out or job.key
+        )
+        outcome = await _Instances(run, replace(job, frame=frame), each, log, items).run(body)
+    log.write("outcome", "outcome", outcome)
+    return outcome
+
+
+class _Instances:
+    def __init__(self, run: Run, job: Job, each: FanOut, log: StepLog, items: Items) -> None:
+        self._run, self._job, self._each, self._log = run, job, each, log
+        self._items = items.values
+        percent = each.tolerate_percent
+        self._tolerated = each.tolerate if percent is None else int(len(self._items) * percent / 100 + 1e-9)
+        self._completed = self._failed = self._in_a_row = 0
+        self._again = self._stops = False
+        self._first_failure: tuple[int, Outcome] | None = None
+        self._final: Outcome | None = None
+        self._picks: list[tuple[int, tuple[Pick, ...]]] = []
+
+    async def run(self, body: Body) -> Outcome:
+        run, job, total = self._run, self._job, len(self._items)
+        done = self._finished_earlier()
+        self._completed = len(done)
+        outermost = job.frame.fan_out == job.key
+        if outermost:
+            run.watch(FanOutBegan(job.key, job.step.name, job.step.group, total, len(done)))
+        waiting = (index for index in range(1, total + 1) if f"{job.key}#{index}" not in done)
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(min(self._width(), total - len(done))):
+                workers.create_task(self._work(waiting, body))
+        unstarted = 0
+        for index in waiting:
+            unstarted += 1
+            if not run.log.saved(f"{job.key}#{index}"):
+                skip(run, self._instance(index), "the fan-out had stopped")
+        if outermost:
+            run.watch(FanOutEnded(job.key, self._completed, self._failed))
+        return self._outcome(unstarted)
+
+    def _finished_earlier(self) -> set[str]:
+        """Instances that need no second look. One query finds them, where a look at each would be slow."""
+        log = self._run.log
+        keys = log.journal.plainly_completed(log.number, self._job.key) if log.resumed else set()
+        return {key for key in keys if key.rpartition("#")[2].isdigit()}  # not an `on-fail` agent's row
+
+    def _width(self) -> int:
+        step = self._job.step
+        if self._each.parallel:
+            return self._each.parallel
+        if isinstance(step, AgentStep):
+            return self._run.models.resolve(step.model).endpoint.concurrency
+        return DEFAULT_WIDTH
+
+    async def _work(self, waiting: Iterator[int], body: Body) -> None:
+        while not self._halted() and (index := next(waiting, None)):
+            self._count(index, await run_step(self._run, self._instance(index), body))
+
+    def _instance(self, index: int) -> Job:
+        job = self._job
+        return replace(
+            job,
+            key=f"{job.key}#{index}",
+            position=f"{job.position}.{index:07}",
+            frame=replace(job.frame, item=Item(index, self._items[index - 1])),
+            fan_out=job.key,
+        )
+
+    def _count(self, index: int, outcome: Outcome) -> None:
+        self._stops |= outcome.stops
+        self._again |= outcome.status == "again"
+        if outcome.picks:
+            self._picks.append((index, outcome.picks))
+        if outcome.status != "failed":
+            self._completed += 1
+            self._in_a_row = 0
+            return
+        self._failed += 1
+        self._in_a_row += 1
+        if outcome.final:
+            self._final = self._final or outcome
+        if self._first_failure is None or index < self._first_failure[0]:
+            self._first_failure = (index, outcome)
+
+    def _halted(self) -> bool:
+        passed = self._tolerated is not None and self._failed > self._tolerated
+        return passed or self._final is not None or self._in_a_row >= FAILURES_IN_A_ROW
+
+    def _outcome(self, unstarted: int) -> Outcome:
+        job, total = self._job, len(self._items)
+        handle = Handle(
+            key=job.key, agent=job.step.name, fanned=True, produced=self._completed > 0, json=job.step.json
+        )
+        if self._first_failure:
+            index, first = self._first_failure
+            count = f"{self._failed:,} of {total:,} items failed"
+            if self._final or unstarted or self._failed > (self._tolerated or 0):
+                count += f" and {unstarted:,} were not started" if unstarted else ""
+                cause = self._final.error if self._final else f"item {index}: {first.error}"
+                return Outcome(
+                    status="failed", handle=handle, error=f"{count}; {cause}", final=bool(self._final)
+                )
+            self._run.note(self._log, f"{job.step.name}: {count}, within `tolerate:`")
+        picks = tuple(pick for _, picks in sorted(self._picks, key=lambda pair: pair[0]) for pick in picks)
+        return Outcome(
+            status="again" if self._again else "completed", handle=handle, stops=self._stops, picks=picks
+        )
+
+
+def _note_dropped(run: Run, log: StepLog, job: Job, dropped: int) -> None:
+    if dropped:
+        run.note(log, f"{job.step.name}: `max:` dropped {dropped:,} item{'s' * (dropped > 1)}")
+
+
+def _fail_whole(run: Run, job: Job, log: StepLog, reason: str) -> Outcome:
+    row = new_row(job)
+    row.record.status, row.record.error, row.record.ended_at = "failed", reason, time.time()
+    log.write("", "failed", reason)
+    Seat(run, row, log, job.frame.fan_out).save()
+    return Outcome(
+        status="failed", handle=Handle(key=job.key, agent=job.step.name, produced=False), error=reason
+    )

@@ -1,0 +1,106 @@
+"""What the walker hands to a step and gets back. Results stay in the journal; only handles travel."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from foldrun.messages import Json
+from foldrun.workspace.plan import Step, Workplace
+
+
+class Handle(Struct, frozen=True, kw_only=True):
+    """Names the record of one step, or those of a whole fan-out."""
+
+    key: str
+    agent: str
+    fanned: bool = False
+    produced: bool = True  # there is a reply, not only failures
+    json: bool = False
+
+
+class Trail(Struct, frozen=True, kw_only=True):
+    """What the groups so far have left, newest first. Skipped groups leave nothing."""
+
+    handles: tuple[Handle, ...]
+    earlier: "Trail | None"
+    depth: int  # 1 for the oldest
+    judges: "Trail | None" = None  # set when this group is a critic's verdict on that one
+
+    @property
+    def produced(self) -> bool:
+        return any(handle.produced for handle in self.handles)
+
+
+def groups_of(trail: Trail | None) -> Iterator[Trail]:
+    while trail:
+        yield trail
+        trail = trail.earlier
+
+
+def latest(trail: Trail | None) -> Trail | None:
+    """The previous group, looking through any that produced nothing."""
+    return next((group for group in groups_of(trail) if group.produced), None)
+
+
+def work_of(group: Trail | None) -> Trail | None:
+    """The approved work, when `group` is only the verdict on it."""
+    while group and group.judges:
+        group = group.judges
+    return group
+
+
+class Item(Struct, frozen=True):
+    index: int  # from 1
+    value: Json
+
+
+class Frame(Struct, frozen=True, kw_only=True):
+    """What the steps of a nested flow inherit from the steps that called it."""
+
+    key: str = ""
+    position: str = ""
+    briefing: tuple[str, ...] = ()  # the callers' instructions and whatever else they were told
+    item: Item | None = None
+    fan_out: str | None = None  # the outermost one
+    hidden: frozenset[str] = frozenset()  # the replies that supplied the items
+    markers: tuple[str, ...] = ()  # what the caller will look for in this flow's result
+    workplace: Workplace = Workplace()
+
+
+class Revision(Struct, frozen=True):
+    """Why a group runs again."""
+
+    own: Handle | None
+    critique: tuple[Handle, ...]
+    alone: bool = False  # no earlier group is repeated with it
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    step: Step
+    key: str
+    position: str
+    frame: Frame
+    trail: Trail | None
+    round: int = 1
+    last_round: bool = True  # its loop, if it has one, may not turn again
+    revision: Revision | None = None
+    markers: tuple[str, ...] = ()  # what later steps will look for in its reply
+    fan_out: str | None = None  # the fan-out that it is an instance of
+    takeover: str | None = None  # the failure that an `on-fail` agent takes over from
+
+
+class Pick(Struct, frozen=True):
+    by: str  # the key of the step or instance that delegated
+    agent: str
+    instruction: str
+    item: Item | None = None
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    status: Literal["completed", "failed", "again", "skipped"]
+    handle: Handle | None = None
+    error: str | None = None
+    final: bool = False  # not even `?` excuses this failure
+    stops: bool = False
+    picks: tuple[Pick, ...] = ()
