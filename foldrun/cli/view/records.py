@@ -50,29 +50,35 @@ def print_status(run: RunRecord) -> None:
     screen.print(headline(run, screen), f"  run {one_line(run.id)}, started {local_time(run.started_at)}", "")
     if run.steps:
         header = ["GROUP", "STEP", "STATUS", "MODEL", *_NUMERIC]
-        screen.print(*_table(header, list(_step_rows(run.steps)), screen), "")
+        screen.print(*_table(header, list(_step_rows(run)), screen), "")
     screen.print(*details(run, screen))
 
 
-def _step_rows(steps: Sequence[StepRecord]) -> Iterator[_Row]:
+def _step_rows(run: RunRecord) -> Iterator[_Row]:
     folded: dict[str, list[StepRecord]] = {}
-    for step in steps:
+    for step in run.steps:
         folded.setdefault(step.key.partition("#")[0], []).append(step)
     for key, members in folded.items():
         parent = key.rpartition("/")[0]
         # A nested step is named by its last part only where its flow has a row to stand under.
         name = key.rpartition("/")[2] if parent in folded else key
         label = "  " * key.count("/") + one_line(name, 60)
-        yield _fan_out_row(label, members) if "#" in members[-1].key else _step_row(label, members[0])
+        if "#" in members[-1].key:
+            yield _fan_out_row(label, members)
+        else:
+            yield _step_row(label, members[0], run)
 
 
-def _step_row(label: str, step: StepRecord) -> _Row:
-    status = "reused" if step.reused else step.status
+def _step_row(label: str, step: StepRecord, run: RunSummary) -> _Row:
+    status: str = "reused" if step.reused else step.status
+    elapsed = took(step)
+    if step.status == "running" and run.status != "running":
+        status, elapsed = "unfinished", ""
     attempts = f"{step.attempts} attempts" if step.attempts > 1 else None
     picks = f"picked {', '.join(step.picks) or 'nobody'}" if step.picks is not None else None
     return _Row(
         step.status,
-        [str(step.group), label, status, one_line(step.model or "", 32), took(step), *_spent(Spend.of(step))],
+        [str(step.group), label, status, one_line(step.model or "", 32), elapsed, *_spent(Spend.of(step))],
         [remark for remark in (step.error, step.note, attempts, picks) if remark],
     )
 
