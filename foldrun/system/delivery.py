@@ -1,0 +1,95 @@
+"""Copies a completed run's outputs to the workspace's outputs/."""
+
+import os
+from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
+
+import msgspec
+
+from foldrun.system.files import replacing, write_text
+
+
+class Delivery(msgspec.Struct, frozen=True):
+    copied: list[str]  # from the workspace root, such as outputs/digest.md
+    notes: list[str]  # each backup that was made, and each file that was left behind
+
+
+def deliver(source: Path, root: Path) -> Delivery:
+    delivery = Delivery([], [])
+    entries = list(_entries(source)) if os.path.lexists(source) else []
+    if not entries:
+        return delivery
+    from filelock import FileLock
+
+    ledger_file = root / ".foldrun" / "delivered.json"
+    with FileLock(ledger_file.with_suffix(".lock")):
+        ledger = _read_ledger(ledger_file)
+        for file in entries:
+            name = ("outputs" / file.relative_to(source)).as_posix()
+            try:
+                if not (obstacle := _obstacle(file, root, name)):
+                    _copy(file, root, name, ledger, delivery)
+            except OSError as error:
+                obstacle = error.strerror or str(error)
+            if obstacle:
+                delivery.notes.append(f"{name} was not copied: {obstacle}. It is at {file}")
+        write_text(ledger_file, msgspec.json.encode(ledger).decode())
+    return delivery
+
+
+def _entries(path: Path) -> Iterator[Path]:
+    if path.is_symlink() or not path.is_dir():
+        yield path
+    else:
+        for child in sorted(path.iterdir()):
+            yield from _entries(child)
+
+
+def _read_ledger(file: Path) -> dict[str, str]:
+    """The digest of each file as foldrun last wrote it. Without one, a file counts as a person's."""
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=dict[str, str])
+    except (FileNotFoundError, msgspec.DecodeError):
+        return {}
+
+
+def _obstacle(file: Path, root: Path, name: str) -> str | None:
+    if file.is_symlink() or not file.is_file():
+        return "it is a symlink" if file.is_symlink() else "it is not a regular file"
+    for part in (*reversed(Path(name).parents[:-1]), Path(name)):
+        if (root / part).is_symlink():
+            return f"the workspace's {part.as_posix()} is a symlink"
+    if (root / name).exists() and not (root / name).is_file():
+        return "the workspace has a folder of that name"
+    return None
+
+
+def _copy(file: Path, root: Path, name: str, ledger: dict[str, str], delivery: Delivery) -> None:
+    import shutil
+
+    target, digest = root / name, _digest(file)
+    key = ascii(name)  # a file's name need not be valid Unicode, and JSON must be
+    present = _digest(target) if target.exists() else None
+    if present != digest:
+        with replacing(target) as draft:
+            shutil.copy(file, draft)
+            if present not in (None, ledger.get(key)):
+                backup = _free_backup_name(target)
+                target.rename(backup)
+                kept = backup.relative_to(root).as_posix()
+                delivery.notes.append(f"{name} had been edited, so that version is kept as {kept}")
+    ledger[key] = digest
+    delivery.copied.append(name)
+
+
+def _free_backup_name(file: Path) -> Path:
+    names = (file.with_name(f"{file.stem}.backup-{number}{file.suffix}") for number in count(1))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def _digest(file: Path) -> str:
+    import hashlib
+
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,0 +1,198 @@
+"""The one path policy: what a path that an agent names means, and what the agent may do there."""
+
+import os
+import posixpath
+from enum import IntEnum
+from functools import cached_property
+from pathlib import Path
+
+from msgspec import Struct
+
+from foldrun.diagnostics import UserError
+
+SHARED_PLACES = ("state", "storage")
+RESULTS = "tool-results"  # the whole text of tool results that were cut
+
+_DEFINITIONS = ("AGENTS.md", "agents", "flows", "tools", "skills", "evals", "knowledge", ".agents", ".claude")
+# What makes git run a program, or sends it to another folder for such a setting.
+_GIT_CONTROLS = {"hooks", "config", "config.worktree", "commondir", "gitdir"}
+_ENV_TEMPLATES = {".env.example", ".env.sample", ".env.template"}
+
+
+class Access(IntEnum):
+    NONE = 0
+    READ = 1
+    WRITE = 2
+
+
+class Rule(Struct, frozen=True):
+    """Holds for `path` and all below it, until a deeper rule says otherwise."""
+
+    path: Path
+    access: Access
+
+
+class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
+    """Every path here is absolute, with symlinks resolved."""
+
+    root: Path
+    library: Path | None
+    run: Path  # the run's folder
+    folder: Path | None  # the agent's own
+    stand_in: Path  # where its processes start, unless it has a workdir
+    workdir: Path | None = None
+
+    @cached_property
+    def rules(self) -> tuple[Rule, ...]:
+        """Shallow first, as a sandbox mounts them. Of two rules for one path, the later holds."""
+        root, workdir = self.root, self.workdir
+        read = [self.library, self.stand_in, self.run / "inputs", self.run / RESULTS]
+        write = [self.run / "outputs", *(root / name for name in (*SHARED_PLACES, "memory"))]
+        if self.folder and self.folder.is_relative_to(root):
+            write.append(self.folder / "memory")
+        if not (workdir and root.is_relative_to(workdir)):
+            read.append(root)
+        fixed = [self.library, *(root / name for name in (*_DEFINITIONS, "outputs"))]
+        hidden = [root / ".foldrun", root / ".env", real(root / ".env")]
+        if workdir:
+            fixed += [workdir / ".git" / name for name in sorted(_GIT_CONTROLS)]
+        if workdir and not any(workdir.is_relative_to(root / name) for name in _DEFINITIONS):
+            write.append(workdir)
+        if workdir != root:
+            hidden.append(root / ".git")
+        ranked = (
+            (Access.READ, read),
+            (Access.WRITE, write),
+            (Access.READ, fixed),
+            (Access.NONE, hidden),
+        )
+        rules = [Rule(path, access) for access, paths in ranked for path in paths if path]
+        return tuple(sorted(rules, key=lambda rule: len(rule.path.parts)))
+
+    @cached_property
+    def aliases(self) -> dict[str, Path]:
+        """First names of a path that lead out of the working folder."""
+        aliases = {
+            "workspace": self.root,
+            **{name: self.run / name for name in ("outputs", "inputs", RESULTS)},
+        }
+        if self.library:
+            aliases["library"] = self.library
+        if not self.workdir:
+            aliases |= {name: self.root / name for name in SHARED_PLACES}
+        return aliases
+
+    def readable(self, path: str) -> Path:
+        """The real file or folder that `path` names. It need not exist."""
+        meanings = self._meanings(path)
+        target = next((meaning for meaning in meanings if os.path.lexists(meaning)), meanings[0])
+        return self._allowed(path, target, Access.READ)
+
+    def writable(self, path: str) -> Path:
+        """The real file that a write to `path` changes. Its folder need not exist."""
+        meanings = self._meanings(path)
+        target = meanings[0]
+        if not self.workdir and self.folder and target.is_relative_to(self.folder / "memory"):
+            # Bare memory/ is the nearest one, so naming it does not give an agent a memory of its own.
+            target = target if (self.folder / "memory").is_dir() else meanings[-1]
+        return self._allowed(path, target, Access.WRITE)
+
+    def access(self, file: Path) -> Access:
+        """What may be done to a real path."""
+        exact = folded = Access.NONE
+        names, depth = file.parts, 0
+        lowered = tuple(name.casefold() for name in names)
+        for rule in self.rules:
+            parts = rule.path.parts
+            if names[: len(parts)] == parts:
+                exact, depth = rule.access, len(parts)
+            if lowered[: len(parts)] == tuple(name.casefold() for name in parts):
+                folded = rule.access
+        # Many disks ignore letter case, so another spelling may lose a right but never gains one.
+        return min(exact, folded, self._access_by_name(file, lowered, depth))
+
+    def shown(self, file: Path) -> str:
+        """How an agent would name a real path."""
+        for name, base in sorted(self.aliases.items(), key=lambda alias: -len(alias[1].parts)):
+            if file.is_relative_to(base):
+                return (name / file.relative_to(base)).as_posix()
+        return str(file)
+
+    def missing(self, path: str) -> UserError:
+        """The error for a path that names nothing, with the one that was probably meant."""
+        from difflib import get_close_matches
+
+        wanted = self._meanings(path)[0]
+        places = (self.root / name for name in (*SHARED_PLACES, "knowledge", "memory"))
+        near: dict[str, Path] = {}
+        for folder in (wanted.parent, self.run / "outputs", self.run / "inputs", *places):
+            if os.path.isdir(folder) and self.access(real(folder)):
+                near = {name.casefold(): folder / name for name in os.listdir(folder)} | near
+        for name in get_close_matches(wanted.name.casefold(), near):
+            if self.access(real(near[name])):
+                return UserError(f"{path} does not exist", f"did you mean {self.shown(near[name])}?")
+        return UserError(f"{path} does not exist")
+
+    def _meanings(self, path: str) -> list[Path]:
+        """Where `path` may point, nearest first, before symlinks are followed."""
+        if not path.strip() or "\0" in path:
+            raise UserError(f"{path!r} is not a path", "name a file, such as storage/notes.md")
+        text = posixpath.normpath(path.strip().replace("\\", "/"))
+        first, _, rest = text.partition("/")
+        if first == "~" or Path(text).anchor:
+            return [Path(os.path.abspath(os.path.expanduser(text)))]
+        if alias := self.aliases.get(first.casefold()):
+            # A repository may have an inputs/ or library/ of its own.
+            own = [self.workdir / text] if self.workdir and first.casefold() != "outputs" else []
+            return [alias / rest, *own]
+        if self.workdir:
+            return [Path(os.path.normpath(self.workdir / text))]
+        if first == "..":
+            # Wherever an agent's file is kept, ../.. is the workspace.
+            return [Path(os.path.normpath(self.root / "agents" / self.stand_in.name / text))]
+        bases = (self.folder, self.stand_in, self.root) if self.folder else (self.root, self.stand_in)
+        return [base / text for base in bases]
+
+    def _access_by_name(self, file: Path, lowered: tuple[str, ...], depth: int) -> Access:
+        """Keys and git's own files are kept back wherever they lie, not only at the root."""
+        if is_env_file(file.name) or ".foldrun" in lowered[depth:]:
+            return Access.NONE
+        if self.workdir and file.is_relative_to(self.workdir):
+            inside = lowered[len(self.workdir.parts) :]
+            if ".git" in inside:
+                below = inside[inside.index(".git") + 1 :]
+                return Access.WRITE if below and _GIT_CONTROLS.isdisjoint(below) else Access.READ
+        return Access.NONE if ".git" in lowered[depth:] else Access.WRITE
+
+    def _allowed(self, path: str, target: Path, needed: Access) -> Path:
+        file = real(target)
+        granted = self.access(file)
+        if granted >= needed:
+            return file
+        if granted is Access.READ:
+            meant = "outputs" if "outputs" in target.parts[-2:] else "storage"
+            raise UserError(
+                f"{path} is read-only",
+                f"write to outputs/, storage/, state/ or memory/, such as "
+                f"{self.shown(self.aliases.get(meant, self.root / meant) / target.name)}",
+            )
+        if any(base and file.is_relative_to(base) for base in (self.root, self.library, self.workdir)):
+            raise UserError(f"{path} is out of an agent's reach", "so are .env, .git/ and .foldrun/")
+        if file != target and self.access(target):
+            raise UserError(f"{path} is a symlink that leads outside the workspace")
+        place = next((name for name in reversed(target.parts) if name in self.aliases), None)
+        tail = target.parts[target.parts.index(place) :] if place else ()
+        hint = (
+            f"did you mean {'/'.join(tail)}?" if tail else "paths start with storage/, outputs/ or workspace/"
+        )
+        raise UserError(f"{path} is outside the workspace", hint)
+
+
+def real(path: Path) -> Path:
+    """`Path.resolve`, without its error on a loop of symlinks."""
+    return Path(os.path.realpath(path))
+
+
+def is_env_file(name: str) -> bool:
+    name = name.casefold()
+    return name == ".env" or (name.startswith(".env.") and name not in _ENV_TEMPLATES)

@@ -1,0 +1,108 @@
+"""One run's own folder, .foldrun/runs/<id>/. Nothing is made until it is needed."""
+
+import asyncio
+import json
+import os
+import sys
+from functools import cached_property
+from pathlib import Path
+
+from foldrun.catalog.presets import KEY_VARIABLES
+from foldrun.diagnostics import UserError
+from foldrun.messages import Json
+from foldrun.system import files
+from foldrun.system.bench import Bench
+from foldrun.system.delivery import Delivery, deliver
+from foldrun.system.paths import real
+from foldrun.system.processes import process_slots
+from foldrun.system.secrets import Secrets
+
+_INHERITED = (
+    *("HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
+    *("SYSTEMROOT", "COMSPEC", "PATHEXT", "TEMP", "TMP", "USERPROFILE", "APPDATA", "LOCALAPPDATA"),
+)
+_INPUTS_LIMIT = 100_000  # bytes; Linux starts no process that has a variable over 128 KiB
+
+
+class RunFolder:
+    def __init__(
+        self,
+        root: Path,
+        run_id: str,
+        *,
+        library: Path | None,
+        secrets: Secrets,
+        date: str,
+        inputs: dict[str, Json],
+    ) -> None:
+        self.root = real(root)
+        self.library = real(library) if library else None
+        self.secrets = secrets
+        self.path = real(self.root / ".foldrun") / "runs" / run_id
+        self.outputs = self.path / "outputs"
+        self._id, self._date, self._inputs = run_id, date, inputs
+        self._benches: dict[tuple[object, ...], Bench] = {}
+
+    def add_input(self, name: str, file: Path) -> None:
+        """Copy `file` into the run, read-only, as inputs/<name>."""
+        import shutil
+
+        if Path(name).name != name or name in ("", ".."):
+            raise UserError(f"the input {name!r} cannot be a file's name", "rename it, with no slash")
+        try:
+            with files.replacing(self.path / "inputs" / name) as draft:
+                with file.open("rb") as source, draft.open("wb") as copy:
+                    shutil.copyfileobj(source, copy)
+                draft.chmod(0o444)
+        except OSError as error:
+            raise UserError(f"cannot read {file} for the input {name}: {error.strerror}") from error
+
+    def deliver(self) -> Delivery:
+        return deliver(self.outputs, self.root)
+
+    def bench(
+        self,
+        name: str,
+        folder: Path | None,
+        *,
+        secrets: tuple[str, ...] = (),
+        workdir: Path | None = None,
+        sandbox: bool = True,
+        network: bool = False,
+    ) -> Bench:
+        key = (name, folder, secrets, workdir, sandbox, network)
+        if (bench := self._benches.get(key)) is None:
+            bench = self._benches[key] = Bench(
+                self, name, folder, secrets=secrets, workdir=workdir, sandbox=sandbox, network=network
+            )
+        return bench
+
+    @cached_property
+    def process_slots(self) -> asyncio.Semaphore:
+        return asyncio.Semaphore(process_slots())
+
+    @cached_property
+    def environment(self) -> dict[str, str]:
+        """What every process of the run is given."""
+        # An unconfined script can read .env, so keys that this run does not use are masked too.
+        self.secrets.declare(KEY_VARIABLES)
+        inputs = json.dumps(self._inputs)
+        if len(inputs) > _INPUTS_LIMIT:
+            files.write_text(self.path / "inputs.json", inputs)
+            given = {"FOLDRUN_INPUTS_FILE": str(self.path / "inputs.json")}
+        else:
+            given = {"FOLDRUN_INPUTS": inputs}
+        return {
+            **{name: os.environ[name] for name in _INHERITED if name in os.environ},
+            # Last, so that `python` is found on a machine that has no other.
+            "PATH": os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)]),
+            "PYTHONUTF8": "1",
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "FOLDRUN_RUN_ID": self._id,
+            "FOLDRUN_WORKSPACE": str(self.root),
+            "FOLDRUN_OUTPUTS": str(self.outputs),
+            "FOLDRUN_DATE": self._date,
+            **given,
+        }

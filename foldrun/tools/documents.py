@@ -1,0 +1,161 @@
+"""`open_document`: skills, the places, file inputs and hand-offs that were left out, with no grant."""
+
+import os
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import TypeAlias
+
+from foldrun.diagnostics import UserError
+from foldrun.messages import Json, ToolSpec
+from foldrun.system.bench import Bench
+from foldrun.system.paths import RESULTS, SHARED_PLACES, PathPolicy, is_env_file, real
+from foldrun.tools.base import Output, Tool
+from foldrun.tools.paging import file_text, page
+from foldrun.workspace.names import fold
+from foldrun.workspace.plan import Document
+
+Held: TypeAlias = Callable[[str], Awaitable[str | None]]
+
+_BUNDLED_LISTED = 200
+SPEC = ToolSpec(
+    "open_document",
+    "Open a skill, knowledge or memory document by its name, or a file or folder by its path, such as "
+    "storage/notes.md, state/ or inputs/ticket. Long text comes a page at a time.",
+    {
+        "type": "object",
+        "properties": {
+            "name": {"type": "string", "description": "A document's name, or a path"},
+            "offset": {"type": "integer", "minimum": 0, "description": "Where a later page starts"},
+        },
+        "required": ["name"],
+    },
+)
+
+
+def open_document(bench: Bench, documents: Sequence[Document], held: Held | None) -> Tool:
+    async def run(arguments: dict[str, Json]) -> Output:
+        name = arguments["name"].strip().removeprefix("[[").removesuffix("]]")
+        text = await held(name) if held else None
+        text = _open(name, bench, documents) if text is None else bench.secrets.mask(text)
+        return Output(page(text, int(arguments.get("offset", 0)), {"name": name}))
+
+    return Tool(spec=SPEC, run=run, read_only=True)
+
+
+def folders_to_open(policy: PathPolicy) -> list[Path]:
+    """The four places in every scope, and the run's file inputs."""
+    scopes = [scope for scope in (policy.folder, policy.root, policy.library) if scope]
+    return [
+        *(policy.root / place for place in SHARED_PLACES),
+        *(scope / place for scope in scopes for place in ("knowledge", "memory")),
+        policy.run / "inputs",
+    ]
+
+
+def files_below(folder: Path | str) -> Iterator[str]:
+    """The paths from `folder` of the files in it, in no order. Hidden ones, like .gitkeep, are left out."""
+    try:
+        entries = os.scandir(folder)
+    except OSError:
+        return
+    with entries:
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name == "__pycache__":
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                yield from (f"{entry.name}/{path}" for path in files_below(entry.path))
+            else:
+                yield entry.name
+
+
+def _open(name: str, bench: Bench, documents: Sequence[Document]) -> str:
+    if named := _named(name, documents):
+        first, *others = named
+        text = _skill(first, bench) if first.kind == "skill" else _place(first.path, bench, documents)
+        return text + "".join(f"\n\n[{other.path} has the same name.]" for other in others)
+    if bundled := _bundled(name.replace("\\", "/"), documents):
+        return file_text(bundled, name, bench)
+    return _place(name, bench, documents)
+
+
+def _named(name: str, documents: Sequence[Document]) -> list[Document]:
+    if by_path := [document for document in documents if document.path == name]:
+        return by_path[:1]
+    wanted = fold(name.removesuffix(".md"))
+    return [
+        document
+        for document in documents
+        if wanted
+        in (fold(document.name), fold((_bundle(document) or document.file).name.removesuffix(".md")))
+    ]
+
+
+def _bundle(document: Document) -> Path | None:
+    is_folder = document.kind == "skill" and document.file.name.casefold() == "skill.md"
+    return document.file.parent if is_folder else None
+
+
+def _skill(skill: Document, bench: Bench) -> str:
+    text = file_text(skill.file, skill.path, bench)
+    if not (bundle := _bundle(skill)):
+        return text
+    paths = sorted(path for path in files_below(bundle) if path != skill.file.name)
+    lines = [f"- {skill.path.rpartition('/')[0]}/{path}" for path in islice(paths, _BUNDLED_LISTED)]
+    if len(paths) > len(lines):
+        lines.append(f"- and {len(paths) - len(lines)} more; open the folder to list them")
+    return "\n".join([text, "", "Files bundled with this skill:", *lines]) if lines else text
+
+
+def _bundled(name: str, documents: Sequence[Document]) -> Path | None:
+    """A file of a skill in scope, by its path, after the skill's name, or as the skill's text links to it."""
+    found = set()
+    for skill in documents:
+        if bundle := _bundle(skill):
+            prefixes = (skill.path.rpartition("/")[0] + "/", f"{skill.name}/", f"{bundle.name}/")
+            for path in {name.removeprefix(prefix) for prefix in prefixes}:
+                if os.path.isfile(bundle / path) and _inside(file := real(bundle / path), real(bundle)):
+                    found.add(file)
+    if len(found) > 1:
+        raise UserError(f"several skills have a file {name}", "put the skill's name and a slash before it")
+    return found.pop() if found else None
+
+
+def _inside(file: Path, bundle: Path) -> bool:
+    if not file.is_relative_to(bundle):
+        return False
+    return not is_env_file(file.name) and ".git" not in file.relative_to(bundle).as_posix().lower().split("/")
+
+
+def _place(name: str, bench: Bench, documents: Sequence[Document]) -> str:
+    policy = bench.policy
+    file = bench.readable(name)
+    opened = [
+        *folders_to_open(policy),
+        *(policy.run / "outputs", policy.root / "outputs", policy.run / RESULTS),
+        *(real(_bundle(skill) or skill.file) for skill in documents if skill.kind == "skill"),
+    ]
+    if policy.workdir and not any(file.is_relative_to(folder) for folder in opened):
+        # This tool never opens the repository, so here a bare storage/ can only mean the place.
+        file = bench.readable(f"workspace/{name}")
+    if not any(file.is_relative_to(folder) for folder in opened):
+        raise _unknown(name, policy, documents)
+    if os.path.isdir(file):
+        return "\n".join(f"{policy.shown(file)}/{path}" for path in sorted(files_below(file)))
+    return file_text(file, name, bench)
+
+
+def _unknown(name: str, policy: PathPolicy, documents: Sequence[Document]) -> UserError:
+    from difflib import get_close_matches
+
+    paths = {
+        path.rpartition("/")[2]: f"{policy.shown(folder)}/{path}"
+        for folder in (*folders_to_open(policy), policy.run / "outputs")
+        for path in islice(files_below(folder), 1000)
+    }
+    known = paths | {document.name: document.name for document in documents}
+    near = get_close_matches(name.rpartition("/")[2], known, n=1)
+    hint = "it opens the documents listed for you, and files in knowledge/, memory/, state/ and storage/"
+    return UserError(
+        f"open_document has nothing named {name}", f"did you mean {known[near[0]]}?" if near else hint
+    )

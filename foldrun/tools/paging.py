@@ -1,0 +1,44 @@
+"""Long text, a page at a time."""
+
+import json
+import os
+from pathlib import Path
+
+from foldrun.diagnostics import UserError
+from foldrun.system.bench import Bench
+from foldrun.workspace.text import decode
+
+PAGE = 48_000  # characters; with its footer, a page is never cut as a long result
+FILE_LIMIT = 50_000_000  # bytes
+
+
+def file_text(file: Path, name: str, bench: Bench) -> str:
+    """A text file's content, masked whole so that no page ends halfway through a secret."""
+    if not os.path.isfile(file):
+        raise (
+            UserError(f"{name} is not a regular file") if os.path.exists(file) else bench.policy.missing(name)
+        )
+    if (size := file.stat().st_size) > FILE_LIMIT:
+        raise UserError(
+            f"{name} is {size // 1_000_000} MB, and at most {FILE_LIMIT // 1_000_000} MB can be opened",
+            "have a script pick out the part that matters",
+        )
+    try:
+        text = decode(file.read_bytes())
+    except UserError as error:
+        raise UserError(f"{name} is not a text file") from error
+    if "\0" in text:
+        raise UserError(f"{name} is not a text file")
+    return bench.secrets.mask(text)
+
+
+def page(text: str, offset: int, again: dict[str, str]) -> str:
+    """The page that starts at `offset`. `again` holds the arguments that name the same text."""
+    if offset and offset >= len(text):
+        raise UserError(f"offset {offset} is past the end: the text has {len(text)} characters")
+    end = offset + PAGE
+    if end >= len(text):
+        return text[offset:] or "(empty)"
+    arguments = json.dumps({**again, "offset": end}, ensure_ascii=False)
+    footer = f"[Characters {offset} to {end} of {len(text)}. For more, call again with {arguments}]"
+    return f"{text[offset:end]}\n\n{footer}"

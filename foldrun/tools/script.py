@@ -1,0 +1,151 @@
+"""The script transport: a file or fenced block, run with its arguments in argv."""
+
+import json
+import re
+import sys
+from codecs import BOM_UTF8
+from pathlib import Path
+
+from foldrun.diagnostics import UserError
+from foldrun.messages import Json, ToolSpec
+from foldrun.system import files
+from foldrun.system.bench import Bench, system_shell
+from foldrun.system.paths import real
+from foldrun.system.processes import Finished
+from foldrun.tools.base import Output, Tool
+from foldrun.workspace.plan import ScriptTool
+
+_SUFFIXES = {
+    **dict.fromkeys(("python", "python3"), "py"),
+    **dict.fromkeys(("bash", "shell"), "sh"),
+    **dict.fromkeys(("javascript", "node"), "js"),
+    **dict.fromkeys(("powershell", "pwsh"), "ps1"),
+    "typescript": "ts",
+    "ruby": "rb",
+    "perl": "pl",
+}
+_INTERPRETERS = {
+    **dict.fromkeys(("js", "mjs", "cjs", "ts"), ("node",)),
+    "zsh": ("zsh",),
+    "rb": ("ruby",),
+    "pl": ("perl",),
+    "php": ("php",),
+    "lua": ("lua",),
+    "r": ("Rscript",),
+    "ps1": ("pwsh", "-NoProfile", "-File"),
+}
+
+
+async def run_script(
+    tool: ScriptTool, bench: Bench, *, arguments: dict[str, Json] | None = None, stdin: str = ""
+) -> Finished:
+    if tool.packages:
+        raise UserError(
+            f"the tool {tool.name} asks for runtime packages, which foldrun cannot install yet",
+            "install them beside foldrun and remove runtime:, or set interpreter: to a Python that has them",
+        )
+    argv = [*_interpreter(tool, bench), str(_program(tool, bench)), *_flags(tool, arguments or {})]
+    return await bench.run(argv, stdin=stdin, secrets=tool.secrets, timeout=tool.timeout)
+
+
+def script_tool(tool: ScriptTool, bench: Bench) -> Tool:
+    """The script as a model meets it."""
+
+    async def run(arguments: dict[str, Json]) -> Output:
+        finished = await run_script(tool, bench, arguments=arguments)
+        stderr = f"stderr:\n{finished.stderr}" if finished.stderr.strip() else ""
+        if not finished.code:
+            return Output("\n".join(filter(None, [finished.stdout, stderr])) or "(no output)")
+        # The cause goes first, where a cut cannot take it.
+        stdout = f"stdout:\n{finished.stdout}" if finished.stdout.strip() else ""
+        headline = f"{tool.name} " + ("timed out" if finished.timed_out else f"exited with {finished.code}")
+        return Output("\n".join(filter(None, [headline, stderr, stdout])), is_error=True)
+
+    # An argument that the file does not list would reach the script as a flag its author never offered.
+    parameters = {"type": "object", "properties": {}, "additionalProperties": False, **tool.parameters}
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", tool.name)[:64]  # all that providers take in a tool's name
+    return Tool(spec=ToolSpec(name, tool.description, parameters), run=run, outward=tool.outward)
+
+
+def _flags(tool: ScriptTool, arguments: dict[str, Json]) -> list[str]:
+    declared = tool.parameters.get("properties", {})
+    defaults = {name: schema.get("default") for name, schema in declared.items() if isinstance(schema, dict)}
+    flags = []
+    for name, value in (defaults | arguments).items():
+        if value is not None:
+            flags += [f"--{name}", value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)]
+    return flags
+
+
+def _suffix(tool: ScriptTool) -> str:
+    language = tool.language.lower()
+    return _SUFFIXES.get(language, language)
+
+
+def _interpreter(tool: ScriptTool, bench: Bench) -> list[str]:
+    suffix = _suffix(tool)
+    if tool.interpreter and tool.interpreter.strip():
+        program, *options = _words(tool.interpreter, tool)
+        nearby = [base / program for base in (tool.folder, bench.policy.root) if "/" in program]
+        return [str(next((file for file in nearby if file.is_file()), program)), *options]
+    if tool.code is None:
+        return []
+    if suffix == "py":
+        return [sys.executable]
+    if shebang := re.match(r"#![ \t]*(\S.*)", tool.code):
+        return _words(shebang[1], tool)
+    if suffix == "sh":
+        return [system_shell()]
+    if suffix in _INTERPRETERS:
+        return list(_INTERPRETERS[suffix])
+    raise UserError(
+        f"cannot tell what runs the tool {tool.name}",
+        f"add a line such as interpreter: sh to {tool.span.path}",
+    )
+
+
+def _words(command: str, tool: ScriptTool) -> list[str]:
+    import shlex
+
+    try:
+        return shlex.split(command.replace("\\", "/"))
+    except ValueError as error:
+        raise UserError(f"cannot read the interpreter of the tool {tool.name}: {error}") from error
+
+
+def _program(tool: ScriptTool, bench: Bench) -> Path:
+    """The file on disk while it holds the planned text as clean UTF-8, else a copy that does."""
+    if tool.code is None:
+        assert tool.file
+        return tool.file
+    # A shell takes the CR of a CRLF as part of the command.
+    code = tool.code.replace("\r\n", "\n")
+    if tool.file and tool.file.is_file():
+        saved = tool.file.read_bytes()
+        if _suffix(tool) == "py":  # Python reads a BOM and CRLF by itself
+            saved = saved.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
+        if saved == code.encode():
+            return tool.file
+    # The hyphen keeps a tool named csv from being what its own `import csv` finds.
+    file = tool.file or tool.folder / re.sub(r"[^\w.-]", "-", f"{tool.name}-tool.{_suffix(tool) or 'txt'}")
+    return _planned_copy(real(file.parent) / file.name, code, bench)
+
+
+def _planned_copy(file: Path, code: str, bench: Bench) -> Path:
+    """Write `code` amid links to all that surrounds `file`, so its imports and ../ paths still work."""
+    import hashlib
+
+    policy = bench.policy
+    top = next(
+        (top for top in (policy.root, policy.library) if top and file.is_relative_to(top)), file.parent
+    )
+    mirror = policy.run / "scripts" / hashlib.sha256(f"{file}\0{code}".encode()).hexdigest()[:12]
+    path = file.relative_to(top)
+    if not (mirror / path).exists():
+        for place in policy.aliases.values():
+            if place.parent == policy.root and not policy.workdir:
+                place.mkdir(exist_ok=True)  # or it would get no link, and a write there would be lost
+        for folder, name in zip(reversed(path.parents), path.parts, strict=True):
+            files.link_entries(mirror / folder, top / folder, but=(name, ".foldrun"))
+        files.write_text(mirror / path, code)
+    return mirror / path
