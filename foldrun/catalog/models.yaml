@@ -1,0 +1,11 @@
+# What a model takes. The first pattern found in its id wins; dots in the id are read as hyphens.
+- {pattern: 'claude-[a-z]+-([5-9]|4-[78])\b', efforts: [low, medium, high, xhigh, max], output_cap: 64000, strict_schemas: true}
+- {pattern: 'claude-(opus|sonnet)-4-6\b', efforts: [low, medium, high, max], output_cap: 64000, strict_schemas: true}
+- {pattern: 'claude-opus-4-5\b', efforts: [low, medium, high], output_cap: 64000, strict_schemas: true}
+- {pattern: 'claude-[a-z]+-4\b', efforts: [], output_cap: 32000}
+- {pattern: 'claude-3\b', efforts: [], output_cap: 4096}
+- {pattern: 'gpt-([6-9]|5-6)\b', efforts: [low, medium, high, xhigh, max], output_cap: 64000, strict_schemas: true}
+- {pattern: 'gpt-5-[2-5]\b', efforts: [low, medium, high, xhigh], output_cap: 64000, strict_schemas: true}
+- {pattern: 'gpt-5\b|(^|/)o[134]\b', efforts: [low, medium, high], output_cap: 64000}
+- {pattern: 'gpt-[34]', efforts: []}
+- {pattern: 'gpt-oss|gemini-', efforts: [low, medium, high]}

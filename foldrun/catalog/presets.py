@@ -1,0 +1,68 @@
+"""The providers that can be named instead of described."""
+
+from collections.abc import Mapping
+from typing import Literal
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from foldrun.catalog.data import read_table
+from foldrun.catalog.settings import Format, ProviderSettings
+from foldrun.catalog.tiers import Tier, tier_of
+
+
+class Preset(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The defaults describe a server that nothing is known about."""
+
+    base_url: str | None = None
+    host_suffixes: tuple[str, ...] = ()  # for a provider that gives each customer a host
+    format: Format = "openai"
+    key_variable: str | None = None
+    key_header: str | None = None  # None sends a bearer token
+    headers: dict[str, str] = {}
+    models: dict[str, str] = {}
+    chat_cap_field: str = "max_tokens"
+    output_cap: int | None = None
+    media: tuple[Literal["image", "pdf"], ...] = ("image", "pdf")
+    schemas: Literal["none", "strict", "any"] = "none"  # which JSON Schemas it can enforce
+    priced_as: str | None = None  # its id in the price tables
+    self_hosted: bool = False
+
+    def owns(self, url: str) -> bool:
+        """Whether `url` is this provider's own, so that its key may be sent there."""
+        try:
+            given, own = urlsplit(url.strip().lower()), urlsplit(self.base_url or "")
+        except ValueError:
+            return False
+        if self.base_url:
+            return (given.scheme, given.netloc) == (own.scheme, own.netloc)
+        return given.scheme == "https" and given.netloc.endswith(self.host_suffixes)
+
+
+PRESETS = read_table("presets.yaml", dict[str, Preset])
+PROVIDER_NAMES = (*PRESETS, "auto")
+KEY_VARIABLES = tuple(preset.key_variable for preset in PRESETS.values() if preset.key_variable)
+
+NEAREST_TIERS: dict[Tier, tuple[Tier, ...]] = {
+    "fast": ("fast", "default", "max"),
+    "default": ("default", "fast", "max"),
+    "max": ("max", "default", "fast"),
+}
+
+
+def preset_name(settings: ProviderSettings) -> str | None:
+    """The preset that the settings name, or else the hosted one whose address they give."""
+    name = (settings.name or "").strip().lower()
+    if name in PRESETS:
+        return name
+    url = settings.base_url
+    return next((name for name, p in PRESETS.items() if url and p.key_variable and p.owns(url)), None)
+
+
+def model_for(models: Mapping[str, str], word: str) -> str | None:
+    """The id for a tier, or for the nearest tier that has one. A word that is no tier is an id already."""
+    tier = tier_of(word)
+    if tier is None:
+        return word
+    by_tier = {tier_of(key): model for key, model in models.items()}
+    return next((by_tier[near] for near in NEAREST_TIERS[tier] if by_tier.get(near)), None)

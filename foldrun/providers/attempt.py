@@ -1,0 +1,147 @@
+"""One try at a model call: send the body, read the reply."""
+
+import asyncio
+import json
+import math
+import time
+from contextlib import suppress
+
+import msgspec
+
+from foldrun.messages import Json, Reply
+from foldrun.providers.errors import Fault, fault_from
+from foldrun.providers.sse import EventSplitter
+from foldrun.providers.transport import Response, Transport
+from foldrun.providers.wires.base import Body, Reader
+
+DRAIN_SECONDS = 1
+CUT_SHORT = "the reply broke off before its end"
+
+
+async def attempt(transport: Transport, body: Body, reader: Reader, origin: str) -> Reply:
+    """Raises Fault; never retries."""
+    decoder = _Decoder()
+    try:
+        async with transport.post(_encode(body)) as response:
+            if not 200 <= response.status < 300:
+                raise _refusal(response, await response.read_all())
+            if "event-stream" in (response.header("content-type") or ""):
+                await _read_stream(response, reader, decoder)
+            else:
+                _read_whole(await response.read_all(), reader, decoder)
+        reply = reader.reply(origin)
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
+        raise Fault("rejected", f"the reply is not in the expected format ({error!r})") from None
+    if reply is None:
+        raise decoder.broke or Fault("down", CUT_SHORT)
+    return decoder.mend(reply)
+
+
+def _encode(body: Body) -> bytes:
+    try:
+        return msgspec.json.encode(body)
+    except UnicodeEncodeError:  # a file name or an argument held bytes that were not UTF-8
+        return json.dumps(body, ensure_ascii=False, default=str).encode(errors="replace")
+
+
+class _Decoder:
+    """JSON in which a character may be split over two events, as halves of a surrogate pair."""
+
+    def __init__(self) -> None:
+        self._lenient = False
+        self.broke: Fault | None = None
+
+    def decode(self, data: bytes) -> Json:
+        try:
+            return msgspec.json.decode(data)
+        except (msgspec.DecodeError, ValueError):
+            self._lenient = True
+        try:
+            return json.loads(data.decode(errors="replace"), strict=False)
+        except ValueError:
+            raise Fault("down", CUT_SHORT) from None
+
+    def mend(self, reply: Reply) -> Reply:
+        if not self._lenient:
+            return reply
+        text = json.dumps(msgspec.to_builtins(reply), ensure_ascii=False)
+        return msgspec.json.decode(
+            text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"), type=Reply
+        )
+
+
+async def _read_stream(response: Response, reader: Reader, decoder: _Decoder) -> None:
+    splitter = EventSplitter()
+    while True:
+        try:
+            chunk = await response.read()
+        except Fault as fault:
+            decoder.broke = fault  # it matters only if the reply turns out to be incomplete
+            return
+        if chunk is None:
+            _take(splitter.close(), reader, decoder)
+            return
+        if _take(splitter.feed(chunk), reader, decoder):
+            break
+    # A connection is reused only once its body has been read, but a server may never end it.
+    with suppress(Fault, TimeoutError):
+        async with asyncio.timeout(DRAIN_SECONDS):
+            while await response.read() is not None:
+                pass
+
+
+def _take(events: list[bytes], reader: Reader, decoder: _Decoder) -> bool:
+    """Whether the last event was among these."""
+    for data in events:
+        if data.startswith(b"{"):
+            if reader.event(decoder.decode(data)):
+                return True
+        elif data.startswith(b"[DONE]"):
+            return True
+        elif data.lstrip().startswith((b"{", b"[{")):
+            event = decoder.decode(data)
+            if reader.event(event[0] if isinstance(event, list) else event):
+                return True
+    return False
+
+
+def _read_whole(data: bytes, reader: Reader, decoder: _Decoder) -> None:
+    start = data.lstrip()[:200]
+    if start.startswith((b"data:", b"event:", b":")):  # a stream under the wrong content type
+        splitter = EventSplitter()
+        _take(splitter.feed(data) + splitter.close(), reader, decoder)
+    elif start.startswith((b"{", b"[")):
+        body = decoder.decode(data)
+        if isinstance(body, list) or body.get("error"):
+            raise fault_from(body)
+        reader.whole(body)
+    elif start:
+        raise Fault("rejected", "the reply is not in the expected format (it is neither JSON nor a stream)")
+
+
+def _refusal(response: Response, data: bytes) -> Fault:
+    text = data.decode(errors="replace")
+    try:
+        body = json.loads(text)
+    except ValueError:
+        body = "a web page, not a model's answer" if text.lstrip().startswith("<") else text
+    if 300 <= response.status < 400:
+        body = f"a redirect to {response.header('location')}"
+    fault = fault_from(body, response.status)
+    fault.wait = _wait(response)
+    if (advice := response.header("x-should-retry")) and fault.kind not in ("quota", "overflow"):
+        fault.retryable = advice == "true"
+    return fault
+
+
+def _wait(response: Response) -> float | None:
+    for header, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(ValueError):
+            if math.isfinite(seconds := float(response.header(header) or "") / per_second):
+                return max(0, seconds)
+    if when := response.header("retry-after"):
+        from email.utils import mktime_tz, parsedate_tz
+
+        if date := parsedate_tz(when):
+            return max(0, mktime_tz(date) - time.time())
+    return None

@@ -1,0 +1,111 @@
+"""One provider, ready to be called."""
+
+import asyncio
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from foldrun.catalog.presets import model_for
+from foldrun.catalog.prices import tariff_of
+from foldrun.catalog.tariff import Tariff
+from foldrun.catalog.tiers import tier_of
+from foldrun.diagnostics import UserError
+from foldrun.messages import ModelRequest, Reply, Usage
+from foldrun.providers.attempt import attempt
+from foldrun.providers.errors import Fault
+from foldrun.providers.explain import describe, final_error
+from foldrun.providers.fitting import Fitting, media_types
+from foldrun.providers.retry import DEFAULT_RETRIES, delay_after
+from foldrun.providers.target import Target, request_url
+from foldrun.providers.transport import Transport
+from foldrun.providers.wires import wire_for
+from foldrun.providers.wires.base import DEFAULT_OUTPUT_CAP
+
+DEFAULT_CONCURRENCY = 64
+
+
+class _Lane:
+    """What an endpoint keeps for each model."""
+
+    def __init__(self, target: Target, model_id: str, concurrency: int) -> None:
+        self.origin = f"{target.format} {urlsplit(target.base_url).netloc or target.name} {model_id}"
+        self.fitting = Fitting(target.preset, target.settings.params, model_id, self.origin)
+        self.slots = asyncio.Semaphore(concurrency)
+
+
+class Endpoint:
+    def __init__(self, target: Target) -> None:
+        settings = target.settings
+        self.name = target.name
+        self.label = f"{target.name}, {target.why}"
+        self.concurrency = settings.concurrency or DEFAULT_CONCURRENCY
+        self._target = target
+        self._retries = DEFAULT_RETRIES if settings.retries is None else settings.retries
+        self._models = target.preset.models | settings.models
+        self._media_types = media_types(target.preset)
+        self._wire = wire_for(target.format)
+        self._transport = Transport(request_url(target.base_url, self._wire.path), target.headers)
+        self._lanes: dict[str, _Lane] = {}
+        self._ids: dict[str, str | None] = {}
+        self._tariffs: dict[str, Tariff | None] = {}
+
+    def model_id(self, word: str) -> str:
+        """The model that a tier or an id stands for."""
+        if word not in self._ids:
+            self._ids[word] = model_for(self._models, word)
+        if found := self._ids[word]:
+            return found
+        raise UserError(
+            f"the provider {self.name} has no model for the tier {tier_of(word)}",
+            "add `models: {default: MODEL-ID}` to the provider, or give a model id as `model:`",
+        )
+
+    def cost(self, model_id: str, usage: Usage | None) -> float | None:
+        """US dollars, or None if the price or the usage is unknown."""
+        if usage is None:
+            return None
+        if model_id not in self._tariffs:
+            self._tariffs[model_id] = tariff_of(self._target.settings, model_id)
+        tariff = self._tariffs[model_id]
+        return tariff.cost(usage) if tariff else None
+
+    def output_cap(self, model_id: str) -> int:
+        """The most tokens that a reply may have; an estimate where the server sets the cap."""
+        return self._lane(model_id).fitting.defaults.output_cap or DEFAULT_OUTPUT_CAP
+
+    def accepts(self, media_type: str) -> bool:
+        return media_type in self._media_types
+
+    async def complete(self, request: ModelRequest, on_retry: Callable[[str, float], None]) -> Reply:
+        """Raises ProviderError. `on_retry` hears the reason and the delay before each further try."""
+        lane = self._lane(request.model)
+        transport = await self._transport_for(request.model)
+        options, retries_made = None, 0
+        while True:
+            try:
+                async with lane.slots:
+                    options = options or lane.fitting.options(request)
+                    body = lane.fitting.with_params(self._wire.body(request, options))
+                    return await attempt(transport, body, self._wire.reader(), lane.origin)
+            except Fault as fault:
+                reason = describe(fault, self._target)
+                if options and (concession := lane.fitting.concede(request, options, fault)):
+                    options, change = concession
+                    on_retry(f"{reason}; asking {change}", 0)
+                    continue
+                delay = delay_after(fault, retries_made, self._retries)
+                if delay is None:
+                    raise final_error(fault, self._target, request.model, retries_made + 1) from None
+            retries_made += 1
+            on_retry(reason, delay)
+            await asyncio.sleep(delay)
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    async def _transport_for(self, model_id: str) -> Transport:
+        return self._transport
+
+    def _lane(self, model_id: str) -> _Lane:
+        if model_id not in self._lanes:
+            self._lanes[model_id] = _Lane(self._target, model_id, self.concurrency)
+        return self._lanes[model_id]

@@ -1,0 +1,59 @@
+"""The endpoints of one process, and the connections and servers behind them."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from foldrun.catalog.settings import ProviderSettings
+from foldrun.providers.endpoint import Endpoint
+from foldrun.providers.target import resolve
+
+if TYPE_CHECKING:
+    from foldrun.providers.local.server import LocalServer
+
+UNSET = ProviderSettings()
+
+
+class Providers:
+    def __init__(
+        self,
+        variable: Callable[[str], str | None],
+        protect: Callable[[str], None],
+        on_download: Callable[[str, int, int], None],
+    ) -> None:
+        """`variable` looks a name up, and `protect` is told every key that must be masked."""
+        self._variable, self._protect, self._on_download = variable, protect, on_download
+        self._endpoints: list[tuple[ProviderSettings, Endpoint]] = []  # settings cannot be hashed
+        self._servers: dict[str, LocalServer] = {}
+
+    def endpoint(self, settings: ProviderSettings | None) -> Endpoint:
+        """Does no I/O. Equal settings share one endpoint; unusable ones raise UserError."""
+        settings = settings or UNSET
+        for known, endpoint in self._endpoints:
+            if known == settings:
+                return endpoint
+        target = resolve(settings, self._variable)
+        for secret in target.secrets:
+            self._protect(secret)
+        if target.settings.name == "local":
+            from foldrun.providers.embedded import EmbeddedEndpoint
+
+            endpoint = EmbeddedEndpoint(target, self._serve)
+        else:
+            endpoint = Endpoint(target)
+        self._endpoints.append((settings, endpoint))
+        return endpoint
+
+    async def aclose(self) -> None:
+        for _, endpoint in self._endpoints:
+            await endpoint.aclose()
+        while self._servers:
+            await self._servers.popitem()[1].stop()
+
+    async def _serve(self, model_id: str) -> tuple[str, str]:
+        if model_id not in self._servers:
+            from foldrun.providers.local.server import LocalServer
+
+            self._servers[model_id] = LocalServer(model_id, self._on_download)
+            self._protect(self._servers[model_id].token)
+        server = self._servers[model_id]
+        return await server.start(), server.token

@@ -1,0 +1,169 @@
+"""Turns a `provider:` block into an address, a format and headers, or says what is missing."""
+
+import re
+from collections.abc import Callable
+from urllib.parse import urlsplit, urlunsplit
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from foldrun.catalog.presets import PRESETS, PROVIDER_NAMES, Preset, preset_name
+from foldrun.catalog.settings import Format, ProviderSettings
+from foldrun.diagnostics import UserError
+
+Variable = Callable[[str], str | None]
+REFERENCE = re.compile(r"\$\{(\w+)\}")
+GATEWAY_VERSION = "2023-06-01"  # the Messages version that every server knows
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    name: str
+    why: str  # how it came to be chosen
+    settings: ProviderSettings  # `name` is the preset's, if there is one
+    preset: Preset
+    format: Format
+    base_url: str  # empty for the embedded model, whose address is known only once it has started
+    headers: dict[str, str]
+    key_source: str | None  # where the key came from, in words; None if no key is sent
+    secrets: tuple[str, ...]
+
+
+def resolve(settings: ProviderSettings, variable: Variable) -> Target:
+    if settings.base_url is not None:
+        settings = replace(settings, base_url=_checked_url(_expand(settings.base_url, "base_url", variable)))
+    name, why = _choose(settings, variable)
+    preset = PRESETS[name] if name else Preset()
+    base_url = settings.base_url or preset.base_url or ""
+    if name == "local" and base_url:
+        raise UserError("`provider: local` is the embedded model and has no base_url", "remove `name: local`")
+    if name != "local" and not base_url:
+        raise UserError(
+            f"the provider {name} needs a base_url", "it is https://NAME.openai.azure.com/openai/v1"
+        )
+    key, key_source = _key(settings, name, preset, base_url, variable)
+    format = settings.format or preset.format
+    headers = standard_headers(format, preset if preset.owns(base_url) or name == "azure" else Preset(), key)
+    secrets = [key] if key else []
+    for header, template in settings.headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", header, re.ASCII):
+            raise UserError(f"{header!r} is not a header name", "correct it under the provider's `headers:`")
+        what = f"header {header}"
+        headers[header.lower()] = value = _checked_header(_expand(template, what, variable), f"the {what}")
+        secrets += [_expand(found[0], what, variable) for found in REFERENCE.finditer(template)]
+        if re.search(r"authorization|key|token|secret", header, re.IGNORECASE) and value:
+            secrets.append(value.split()[-1])
+    return Target(
+        name=name or (settings.name if settings.name != "auto" else None) or urlsplit(base_url).netloc,
+        why=why,
+        settings=replace(settings, name=name),
+        preset=preset,
+        format=format,
+        base_url=base_url,
+        headers=headers,
+        key_source=key_source,
+        secrets=tuple(dict.fromkeys(secrets)),
+    )
+
+
+def _choose(settings: ProviderSettings, variable: Variable) -> tuple[str | None, str]:
+    if (name := preset_name(settings)) or settings.base_url:
+        return name, "as configured"
+    asked = (settings.name or "").strip().lower()
+    if asked not in ("", "auto"):
+        from difflib import get_close_matches
+
+        near = get_close_matches(asked, PROVIDER_NAMES, n=1)
+        hint = (
+            f"did you mean {near[0]}?"
+            if near
+            else f"use one of {', '.join(PROVIDER_NAMES)}, or give a base_url"
+        )
+        raise UserError(f"there is no provider named {settings.name!r}", hint)
+    if settings.token or settings.headers:
+        raise UserError(
+            "the provider has a token or headers but no address", "add its `name:` or `base_url:`"
+        )
+    keyed = {name: p.key_variable for name, p in PRESETS.items() if p.key_variable and p.base_url}
+    for name, key_variable in keyed.items():
+        if (variable(key_variable) or "").strip():
+            return name, f"because {key_variable} is set"
+    if asked == "auto":
+        return "local", "because no API key is set"
+    raise UserError(
+        "no model provider is set up",
+        f"set one of {', '.join(keyed.values())} in the environment or in .env; or pass `--provider local` "
+        "for the small embedded model; or name a server under `provider:` in AGENTS.md",
+    )
+
+
+def _key(
+    settings: ProviderSettings, name: str | None, preset: Preset, base_url: str, variable: Variable
+) -> tuple[str | None, str | None]:
+    if settings.token:
+        key = _expand(settings.token, "token", variable)
+        found = REFERENCE.search(settings.token)
+        source = found[1] if found else "the provider's `token:`"
+    elif preset.key_variable and preset.owns(base_url):
+        key, source = (variable(preset.key_variable) or "").strip(), preset.key_variable
+        if not key:
+            hint = "set it in the environment or in the workspace's .env"
+            raise UserError(f"the provider {name} needs a key, and {source} is not set", hint)
+    else:
+        return None, None
+    return _checked_header(key, f"the key in {source}"), source
+
+
+def standard_headers(format: Format, preset: Preset, key: str | None) -> dict[str, str]:
+    headers = {"content-type": "application/json"}
+    if format == "anthropic":
+        headers["anthropic-version"] = GATEWAY_VERSION
+    if key and preset.key_header:
+        headers[preset.key_header] = key
+    elif key:
+        headers["authorization"] = f"Bearer {key}"
+        if format == "anthropic":
+            headers["x-api-key"] = key  # gateways differ over which of the two they read
+    return headers | preset.headers
+
+
+def _expand(template: str, what: str, variable: Variable) -> str:
+    def value(reference: re.Match[str]) -> str:
+        if found := (variable(reference[1]) or "").strip():
+            return found
+        hint = "set it in the environment or in the workspace's .env"
+        raise UserError(f"the provider's {what} needs {reference[1]}, which is not set", hint)
+
+    return REFERENCE.sub(value, template).strip()
+
+
+def _checked_header(value: str, what: str) -> str:
+    if not (value.isascii() and value.isprintable()):
+        raise UserError(
+            f"{what} holds a line break or a character that is not ASCII", "copy it again, as plain text"
+        )
+    return value
+
+
+def _checked_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if "@" in url.partition("?")[0].partition("//")[2].partition("/")[0]:
+        raise UserError("the provider's base_url holds a user name or password", "use `token:` or `headers:`")
+    if not valid or re.search(r"[\s\\]", url):
+        hint = "write it in full, like http://localhost:11434/v1"
+        raise UserError(
+            f"the provider's base_url {url.partition('?')[0]!r} is not an http or https address", hint
+        )
+    return urlunsplit(parts._replace(fragment=""))
+
+
+def request_url(base_url: str, path: str) -> str:
+    """Neither a `/v1` nor the whole path is doubled, and a query stays at the end."""
+    parts = urlsplit(base_url)
+    start = parts.path.rstrip("/").removesuffix(path)
+    if path.startswith("/v1/"):
+        start = start.removesuffix("/v1")
+    return urlunsplit(parts._replace(path=start + path))

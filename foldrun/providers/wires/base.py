@@ -1,0 +1,102 @@
+"""What the wires have in common."""
+
+import os
+from collections.abc import Callable
+from typing import Protocol
+
+import msgspec
+from msgspec import Struct
+
+from foldrun.messages import Assistant, Attachment, Json, ModelRequest, Reply, Stop, ToolResult, User
+
+Body = dict[str, Json]
+DEFAULT_OUTPUT_CAP = 16_384
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    """A request's settings, once fitted to its endpoint and model."""
+
+    origin: str | None  # raw turns from here go back as they came; None sends none back
+    effort: str | None
+    schema: dict[str, Json] | None
+    output_cap: int | None  # None leaves it to the server, where the wire allows that
+    chat_cap_field: str
+    asks_usage: bool
+    media_types: frozenset[str]
+
+    def replays(self, turn: Assistant) -> bool:
+        return turn.raw is not None and turn.origin == self.origin
+
+
+class Reader(Protocol):
+    """Gathers one reply. Each method raises Fault if the provider reports an error."""
+
+    def event(self, event: Body) -> bool:
+        """Take a streamed event, and say whether it was the last."""
+
+    def whole(self, body: Body) -> None:
+        """Take a reply that was not streamed."""
+
+    def reply(self, origin: str) -> Reply | None:
+        """None if the provider never said that the reply was over."""
+
+
+class Wire(Struct, frozen=True):
+    path: str
+    body: Callable[[ModelRequest, Options], Body]
+    reader: Callable[[], Reader]
+
+
+def prompt_text(message: User) -> str:
+    return f"{message.shared}\n\n{message.text}" if message.shared else message.text
+
+
+def result_parts(result: ToolResult, options: Options) -> tuple[str, list[Attachment]]:
+    """A result's text and the attachments that can be sent. The text names those that cannot."""
+    text, sent = result.text, []
+    for attachment in result.attachments:
+        if attachment.media_type in options.media_types:
+            sent.append(attachment)
+        else:
+            text += f"\n[{attachment.name} is left out: this model does not take {attachment.media_type}]"
+    return text, sent
+
+
+def flagged(text: str, result: ToolResult) -> str:
+    """For the wires that have no field to mark a failed call."""
+    return f"Error: {text}" if result.is_error and text[:5].lower() != "error" else text
+
+
+def data_url(attachment: Attachment) -> str:
+    return f"data:{attachment.media_type};base64,{attachment.base64}"
+
+
+def arguments_text(arguments: Json) -> str:
+    """Servers send a call's arguments as JSON text, as an object, or not at all."""
+    if isinstance(arguments, str):
+        return arguments if arguments.strip() else "{}"
+    return msgspec.json.encode(arguments or {}).decode()
+
+
+def arguments_object(arguments: str) -> Body:
+    """Invalid arguments were answered with an error, and would get the whole history refused."""
+    try:
+        value = msgspec.json.decode(arguments)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def valid_arguments(arguments: str) -> str:
+    return arguments if arguments_object(arguments) else "{}"
+
+
+def new_call_id() -> str:
+    return f"call_{os.urandom(8).hex()}"
+
+
+def stop_for(ending: Stop | None, turn: Assistant) -> Stop:
+    """An unknown ending is no success. After a clean one, the calls decide, as servers mislabel it."""
+    if ending in ("done", "tools"):
+        return "tools" if turn.calls else "done"
+    return ending or "refused"

@@ -1,0 +1,246 @@
+"""OpenAI's Chat Completions, which most other servers speak too."""
+
+from collections.abc import Sequence
+
+from foldrun.messages import (
+    Assistant,
+    Attachment,
+    Json,
+    Message,
+    ModelRequest,
+    Reply,
+    Stop,
+    ToolCall,
+    ToolResult,
+    Usage,
+    User,
+)
+from foldrun.providers.errors import Fault, fault_from
+from foldrun.providers.wires import base
+from foldrun.providers.wires.base import Body, Options, Wire
+
+ENDINGS: dict[str, Stop] = {
+    "stop": "done",
+    "eos": "done",
+    "end_turn": "done",
+    "tool_calls": "tools",
+    "length": "truncated",
+    "model_length": "truncated",
+    "content_filter": "refused",
+}
+FAILURES = ("error", "insufficient_system_resource")
+TEXT_FIELDS = ("content", "refusal", "reasoning_content")
+
+
+def body(request: ModelRequest, options: Options) -> Body:
+    system = [{"role": "system", "content": request.system}] if request.system else []
+    fields: Body = {"model": request.model, "stream": True}
+    if options.asks_usage:
+        fields["stream_options"] = {"include_usage": True}
+    if request.tools:
+        fields["tools"] = [
+            {
+                "type": "function",
+                "function": {"name": t.name, "description": t.description, "parameters": t.parameters},
+            }
+            for t in request.tools
+        ]
+    fields["messages"] = system + _conversation(request.messages, options)
+    if request.tools and request.tools_refused:
+        fields["tool_choice"] = "none"
+    if options.output_cap:
+        fields[options.chat_cap_field] = options.output_cap
+    if options.effort:
+        fields["reasoning_effort"] = options.effort
+    if options.schema is not None:
+        schema = {"name": "result", "strict": True, "schema": options.schema}
+        fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+    return fields
+
+
+def _conversation(messages: Sequence[Message], options: Options) -> list[Body]:
+    turns: list[Body] = []
+    files: list[Body] = []  # a tool message holds only text, so these follow the last result of the turn
+    for message in messages:
+        if isinstance(message, ToolResult):
+            text, attachments = base.result_parts(message, options)
+            turns.append(
+                {"role": "tool", "tool_call_id": message.call_id, "content": base.flagged(text, message)}
+            )
+            for attachment in attachments:
+                files += _file_parts(attachment)
+            continue
+        if files:
+            turns.append({"role": "user", "content": files})
+            files = []
+        if isinstance(message, User):
+            _add_user(turns, base.prompt_text(message))
+        else:
+            turns.append(message.raw if options.replays(message) else _assistant(message))
+    return [*turns, {"role": "user", "content": files}] if files else turns
+
+
+def _add_user(turns: list[Body], text: str) -> None:
+    """Some chat templates refuse two user turns in a row."""
+    if not turns or turns[-1]["role"] != "user":
+        turns.append({"role": "user", "content": text})
+    elif isinstance(turns[-1]["content"], str):
+        turns[-1]["content"] += f"\n\n{text}"
+    else:
+        turns[-1]["content"].append({"type": "text", "text": text})
+
+
+def _assistant(turn: Assistant) -> Body:
+    if not turn.calls:
+        return {"role": "assistant", "content": turn.text}
+    calls = [
+        {
+            "id": c.id,
+            "type": "function",
+            "function": {"name": c.name, "arguments": base.valid_arguments(c.arguments)},
+        }
+        for c in turn.calls
+    ]
+    return {"role": "assistant", "content": turn.text or None, "tool_calls": calls}
+
+
+def _file_parts(attachment: Attachment) -> list[Body]:
+    label, url = (
+        {"type": "text", "text": f"From the tool result, {attachment.name}:"},
+        base.data_url(attachment),
+    )
+    if attachment.media_type == "application/pdf":
+        return [label, {"type": "file", "file": {"filename": attachment.name, "file_data": url}}]
+    return [label, {"type": "image_url", "image_url": {"url": url}}]
+
+
+class _Call:
+    def __init__(self, call_id: str | None) -> None:
+        self.id = call_id
+        self.name = ""
+        self.arguments: list[str] = []
+        self.extra: Json = None  # where Gemini puts its thought signature
+
+
+class ChatReader:
+    def __init__(self) -> None:
+        self._pieces: dict[str, list[str]] = {field: [] for field in TEXT_FIELDS}
+        self._details: list[Body] = []
+        self._calls: list[_Call] = []
+        self._by_index: dict[int | None, _Call] = {}
+        self._reason: str | None = None
+        self._usage: Body | None = None
+
+    def event(self, event: Body) -> bool:
+        if event.get("error"):
+            raise fault_from(event)
+        self._usage = event.get("usage") or self._usage
+        if choices := event.get("choices"):
+            choice = choices[0]
+            if choice.get("error"):
+                raise fault_from(choice)
+            self._reason = choice.get("finish_reason") or self._reason
+            if delta := choice.get("delta"):
+                self._take(delta)
+        return False  # usage follows the finish reason, so only [DONE] ends the stream
+
+    def whole(self, body: Body) -> None:
+        self.event(body)
+        message = body["choices"][0]["message"]
+        calls = [{**call, "index": index} for index, call in enumerate(message.get("tool_calls") or ())]
+        self._take({**message, "tool_calls": calls})
+
+    def _take(self, delta: Body) -> None:
+        for field, value in delta.items():
+            if value is None:
+                continue
+            if field in self._pieces:
+                text = value if isinstance(value, str) else "".join(part.get("text", "") for part in value)
+                self._pieces[field].append(text)
+            elif field == "tool_calls":
+                for piece in value:
+                    self._take_call(piece)
+            elif field == "reasoning_details":
+                for detail in value:
+                    self._take_detail(detail)
+
+    def _take_call(self, piece: Body) -> None:
+        function = piece.get("function") or {}
+        call = self._call_for(piece.get("id"), piece.get("index"), function.get("name"))
+        call.name = call.name or function.get("name") or ""
+        call.extra = piece.get("extra_content") or call.extra
+        if arguments := function.get("arguments"):
+            call.arguments.append(arguments if isinstance(arguments, str) else base.arguments_text(arguments))
+
+    def _call_for(self, call_id: str | None, index: int | None, name: str | None) -> _Call:
+        """Servers reuse indexes, or leave out indexes or ids."""
+        call = self._by_index.get(index)
+        if call_id and not (call and call.id in (call_id, None)):
+            call = (
+                None
+                if name and index is not None
+                else next((c for c in self._calls if c.id == call_id), None)
+            )
+        elif not call_id and name and call and call.name and base.arguments_object("".join(call.arguments)):
+            call = None  # a name after whole arguments
+        elif not call_id and not name and not call and self._calls:
+            call = self._calls[-1]
+        if call is None:
+            call = _Call(call_id)
+            self._calls.append(call)
+        call.id = call.id or call_id
+        self._by_index[index] = call
+        return call
+
+    def _take_detail(self, detail: Body) -> None:
+        """OpenRouter streams a reasoning block in pieces, and wants it back whole."""
+        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+        last = self._details[-1] if self._details else {}
+        if field and all(last.get(key) == detail.get(key) for key in ("type", "index")):
+            joined = (last.get(field) or "") + (detail.get(field) or "")
+            last.update({key: value for key, value in detail.items() if value}, **{field: joined})
+        else:
+            self._details.append(detail)
+
+    def reply(self, origin: str) -> Reply | None:
+        if self._reason is None:
+            return None
+        if self._reason in FAILURES:
+            raise Fault("down", f"the reply ended with {self._reason!r}")
+        text, refusal = ("".join(self._pieces[field]) for field in ("content", "refusal"))
+        calls: dict[str, ToolCall] = {}
+        for call in self._calls:
+            call_id = call.id if call.id and call.id not in calls else base.new_call_id()
+            calls[call_id] = ToolCall(call_id, call.name, base.arguments_text("".join(call.arguments)))
+        turn = Assistant(text or refusal, tuple(calls.values()))
+        if raw := self._raw(turn):
+            turn = Assistant(turn.text, turn.calls, raw, origin)
+        ending = "refused" if refusal else ENDINGS.get(self._reason.lower())
+        return Reply(turn, base.stop_for(ending, turn), _usage(self._usage))
+
+    def _raw(self, turn: Assistant) -> Body | None:
+        reasoning = self._pieces["reasoning_content"]
+        if not (reasoning or self._details or any(call.extra for call in self._calls)):
+            return None
+        raw = _assistant(turn)
+        if reasoning:
+            raw["reasoning_content"] = "".join(reasoning)
+        if self._details:
+            raw["reasoning_details"] = self._details
+        for sent, call in zip(raw.get("tool_calls", ()), self._calls, strict=True):
+            if call.extra:
+                sent["extra_content"] = call.extra
+        return raw
+
+
+def _usage(usage: Body | None) -> Usage | None:
+    if not usage or usage.get("prompt_tokens") is None:
+        return None
+    prompt, details = int(usage["prompt_tokens"]), usage.get("prompt_tokens_details") or {}
+    # Gemini counts reasoning in the total alone, and bills it as output.
+    output = max(int(usage.get("completion_tokens") or 0), int(usage.get("total_tokens") or 0) - prompt)
+    read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0
+    return Usage(prompt, output, int(read), int(details.get("cache_write_tokens") or 0))
+
+
+WIRE = Wire("/chat/completions", body, ChatReader)

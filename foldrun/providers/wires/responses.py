@@ -1,0 +1,150 @@
+"""OpenAI's Responses, with nothing stored on the server."""
+
+from foldrun.messages import (
+    Assistant,
+    Attachment,
+    ModelRequest,
+    Reply,
+    Stop,
+    ToolCall,
+    ToolResult,
+    Usage,
+    User,
+)
+from foldrun.providers.errors import fault_from
+from foldrun.providers.wires import base
+from foldrun.providers.wires.base import Body, Options, Wire
+
+LAST_EVENTS = {f"response.{status}": status for status in ("completed", "incomplete", "failed")}
+INCOMPLETE: dict[str, Stop] = {"max_output_tokens": "truncated", "content_filter": "refused"}
+
+
+def body(request: ModelRequest, options: Options) -> Body:
+    fields: Body = {
+        "model": request.model,
+        "stream": True,
+        "store": False,
+        "include": ["reasoning.encrypted_content"],
+    }
+    if request.tools:
+        # Left unsaid, strict mode would make every optional argument required.
+        fields["tools"] = [
+            {
+                "type": "function",
+                "name": t.name,
+                "description": t.description,
+                "parameters": t.parameters,
+                "strict": False,
+            }
+            for t in request.tools
+        ]
+    if request.system:
+        fields["instructions"] = request.system
+    fields["input"] = _conversation(request, options)
+    if request.tools and request.tools_refused:
+        fields["tool_choice"] = "none"
+    if options.output_cap:
+        fields["max_output_tokens"] = options.output_cap
+    if options.effort:
+        fields["reasoning"] = {"effort": options.effort}
+    if options.schema is not None:
+        fields["text"] = {
+            "format": {"type": "json_schema", "name": "result", "strict": True, "schema": options.schema}
+        }
+    return fields
+
+
+def _conversation(request: ModelRequest, options: Options) -> list[Body]:
+    items: list[Body] = []
+    for message in request.messages:
+        if isinstance(message, User):
+            items.append({"role": "user", "content": base.prompt_text(message)})
+        elif isinstance(message, ToolResult):
+            items.append(_result(message, options))
+        else:
+            items += message.raw if options.replays(message) else _assistant(message)
+    return items
+
+
+def _assistant(turn: Assistant) -> list[Body]:
+    items: list[Body] = [{"type": "message", "role": "assistant", "content": turn.text}] if turn.text else []
+    for call in turn.calls:
+        arguments = base.valid_arguments(call.arguments)
+        items.append({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments})
+    return items
+
+
+def _result(result: ToolResult, options: Options) -> Body:
+    text, attachments = base.result_parts(result, options)
+    text = base.flagged(text, result)
+    output = [{"type": "input_text", "text": text}, *map(_file, attachments)] if attachments else text
+    return {"type": "function_call_output", "call_id": result.call_id, "output": output}
+
+
+def _file(attachment: Attachment) -> Body:
+    if attachment.media_type == "application/pdf":
+        return {"type": "input_file", "filename": attachment.name, "file_data": base.data_url(attachment)}
+    return {"type": "input_image", "image_url": base.data_url(attachment)}
+
+
+class ResponsesReader:
+    def __init__(self) -> None:
+        self._items: list[Body] = []
+        self._response: Body | None = None
+
+    def event(self, event: Body) -> bool:
+        kind = event.get("type")
+        if kind == "response.output_item.done":
+            self._items.append(event["item"])
+        elif kind in LAST_EVENTS:
+            self.whole({"status": LAST_EVENTS[kind], **event["response"]})
+            return True
+        elif kind == "error" or event.get("error"):
+            raise fault_from(event)
+        return False
+
+    def whole(self, body: Body) -> None:
+        if body["status"] == "failed":
+            raise fault_from(body.get("error") or "the response failed")
+        self._response = body
+
+    def reply(self, origin: str) -> Reply | None:
+        response = self._response
+        if response is None:
+            return None
+        items = self._items or response.get("output") or []
+        messages = [item for item in items if item["type"] == "message"]
+        # Commentary is what a model says while it works; it is no part of the answer that follows.
+        answers = [item for item in messages if item.get("phase") != "commentary"] or messages
+        parts = [part for item in answers for part in item["content"]]
+        calls = []
+        for item in items:
+            if item["type"] == "function_call":
+                item["call_id"] = item.get("call_id") or base.new_call_id()
+                calls.append(
+                    ToolCall(item["call_id"], item["name"], base.arguments_text(item.get("arguments")))
+                )
+        turn = Assistant(
+            "".join(part.get("text") or part.get("refusal") or "" for part in parts), tuple(calls)
+        )
+        if any(item["type"] not in ("message", "function_call") or item.get("phase") for item in items):
+            turn = Assistant(turn.text, turn.calls, items, origin)
+        ending = "refused" if any(part["type"] == "refusal" for part in parts) else _ending(response)
+        return Reply(turn, base.stop_for(ending, turn), _usage(response.get("usage")))
+
+
+def _ending(response: Body) -> Stop | None:
+    if response["status"] == "completed":
+        return "done"
+    return INCOMPLETE.get((response.get("incomplete_details") or {}).get("reason", ""))
+
+
+def _usage(usage: Body | None) -> Usage | None:
+    if not usage or usage.get("input_tokens") is None:
+        return None
+    details = usage.get("input_tokens_details") or {}
+    read, write = (int(details.get(name) or 0) for name in ("cached_tokens", "cache_write_tokens"))
+    return Usage(int(usage["input_tokens"]), int(usage.get("output_tokens") or 0), read, write)
+
+
+WIRE = Wire("/responses", body, ResponsesReader)
