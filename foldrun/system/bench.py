@@ -64,11 +64,17 @@ class Bench:
         timeout: float | None = None,
     ) -> Finished:
         """Run the author's own program, unconfined. Raises UserError if it cannot start."""
-        env, notes = self._environment(secrets)
-        async with self.run_folder.process_slots:
-            finished = await run_process(
-                argv, cwd=self.cwd, env=env, stdin=stdin, timeout=timeout, secrets=self.secrets
-            )
+        try:
+            env, notes = self._environment(secrets)
+            async with self.run_folder.process_slots:
+                try:
+                    finished = await run_process(
+                        argv, cwd=self.cwd, env=env, stdin=stdin, timeout=timeout, secrets=self.secrets
+                    )
+                finally:
+                    self._mend_links()
+        except OSError as error:
+            raise UserError(f"cannot set up the folder that {self.name} works in: {error}") from error
         if finished.code and notes:
             return replace(finished, stderr=with_note(finished.stderr, "; ".join(notes)))
         return finished
@@ -99,6 +105,18 @@ class Bench:
             if (root / name).is_dir():
                 files.link(stand_in / name, root / name)
         return stand_in
+
+    def _mend_links(self) -> None:
+        """`rm -rf outputs; mkdir outputs` swaps a link for a folder, whose files would be stranded."""
+        for name in () if self._workdir else ("outputs", *SHARED_PLACES):
+            at, target = self.cwd / name, self.policy.aliases[name]
+            if real(at) != real(target):
+                import shutil
+
+                if at.is_dir() and not at.is_symlink():
+                    shutil.copytree(at, target, symlinks=True, dirs_exist_ok=True)
+                    shutil.rmtree(at)
+                files.link(at, target)
 
     def _environment(self, required: Sequence[str]) -> tuple[dict[str, str], list[str]]:
         """A process's variables, and why any secret that was declared is not among them."""

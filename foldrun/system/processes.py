@@ -142,7 +142,7 @@ async def _within(seconds: float | None, event: asyncio.Event) -> bool:
 def _finished(
     code: int | None, capture: _Capture, timed_out_after: float | None, secrets: Secrets
 ) -> Finished:
-    stdout = secrets.mask(capture.stdout.decode(errors="replace"))
+    stdout = secrets.mask(capture.stdout.decode("utf-8-sig", errors="replace"))
     stderr = secrets.mask(capture.stderr.decode(errors="replace"))
     if capture.stderr_cut:
         stderr = "[earlier output dropped]\n" + stderr[secrets.reach :]

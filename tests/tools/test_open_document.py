@@ -1,0 +1,112 @@
+import asyncio
+import json
+import re
+
+import pytest
+
+from foldrun.diagnostics import Span, UserError
+from foldrun.system.masking import MASK
+from foldrun.tools.calling import call_tool
+from foldrun.tools.documents import open_document
+from foldrun.tools.paging import PAGE
+from foldrun.tools.toolbox import Toolbox
+from foldrun.workspace.plan import Agent, Document, Grants
+from support.benches import bench_in, put, script
+
+
+async def held(name):
+    return "HANDED-OFF" if name == "handoff/3" else None
+
+
+def offered(bench, toolbox=None, held=None, **grants):
+    agent = Agent(name="worker", span=Span("agent.md"), description="", body="", grants=Grants(**grants))
+    return [tool.spec.name for tool in asyncio.run((toolbox or Toolbox()).tools_for(agent, bench, (), held))]
+
+
+def test_it_is_offered_only_where_there_is_something_to_open(tmp_path):
+    bench, toolbox = bench_in(tmp_path), Toolbox()
+    put(tmp_path, "state/.gitkeep")
+    assert offered(bench, toolbox) == []
+    assert offered(bench, toolbox, declared=(script(tmp_path, "", name="my job"),)) == ["my_job"]
+    assert offered(bench, toolbox, held) == ["open_document"]
+    put(tmp_path, "storage/week/a.csv")
+    assert offered(bench, toolbox) == ["open_document"]
+    assert offered(bench, toolbox, denied=frozenset({"open_document"})) == []
+
+
+def test_a_grant_that_cannot_be_served_is_refused(tmp_path):
+    with pytest.raises(UserError, match="granted the built-in tool Read"):
+        offered(bench_in(tmp_path), builtin=("Read",))
+
+
+@pytest.fixture
+def opened(tmp_path):
+    for path, content in {
+        "skills/tone/SKILL.md": "TONE",
+        "skills/tone/references/words.md": "WORDS",
+        "skills/maths/SKILL.md": "HIDDEN",
+        "knowledge/hs-2026.md": "STYLE",
+        "storage/sheet.csv": "Grüße".encode("utf-16"),
+        "storage/logo.png": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01\x81\x8d",
+        "flows/main.md": "HIDDEN",
+        ".env": "A=HIDDEN",
+    }.items():
+        put(tmp_path, path, content)
+    (tmp_path / "skills/tone/keys").symlink_to(tmp_path / ".env")
+    documents = [
+        Document(kind, name, "", tmp_path / path, f"workspace/{path}")
+        for kind, name, path in (
+            ("skill", "tone", "skills/tone/SKILL.md"),
+            ("knowledge", "House style", "knowledge/hs-2026.md"),
+        )
+    ]
+    bench = bench_in(tmp_path)
+    bench.secrets.protect("crm-secret-424242")
+    tool = open_document(bench, documents, held)
+    return lambda **arguments: asyncio.run(call_tool(tool, json.dumps(arguments), bench))
+
+
+@pytest.mark.parametrize(
+    ("expected", "names"),
+    [
+        ("TONE", "tone Tone [[tone]] skills/tone/SKILL.md workspace/skills/tone/SKILL.md"),
+        ("- workspace/skills/tone/references/words.md", "tone"),
+        ("WORDS", "tone/references/words.md references/words.md workspace/skills/tone/references/words.md"),
+        ("STYLE", "house_style hs-2026 hs-2026.md knowledge/hs-2026.md ../../knowledge/hs-2026.md"),
+        ("Grüße", "storage/sheet.csv"),
+        ("storage/logo.png\nstorage/sheet.csv", "storage/"),
+        ("HANDED-OFF", "handoff/3"),
+    ],
+)
+def test_what_opens(opened, expected, names):
+    for name in names.split():
+        output = opened(name=name)
+        assert expected in output.text and not output.is_error, name
+
+
+def test_what_does_not_open(opened):
+    names = "maths skills/maths/SKILL.md tone/../maths/SKILL.md workspace/flows/main.md workspace/.env"
+    for name in (*names.split(), "tone/keys", "handoff/4", "", "x" * 5000, "a\0"):
+        output = opened(name=name)
+        assert output.is_error and "HIDDEN" not in output.text, name
+
+
+@pytest.mark.parametrize(
+    ("name", "told"),
+    [
+        ("tones", "did you mean tone?"),
+        ("sheet.csv", "did you mean storage/sheet.csv?"),
+        ("state/sheet.csv", "did you mean storage/sheet.csv?"),
+        ("storage/logo.png", "not a text file"),
+    ],
+)
+def test_a_miss_says_what_was_probably_meant(opened, name, told):
+    assert told in opened(name=name).text
+
+
+def test_pages_join_up_and_never_split_a_secret(tmp_path, opened):
+    put(tmp_path, "storage/long.txt", "a" * (PAGE - 8) + "crm-secret-424242" + "b" * 100)
+    first, _, footer = opened(name="storage/long.txt").text.partition("\n\n")
+    second = opened(**json.loads(re.search("{.*}", footer)[0])).text
+    assert first + second == "a" * (PAGE - 8) + MASK + "b" * 100
+    assert "past the end" in opened(name="storage/long.txt", offset=10**6).text
