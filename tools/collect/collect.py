@@ -1,4 +1,4 @@
-"""Joins each row to its reporter's item, and lists the items for the next step."""
+"""Joins each row to its headline, and lists the updates for the next step."""
 
 import json
 import sys
@@ -16,8 +16,6 @@ if not items:
     sys.exit("storage/updates.csv has no updates: add a row under its header")
 
 Path("outputs/items.json").write_text(json.dumps(items, indent=2), encoding="utf-8")
-for status in dict.fromkeys(item["status"] for item in items):
-    print(f"{status} this week:")
-    for item in items:
-        if item["status"] == status:
-            print(f"- {item['summary']}")
+print("This week's updates:")
+for item in items:
+    print(f"- {item['update']}")

@@ -14,19 +14,20 @@ def plain(text: str) -> str:
     return re.sub(r"[\\`*<\[]|^#", r"\\\g<0>", " ".join(text.split()))
 
 
-replies = {step["agent"]: step["result"] for step in json.load(sys.stdin.buffer)["previous"]}
+steps = {step["agent"]: step for step in json.load(sys.stdin.buffer)["previous"]}
 items = json.loads(Path("outputs/items.json").read_bytes())
 today = os.environ["FOLDRUN_DATE"]
 
-lines = [f"# Weekly digest, {today}", "", plain(replies["editor"])]
+title, opening = steps["titler"]["data"]["title"], steps["editor"]["result"]
+lines = [f"# {plain(title)}", "", f"*Weekly digest, {today}*", "", plain(opening)]
 for status in dict.fromkeys(item["status"] for item in items):
     lines += ["", f"## {plain(status)}", ""]
     lines += [
-        f"- **{plain(item['headline'])}** ({plain(item['team'])}): {plain(item['summary'])}"
+        f"- **{plain(item['headline'])}** ({plain(item['team'])}): {plain(item['update'])}"
         for item in items
         if item["status"] == status
     ]
-lines += ["", "## To watch", "", plain(replies["lookout"]), ""]
+lines.append("")
 
 updates = [item["update"] for item in items]
 if BOOKMARK.exists():
