@@ -27,7 +27,7 @@ def step(key, status, tokens=0, **fields):
     fields = {"model": "mid-1", "cost_usd": tokens / 1e5, **fields}
     record = StepRecord(key=key, agent=key, group=1, status=status, tokens=Tokens(tokens), **fields)
     parent, in_fan_out, rest = key.partition("#")
-    return StepChanged(record, parent if in_fan_out else None, rest.isdigit())
+    return StepChanged(record, parent if in_fan_out else None, bool(rest) and "/" not in rest)
 
 
 class Watched:
@@ -115,15 +115,25 @@ def test_a_fan_out_reports_now_and_then_with_its_first_failures():
 def test_steps_inside_an_item_add_to_its_cost_and_not_to_its_count():
     watched = Watched(
         FanOutBegan("flow:x", "x", 1, total=2, done=0),
-        FanOutBegan("flow:x#1/inner", "inner", 1, total=5, done=0),
         step("flow:x#1/inner#1", "completed", 100),
-        FanOutEnded("flow:x#1/inner", 5, 0),
         step("flow:x#1", "completed"),
     )
     bar, _totals = watched.frame()
     assert bar.endswith("1/2  0.0s, 100 tokens, $0.0010")
     watched.board.close()
     assert watched.lines[1:] == ["# flow:x  1/2 done"]
+
+
+def test_an_item_counts_once_when_taken_over_and_not_at_all_when_skipped():
+    watched = Watched(
+        FanOutBegan("each", "each", 1, total=3, done=0),
+        step("each#1", "failed"),
+        step("each#1+rescuer", "completed"),
+        step("each#2", "failed"),
+        step("each#2+rescuer", "failed"),
+        step("each#3", "skipped"),
+    )
+    assert "2/3 1 failed" in watched.frame()[0]
 
 
 def test_repeated_notices_are_folded_and_all_counted():

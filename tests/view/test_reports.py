@@ -144,8 +144,3 @@ def test_entries_are_printed_as_they_arrive(capsys):
 
     print_entries(entries(), full=False)
     assert "second" in capsys.readouterr().out
-
-
-def test_a_step_of_a_dead_run_is_not_shown_as_running(capsys):
-    print_status(run("interrupted", steps=[step("writer", "running", started_at=1)]))
-    assert "1      writer  unfinished\n" in capsys.readouterr().out

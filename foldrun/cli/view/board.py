@@ -22,7 +22,7 @@ from foldrun.journal.progress import (
 )
 from foldrun.journal.records import StepRecord
 
-FAILURES_SHOWN = 5
+_FAILURES_SHOWN = 5
 _REPORT_SECONDS = 10.0
 _NO_SPEND = Spend()
 
@@ -42,6 +42,7 @@ class FanOut(Struct):
     began_at: float
     reported_at: float
     failed: int = 0
+    failures_seen: int = 0  # those that an `on-fail` agent mended included
     spend: Spend = field(default_factory=Spend)
 
     def count(self) -> str:
@@ -149,7 +150,7 @@ class Board:
         if self._resumed and step.status != "running" and 0 < (step.ended_at or 0) < self.began_at:
             return
         if fan_out is not None:
-            if event.instance and step.status not in ("running", "waiting"):
+            if event.instance and step.status in ("completed", "failed"):
                 self._instance_ended(step, event.fan_out or "", fan_out)
         elif step.status == "running":
             self._step_running(step, spend)
@@ -190,20 +191,23 @@ class Board:
             self._line(step.status, step.key, [*facts, one_line(step.note or "")])
 
     def _fan_out_began(self, event: FanOutBegan) -> None:
-        if event.key.partition("#")[0] in self.fan_outs:
-            return  # inside an item of another, whose bar stands for it
         now = self.clock()
         self.fan_outs[event.key] = FanOut(event.total, event.done, event.done, now, now)
         if self._narrate and event.done < event.total:
             self._line("running", event.key, ["started", f"{event.done:,}/{event.total:,} done"])
 
     def _instance_ended(self, step: StepRecord, key: str, fan_out: FanOut) -> None:
-        fan_out.done = min(fan_out.done + 1, fan_out.total)
-        if step.status == "failed":
-            fan_out.failed += 1
-            if fan_out.failed <= FAILURES_SHOWN:
+        failed = step.status == "failed"
+        if "+" not in step.key.removeprefix(key):
+            fan_out.done += 1
+            fan_out.failed += failed
+        elif not failed:  # a takeover, whose item was counted when it failed
+            fan_out.failed = max(fan_out.failed - 1, 0)
+        if failed:
+            fan_out.failures_seen += 1
+            if fan_out.failures_seen <= _FAILURES_SHOWN:
                 self._line("failed", step.key, ["failed"], step.error)
-            elif fan_out.failed == FAILURES_SHOWN + 1:
+            elif fan_out.failures_seen == _FAILURES_SHOWN + 1:
                 self._line("warning", key, ["further failures are only counted here"])
         if self._narrate and (now := self.clock()) - fan_out.reported_at >= _REPORT_SECONDS:
             fan_out.reported_at = now

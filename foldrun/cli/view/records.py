@@ -50,13 +50,13 @@ def print_status(run: RunRecord) -> None:
     screen.print(headline(run, screen), f"  run {one_line(run.id)}, started {local_time(run.started_at)}", "")
     if run.steps:
         header = ["GROUP", "STEP", "STATUS", "MODEL", *_NUMERIC]
-        screen.print(*_table(header, list(_step_rows(run)), screen), "")
+        screen.print(*_table(header, list(_step_rows(run.steps)), screen), "")
     screen.print(*details(run, screen))
 
 
-def _step_rows(run: RunRecord) -> Iterator[_Row]:
+def _step_rows(steps: Sequence[StepRecord]) -> Iterator[_Row]:
     folded: dict[str, list[StepRecord]] = {}
-    for step in run.steps:
+    for step in steps:
         folded.setdefault(step.key.partition("#")[0], []).append(step)
     for key, members in folded.items():
         parent = key.rpartition("/")[0]
@@ -66,19 +66,16 @@ def _step_rows(run: RunRecord) -> Iterator[_Row]:
         if "#" in members[-1].key:
             yield _fan_out_row(label, members)
         else:
-            yield _step_row(label, members[0], run)
+            yield _step_row(label, members[0])
 
 
-def _step_row(label: str, step: StepRecord, run: RunSummary) -> _Row:
-    status: str = "reused" if step.reused else step.status
-    elapsed = took(step)
-    if step.status == "running" and run.status != "running":
-        status, elapsed = "unfinished", ""
+def _step_row(label: str, step: StepRecord) -> _Row:
+    status = "reused" if step.reused else step.status
     attempts = f"{step.attempts} attempts" if step.attempts > 1 else None
     picks = f"picked {', '.join(step.picks) or 'nobody'}" if step.picks is not None else None
     return _Row(
         step.status,
-        [str(step.group), label, status, one_line(step.model or "", 32), elapsed, *_spent(Spend.of(step))],
+        [str(step.group), label, status, one_line(step.model or "", 32), took(step), *_spent(Spend.of(step))],
         [remark for remark in (step.error, step.note, attempts, picks) if remark],
     )
 
