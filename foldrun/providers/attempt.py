@@ -14,26 +14,26 @@ from foldrun.providers.sse import EventSplitter
 from foldrun.providers.transport import Response, Transport
 from foldrun.providers.wires.base import Body, Reader
 
-DRAIN_SECONDS = 1
+DRAIN_SECONDS = 0.25
 CUT_SHORT = "the reply broke off before its end"
 
 
 async def attempt(transport: Transport, body: Body, reader: Reader, origin: str) -> Reply:
     """Raises Fault; never retries."""
-    decoder = _Decoder()
+    decoder, broke = _Decoder(), None
     try:
         async with transport.post(_encode(body)) as response:
             if not 200 <= response.status < 300:
                 raise _refusal(response, await response.read_all())
             if "event-stream" in (response.header("content-type") or ""):
-                await _read_stream(response, reader, decoder)
+                broke = await _read_stream(response, reader, decoder)
             else:
                 _read_whole(await response.read_all(), reader, decoder)
         reply = reader.reply(origin)
     except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
         raise Fault("rejected", f"the reply is not in the expected format ({error!r})") from None
     if reply is None:
-        raise decoder.broke or Fault("down", CUT_SHORT)
+        raise broke or Fault("down", CUT_SHORT)
     return decoder.mend(reply)
 
 
@@ -49,7 +49,6 @@ class _Decoder:
 
     def __init__(self) -> None:
         self._lenient = False
-        self.broke: Fault | None = None
 
     def decode(self, data: bytes) -> Json:
         try:
@@ -70,17 +69,17 @@ class _Decoder:
         )
 
 
-async def _read_stream(response: Response, reader: Reader, decoder: _Decoder) -> None:
+async def _read_stream(response: Response, reader: Reader, decoder: _Decoder) -> Fault | None:
+    """Gives the fault that broke the connection, which matters only if the reply is incomplete."""
     splitter = EventSplitter()
     while True:
         try:
             chunk = await response.read()
         except Fault as fault:
-            decoder.broke = fault  # it matters only if the reply turns out to be incomplete
-            return
+            return fault
         if chunk is None:
             _take(splitter.close(), reader, decoder)
-            return
+            return None
         if _take(splitter.feed(chunk), reader, decoder):
             break
     # A connection is reused only once its body has been read, but a server may never end it.
@@ -88,20 +87,15 @@ async def _read_stream(response: Response, reader: Reader, decoder: _Decoder) ->
         async with asyncio.timeout(DRAIN_SECONDS):
             while await response.read() is not None:
                 pass
+    return None
 
 
 def _take(events: list[bytes], reader: Reader, decoder: _Decoder) -> bool:
     """Whether the last event was among these."""
     for data in events:
-        if data.startswith(b"{"):
-            if reader.event(decoder.decode(data)):
-                return True
-        elif data.startswith(b"[DONE]"):
+        data = data.lstrip()
+        if data.startswith(b"[DONE]") or (data.startswith(b"{") and reader.event(decoder.decode(data))):
             return True
-        elif data.lstrip().startswith((b"{", b"[{")):
-            event = decoder.decode(data)
-            if reader.event(event[0] if isinstance(event, list) else event):
-                return True
     return False
 
 

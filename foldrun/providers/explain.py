@@ -44,11 +44,11 @@ def _hint(fault: Fault, target: Target, model_id: str) -> str:
         case "auth" if target.key_source:
             return f"check the key in {target.key_source}, and that it may use {model_id}"
         case "auth":
-            return "no key was sent: give the provider `token: ${NAME}`, since a preset's key goes only to its own host"
+            return "no key was sent to this address: give the provider `token: ${NAME}`"
         case "quota":
             return "add credit or raise the spending limit, then resume the run"
         case "overflow":
-            return f"send less (`context: previous`, or smaller inputs), or use a larger window than {model_id} has"
+            return f"send less (try `context: previous`), or use a model with a larger window than {model_id}"
         case "busy" | "down" if fault.wait:
             return f"it asks for a wait of {fault.wait:.0f} s; resume the run after that"
         case "busy":
@@ -58,7 +58,7 @@ def _hint(fault: Fault, target: Target, model_id: str) -> str:
     if fault.status is not None and fault.status < 400:
         return "redirects are not followed, so that the key stays with its host; correct base_url"
     if fault.status in (404, 405) or "expected format" in fault.words:
-        return f"check the model id {model_id}, the base_url (it often ends in /v1) and `format: {target.format}`"
+        return f"check the model id {model_id}, the base_url (often ending /v1) and `format: {target.format}`"
     return f"check the model id {model_id}" + (
         " and the provider's `params:`" if target.settings.params else ""
     )

@@ -23,7 +23,9 @@ STRICT_KEYWORDS = {
     "description",
     "title",
 }
-BAD_REASONING = r"signature|thinking.{0,40}block|encrypted.content|reasoning.item|type 'reasoning'|reasoning_(content|details)"
+BAD_REASONING = (
+    r"signature|thinking.{0,40}block|encrypted.content|reasoning.(item|content|details)|'reasoning'"
+)
 
 
 def media_types(preset: Preset) -> frozenset[str]:

@@ -14,45 +14,57 @@ from foldrun.providers.errors import Fault
 
 CONNECT_TIMEOUT = timedelta(seconds=10)
 KEEPALIVE = timedelta(seconds=20)
+BATCH_BYTES = 65_536
 CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 PROXY_VARIABLES = ("HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy")
 
 
 class Response:
-    def __init__(self, response: LibraryResponse) -> None:
+    def __init__(self, response: LibraryResponse, batch: int) -> None:
         self.status = response.status
         self.header = response.get_header
-        self._body = response.body_reader
+        self.ended = False
+        self._body, self._batch = response.body_reader, batch
 
     async def read(self) -> bytes | None:
-        """The next bytes to arrive, or None at the end."""
+        """The next part of the body, or None at its end."""
         try:
-            chunk = await self._body.read_chunk()
+            chunk = await (self._body.read(self._batch) if self._batch else self._body.read_chunk())
         except PyreqwestError as error:
             raise _fault(error) from None
+        self.ended = chunk is None
         return None if chunk is None else chunk.to_bytes()
 
     async def read_all(self) -> bytes:
-        return (await self._body.bytes()).to_bytes()
+        body = await self._body.bytes()
+        return body.to_bytes()
 
 
 class Transport:
-    """Posts to one URL over connections that are kept open. A reply may take any time."""
+    """Posts to one URL over connections that are kept open. A reply may take any time.
+
+    Taking a stream in large batches costs a fraction of the CPU, but a batch is held until it is full or the
+    body ends. So batches are used only while the server is seen to end its streams properly.
+    """
 
     def __init__(self, url: str, headers: Mapping[str, str], *, use_proxy: bool = True) -> None:
         self._url, self._headers, self._use_proxy = url, headers, use_proxy
         self._client: Client | None = None
+        self._batch = 0
 
     @asynccontextmanager
     async def post(self, body: bytes) -> AsyncIterator[Response]:
+        batch = self._batch
         try:
             self._client = self._client or self._build_client()
-            # Unbuffered, or a connection that breaks just after a whole reply would take the reply with it.
-            request = self._client.post(self._url).body_bytes(body).streamed_read_buffer_limit(0)
-            async with request.build_streamed() as response:
-                yield Response(response)
+            request = self._client.post(self._url).body_bytes(body).streamed_read_buffer_limit(batch)
+            async with request.build_streamed() as opened:
+                response = Response(opened, batch)
+                yield response
         except PyreqwestError as error:
+            self._batch = 0
             raise _fault(error) from None
+        self._batch = BATCH_BYTES if response.ended else 0
 
     async def aclose(self) -> None:
         if client := self._client:
