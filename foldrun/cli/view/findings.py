@@ -32,7 +32,7 @@ def _source_lines(path: Path) -> list[str]:
         return []  # its lines are secrets
     try:
         return read_text(path).split("\n")
-    except (OSError, ValueError, UserError):
+    except UserError:
         return []
 
 
