@@ -27,8 +27,6 @@ def file_text(file: Path, name: str, bench: Bench) -> str:
         text = decode(file.read_bytes())
     except UserError as error:
         raise UserError(f"{name} is not a text file") from error
-    if "\0" in text:
-        raise UserError(f"{name} is not a text file")
     return bench.secrets.mask(text)
 
 

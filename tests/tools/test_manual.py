@@ -1,0 +1,21 @@
+import asyncio
+from pathlib import Path
+
+from foldrun.tools.base import Output
+from foldrun.tools.calling import call_tool
+from foldrun.tools.toolbox import Toolbox
+from foldrun.workspace.loading import load_plan
+from support.benches import bench_in, put
+
+MANUAL = Path(__file__).parents[2] / "docs/tools.md"
+
+
+def test_the_example_tool_counts_words(tmp_path):
+    example = MANUAL.read_text(encoding="utf-8").split("````")[1].removeprefix("markdown\n")
+    put(tmp_path, "tools/count-words.md", example)
+    put(tmp_path, "agents/worker/agent.md", "---\ndescription: Counts.\ntools: [count-words]\n---\nCount.\n")
+    plan, _ = load_plan(tmp_path, "worker")
+    bench = bench_in(tmp_path)
+    (tool,) = asyncio.run(Toolbox().tools_for(plan.flow.groups[0].steps[0].agent, bench, (), None))
+    assert tool.spec.name == "count-words"
+    assert asyncio.run(call_tool(tool, '{"text": "one two three"}', bench)) == Output("3\n")
