@@ -37,7 +37,7 @@ def _cache_file() -> Path:
     spec = find_spec("genai_prices")
     packages = Path(spec.origin).parents[1] if spec and spec.origin else Path()
     release = max((found.stem for found in packages.glob("genai_prices-*.dist-info")), default="unknown")
-    return user_cache_path("foldrun") / "prices" / f"{release}.json"
+    return user_cache_path("foldrun", appauthor=False) / "prices" / f"{release}.json"
 
 
 def ask_library(vendor: str | None, model_id: str) -> Tariff | None:

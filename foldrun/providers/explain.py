@@ -57,6 +57,8 @@ def _hint(fault: Fault, target: Target, model_id: str) -> str:
             return "resume the run once the provider has recovered"
     if fault.status is not None and fault.status < 400:
         return "redirects are not followed, so that the key stays with its host; correct base_url"
+    if "max_tokens" in fault.words:
+        return "set a lower output cap on the provider, such as `params: {max_tokens: 4096}`"
     if fault.status in (404, 405) or "expected format" in fault.words:
         return f"check the model id {model_id}, the base_url (often ending /v1) and `format: {target.format}`"
     return f"check the model id {model_id}" + (

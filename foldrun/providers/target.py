@@ -42,7 +42,7 @@ def resolve(settings: ProviderSettings, variable: Variable) -> Target:
         )
     key, key_source = _key(settings, name, preset, base_url, variable)
     format = settings.format or preset.format
-    headers = standard_headers(format, preset if preset.owns(base_url) or name == "azure" else Preset(), key)
+    headers = standard_headers(format, preset if preset.owns(base_url) else Preset(), key)
     secrets = [key] if key else []
     for header, template in settings.headers.items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", header, re.ASCII):
@@ -66,7 +66,10 @@ def resolve(settings: ProviderSettings, variable: Variable) -> Target:
 
 
 def _choose(settings: ProviderSettings, variable: Variable) -> tuple[str | None, str]:
-    if (name := preset_name(settings)) or settings.base_url:
+    name = preset_name(settings)
+    if settings.base_url and (name or settings.name not in (None, "auto")):
+        return name, f"as configured, at {urlsplit(settings.base_url).netloc}"
+    if name or settings.base_url:
         return name, "as configured"
     asked = (settings.name or "").strip().lower()
     if asked not in ("", "auto"):

@@ -97,7 +97,7 @@ class ResponsesReader:
         if kind == "response.output_item.done":
             self._items.append(event["item"])
         elif kind in LAST_EVENTS:
-            self.whole({"status": LAST_EVENTS[kind], **event["response"]})
+            self.whole({"status": LAST_EVENTS[kind], "output": [], **event["response"]})
             return True
         elif kind == "error" or event.get("error"):
             raise fault_from(event)
@@ -112,7 +112,7 @@ class ResponsesReader:
         response = self._response
         if response is None:
             return None
-        items = self._items or response.get("output") or []
+        items = self._items or response["output"] or []
         messages = [item for item in items if item["type"] == "message"]
         # Commentary is what a model says while it works; it is no part of the answer that follows.
         answers = [item for item in messages if item.get("phase") != "commentary"] or messages
