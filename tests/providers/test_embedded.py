@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from foldrun.messages import Assistant, ToolCall, ToolResult, User
+from foldrun.messages import Assistant, ToolCall, ToolResult, ToolSpec, User
 from foldrun.providers.errors import ProviderError
 from support.client import Client, request
 
@@ -27,7 +27,8 @@ def test_each_wire_completes_a_call_and_reports_an_overflow(wire):
     client.run(converse())
 
 
-def test_a_schema_is_enforced():
+@pytest.mark.parametrize("tools", [(), (ToolSpec("look", "Looks a thing up.", {"type": "object"}),)])
+def test_a_schema_is_enforced(tools):
     client = Client(name="local")
     schema = {
         "type": "object",
@@ -35,5 +36,7 @@ def test_a_schema_is_enforced():
         "required": ["city"],
         "additionalProperties": False,
     }
-    reply = client.ask(User("Name a city."), model=client.endpoint.model_id("fast"), schema=schema)
-    assert json.loads(reply.message.text) == {"city": "Paris"}
+    reply = client.ask(
+        User("Name a city."), model=client.endpoint.model_id("fast"), schema=schema, tools=tools
+    )
+    assert not client.retries and json.loads(reply.message.text) == {"city": "Paris"}

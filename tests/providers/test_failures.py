@@ -173,3 +173,14 @@ def test_a_cancelled_call_frees_its_slot(model):
 
     assert client.run(cancel_then_ask()).message.text == "NEXT"
     release.set()
+
+
+def test_later_replies_on_a_connection_may_be_long_or_broken(model, wire, no_backoff):
+    long = "ü🙂 and so on " * 30_000
+    model.on(None, "First.", long, Reply("HALF", broken=True, dropped=True), "WHOLE")
+    client = Client(model.url, wire)
+
+    async def three():
+        return [(await client.complete()).message.text for _ in range(3)]
+
+    assert client.run(three()) == ["First.", long, "WHOLE"] and len(client.retries) == 1
