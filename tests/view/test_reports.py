@@ -62,9 +62,9 @@ def test_several_gates_are_told_apart_in_words_safe_to_paste(capsys):
     assert "foldrun reject ab12 --gate 'a $b'\n" in shown
 
 
-def test_a_piped_result_is_exact(capsysbinary):
+def test_a_piped_result_is_unchanged_but_for_a_final_newline(capsysbinary):
     print_result(f"é\r\n{HOSTILE}")
-    assert capsysbinary.readouterr().out == f"é\r\n{HOSTILE}".encode()
+    assert capsysbinary.readouterr().out == f"é\r\n{HOSTILE}\n".encode()
 
 
 def test_an_error_has_its_hint(capsys):

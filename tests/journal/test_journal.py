@@ -1,0 +1,84 @@
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from foldrun.diagnostics import UserError
+from foldrun.journal.database import JournalError
+from foldrun.journal.effects import RunLog
+from foldrun.journal.ownership import AlreadyDriven, is_driven, owning
+from foldrun.journal.store import Journal
+from foldrun.journal.stored import Ending, RunSpec
+
+
+@pytest.fixture
+def journal(tmp_path):
+    with closing(Journal(tmp_path)) as opened:
+        opened.create("abcd11", "main", RunSpec(target="flow:main", date="2027-01-01"), {})
+        yield opened
+
+
+def test_an_effect_is_on_disk_when_it_returns_and_is_performed_once(journal):
+    performed = []
+
+    async def perform():
+        performed.append(1)
+        return "paid for"
+
+    async def drive():
+        log = RunLog(journal, "abcd11")
+        assert await log.step("writer").effect("t1", "note", str, perform) == "paid for"
+        assert [event.data for event in journal.events(log.number)] == ['"paid for"']
+        log.end("interrupted", Ending())
+
+    asyncio.run(drive())
+    journal.take_over("abcd11")
+    asyncio.run(drive())
+    assert performed == [1]
+
+
+def test_an_owner_that_was_replaced_cannot_write(journal):
+    async def drive():
+        log = RunLog(journal, "abcd11")
+        journal.take_over("abcd11")
+        with pytest.raises(JournalError, match="taken this run over"):
+            await log.step("writer").commit("t1", "note", "late")
+        log.writer.close()
+
+    asyncio.run(drive())
+    assert not list(journal.events(journal.number("abcd11")))
+
+
+def test_a_run_is_found_by_id_prefix_or_last(journal):
+    journal.create("abcd22", "main", RunSpec(target="flow:main", date="2027-01-01"), {})
+    assert [journal.find(name) for name in ("last", "ABCD1", "abcd22")] == ["abcd22", "abcd11", "abcd22"]
+    for name, why in [("abc", "too short"), ("abcd", "several"), ("%%%%", "no run")]:
+        with pytest.raises(UserError, match=why):
+            journal.find(name)
+
+
+def test_a_journal_from_a_newer_foldrun_is_refused_untouched(tmp_path):
+    Journal(tmp_path).close()
+    file = tmp_path / ".foldrun/journal.db"
+    with closing(sqlite3.connect(file)) as connection:
+        connection.execute("PRAGMA user_version = 99")
+    before = file.read_bytes()
+    with pytest.raises(JournalError, match="newer foldrun"):
+        Journal(tmp_path)
+    assert file.read_bytes() == before
+
+
+def test_a_damaged_journal_is_named(tmp_path):
+    (tmp_path / ".foldrun").mkdir()
+    (tmp_path / ".foldrun/journal.db").write_text("not a database " * 100)
+    with pytest.raises(JournalError, match="damaged"):
+        Journal(tmp_path)
+
+
+def test_one_owner_at_a_time(tmp_path):
+    with owning(tmp_path, "abcd11"):
+        assert is_driven(tmp_path, "abcd11")
+        with pytest.raises(AlreadyDriven), owning(tmp_path, "abcd11", patience=0):
+            pass
+    assert not is_driven(tmp_path, "abcd11")
