@@ -58,6 +58,7 @@ class McpTool(DeclaredTool, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     url: str | None = None
     headers: dict[str, str] = {}
+    only: tuple[str, ...] = ()  # the server's tools that were granted singly; empty grants them all
 
 
 AnyTool: TypeAlias = ScriptTool | HttpTool | McpTool

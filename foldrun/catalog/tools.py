@@ -1,0 +1,35 @@
+"""The names of the built-in tools. Those that Claude Code also has are spelt as it spells them."""
+
+GROUPS: dict[str, tuple[str, ...]] = {
+    "read": ("Read", "Glob", "Grep"),
+    "files": ("Read", "Glob", "Grep", "Write", "Edit"),
+    "bash": ("Bash",),
+    "fetch": ("WebFetch",),
+    "web": ("WebFetch", "WebSearch"),
+    "search": ("search_files",),
+    "history": ("recall_runs", "read_run"),
+}
+
+BUILTIN = tuple(dict.fromkeys(tool for group in GROUPS.values() for tool in group))
+
+ASK_USER = "request_user_input"
+
+# An agent has these without a grant, so only the deny list has a use for their names.
+UNGRANTED = ("open_document", "remember", ASK_USER)
+
+# Claude Code tools that foldrun lacks, each with the nearest that it has. Naming one grants nothing.
+CLAUDE_CODE_ONLY: dict[str, str | None] = {
+    "MultiEdit": "Edit",
+    "NotebookEdit": "Edit",
+    "NotebookRead": "Read",
+    "LS": "Glob",
+    "BashOutput": "Bash",
+    "KillShell": "Bash",
+    "Agent": None,
+    "Task": None,
+    "TodoWrite": None,
+    "Skill": None,
+    "SlashCommand": None,
+    "AskUserQuestion": None,
+    "ExitPlanMode": None,
+}

@@ -1,0 +1,95 @@
+"""The YAML block at the top of a markdown file."""
+
+import re
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from foldrun.workspace.nodes import Node, Pairs, Scalar, compose, is_null
+from foldrun.workspace.source import Mistake, Source
+
+_OPENER = re.compile(r"(?:[\s\ufeff]|<!--(?>.*?-->))*+(?<![^\n\ufeff])---[ \t]*\n", re.S)
+_CLOSER = re.compile(r"^(?:---+|\.\.\.)[ \t]*(?:\n|\Z)", re.M)
+_KEY_LINE = re.compile(r"^([A-Za-z][\w-]*+) *:(?=\s)", re.M)
+_ODD_INDENT = re.compile(r"^[\t\xa0][\t\xa0 ]*", re.M)
+_LABEL = re.compile(r"^(name|title)[ \t]*:[ \t]+(.+)", re.M | re.I)
+# Free text, which Claude Code reads without asking that it be YAML.
+_PROSE_KEYS = ("description", "argument-hint", "when_to_use")
+
+Entries = tuple[tuple[Scalar, Node], ...]
+
+
+class Extent(Struct, frozen=True):
+    """Offsets of the YAML text and of the body after it. All are 0 where there is no frontmatter."""
+
+    start: int = 0
+    end: int = 0
+    body: int = 0
+
+
+def locate(source: Source) -> Extent:
+    opener = _OPENER.match(source.text)
+    if opener is None:
+        return Extent()
+    closer = _CLOSER.search(source.text, opener.end())
+    if closer is None:
+        span = source.span(opener.end() - 4, opener.end())
+        raise Mistake("bad-yaml", span, "the frontmatter is never closed", "end it with a line of ---")
+    return Extent(opener.end(), closer.start(), closer.end())
+
+
+def labels(source: Source) -> dict[str, str]:
+    """`name:` and `title:` without parsing YAML, so that a broken file still answers to them."""
+    try:
+        extent = locate(source)
+    except Mistake:
+        return {}
+    found: dict[str, str] = {}
+    for key, written in _LABEL.findall(source.text, extent.start, extent.end):
+        in_quotes = re.match(r"""(["'])(.*)\1""", written)
+        value = in_quotes[2] if in_quotes else written.split(" #")[0].strip()
+        if value.strip("|>-+"):
+            found.setdefault(key.lower(), value)
+    return found
+
+
+def entries(source: Source, extent: Extent, is_key: Callable[[str], bool]) -> Entries:
+    """The keys and values, or Mistake. `is_key` says where a description that is not YAML ends."""
+    text = source.text[extent.start : extent.end]
+    if "\n " not in text:
+        text = _ODD_INDENT.sub(lambda indent: " " * len(indent[0]), text)
+    try:
+        return _mapping(compose(source, text, extent.start))
+    except Mistake as mistake:
+        if mistake.finding.rule != "bad-yaml":
+            raise
+        rest, prose = _lift_prose(source, text, extent.start, is_key)
+        if not prose:
+            raise
+    return (*prose, *_mapping(compose(source, rest, extent.start)))
+
+
+def _mapping(node: Node) -> Entries:
+    if isinstance(node, Pairs):
+        return node.pairs
+    if is_null(node):
+        return ()
+    hint = "write one `key: value` a line, with a space after the colon"
+    raise Mistake("bad-yaml", node.span, "the frontmatter is not a set of keys and values", hint)
+
+
+def _lift_prose(source: Source, text: str, offset: int, is_key: Callable[[str], bool]) -> tuple[str, Entries]:
+    """Take each free-text value out as it stands, leaving blanks so that no position moves."""
+    keys = [line for line in _KEY_LINE.finditer(text) if is_key(line[1])]
+    ends = [*(line.start() for line in keys[1:]), len(text)]
+    kept = [text[: keys[0].start()] if keys else text]
+    lifted: list[tuple[Scalar, Node]] = []
+    for line, end in zip(keys, ends, strict=False):
+        entry = text[line.start() : end]
+        if line[1].lower() in _PROSE_KEYS:
+            key = Scalar(source.span(offset + line.start(), offset + line.end(1)), line[1])
+            span = source.span(offset + line.end() + 1, offset + end)
+            lifted.append((key, Scalar(span, text[line.end() : end].strip(), plain=False)))
+            entry = re.sub(r"[^\n]", " ", entry)
+        kept.append(entry)
+    return "".join(kept), tuple(lifted)

@@ -1,0 +1,72 @@
+"""From a target's name to its plan."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from foldrun.diagnostics import CheckFailed, Diagnostic, UserError
+from foldrun.workspace.agents import Agents
+from foldrun.workspace.definitions import Kind
+from foldrun.workspace.flows import Flows
+from foldrun.workspace.index import Entry, Workspace
+from foldrun.workspace.lookup import Lookup
+from foldrun.workspace.names import quoted, suggest
+from foldrun.workspace.plan import Plan
+from foldrun.workspace.step_lines import split_target
+
+_RUNNABLE: tuple[Kind, ...] = ("flow", "agent")
+
+
+def load_plan(
+    root: Path, target: str, *, sources: Mapping[str, str] | None = None
+) -> tuple[Plan, list[Diagnostic]]:
+    """The plan and its warnings. Only errors in the files that the target uses raise CheckFailed.
+
+    With `sources`, an earlier plan's, only provider settings are read from the disk.
+    """
+    workspace = Workspace(root, snapshot=sources)
+    lookup = Lookup(workspace)
+    entry, name = _find_target(lookup, target)
+    agents = Agents(lookup, today=None if sources is None else Workspace(root))
+    flows = Flows(lookup, agents)
+    flow = flows.resolve(entry) if entry.kind == "flow" else flows.of_agent(entry)
+    findings = _sound(lookup, target)
+    # A nearer file may have taken the usual name, which would then resolve to another plan.
+    if workspace.find(entry.kind, entry.name) == [entry]:
+        name = entry.name
+    plan = Plan(
+        root=root,
+        library=workspace.library,
+        target=f"{entry.kind}:{name}",
+        flow=flow,
+        providers=agents.providers,
+        profile=lookup.defaults.settings.get("profile"),
+        profiles=lookup.defaults.settings.get("profiles", {}),
+        sources=lookup.sources,
+    )
+    return plan, findings
+
+
+def _sound(lookup: Lookup, target: str) -> list[Diagnostic]:
+    """The warnings, if there is no error."""
+    findings = [finding for finding in lookup.findings if finding.severity != "note"]
+    if any(finding.severity == "error" for finding in findings):
+        raise CheckFailed(target, findings)
+    return findings
+
+
+def _find_target(lookup: Lookup, target: str) -> tuple[Entry, str]:
+    workspace = lookup.workspace
+    prefix, name = split_target(target)
+    kinds = [kind for kind in _RUNNABLE if prefix in (None, kind)] or _RUNNABLE
+    for kind in kinds if prefix != "tool" else ():
+        if entry := lookup.find(kind, name):
+            return entry, name
+    entries = [entry for kind in kinds for entry in workspace.entries(kind)]
+    for entry in entries:  # a path, as a shell completes it
+        if name.removeprefix("./") in (entry.path, entry.path.removeprefix("flows/")):
+            return entry, entry.name
+    _sound(lookup, target)  # a broken AGENTS.md or a missing library may be the cause
+    known = list(dict.fromkeys(entry.name for entry in entries))
+    listed = ", ".join(known[:10]) + (", ..." if len(known) > 10 else "")
+    otherwise = f"there are: {listed}" if known else "write flows/<name>.md or agents/<name>/agent.md"
+    raise UserError(f"no {' or '.join(kinds)} is named {quoted(target)}", suggest(name, known, otherwise))

@@ -1,0 +1,46 @@
+"""How names are compared, and what to suggest when one matches nothing."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_IGNORED = re.compile(r"[-_\s\u2010\u2011]+")
+
+
+def fold(name: str) -> str:
+    """The form in which names match: without case, hyphens, underscores or spaces."""
+    # macOS stores an accented letter in a file's name as two code points.
+    return _IGNORED.sub("", unicodedata.normalize("NFC", name)).casefold()
+
+
+def closest(name: str, known: Iterable[str]) -> str | None:
+    from difflib import get_close_matches
+
+    by_fold = {fold(candidate): candidate for candidate in known}
+    near = get_close_matches(fold(name)[:100], by_fold, n=1, cutoff=0.7)
+    return by_fold[near[0]] if near else None
+
+
+def suggest(name: str, known: Iterable[str], otherwise: str, form: str = "{}") -> str:
+    """A hint that offers the closest known name, written as `form`."""
+    near = closest(name, known)
+    return f"did you mean {form.format(near)}?" if near else otherwise
+
+
+def within_edits(typed: str, meant: str, edits: int) -> bool:
+    """Whether so many slips (a letter added, lost, changed, or swapped with the next) explain `typed`."""
+    if typed == meant:
+        return True
+    if edits == 0 or abs(len(typed) - len(meant)) > edits:
+        return False
+    while typed and meant and typed[0] == meant[0]:
+        typed, meant = typed[1:], meant[1:]
+    rests = [(typed[1:], meant[1:]), (typed[1:], meant), (typed, meant[1:])]
+    if typed[:2] == meant[1::-1]:
+        rests.append((typed[2:], meant[2:]))
+    return any(within_edits(left, right, edits - 1) for left, right in rests)
+
+
+def quoted(text: str) -> str:
+    """A user's text for a message: on one line, with no control characters, and not too long."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")

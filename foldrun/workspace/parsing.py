@@ -1,0 +1,61 @@
+"""One file's text, read into a definition. Any text gives one; what is wrong is in its findings."""
+
+from foldrun.diagnostics import Diagnostic
+from foldrun.workspace import frontmatter, keys, markdown
+from foldrun.workspace.definitions import Definition, Kind, Prose, is_foreign
+from foldrun.workspace.names import fold
+from foldrun.workspace.provider_values import credentials
+from foldrun.workspace.settings import read_frontmatter
+from foldrun.workspace.source import Mistake, Source
+from foldrun.workspace.step_lines import read_steps
+
+
+def parse(kind: Kind, path: str, text: str) -> Definition:
+    source = Source(path, text)
+    foreign = is_foreign(path)
+    findings: list[Diagnostic] = []
+    extent = frontmatter.Extent()
+    entries: frontmatter.Entries = ()
+    try:
+        extent = frontmatter.locate(source)
+        entries = frontmatter.entries(source, extent, lambda word: _is_key(word, kind, foreign))
+    except Mistake as mistake:
+        findings.append(mistake.finding)
+    broken = bool(findings)
+    settings = read_frontmatter(kind, entries, foreign, findings)
+    steps, strays = read_steps(source, extent.body, findings) if kind == "flow" else ((), ())
+    return Definition(
+        kind=kind,
+        path=path,
+        text=text,
+        settings=settings,
+        body=_body(kind, source, extent.body),
+        steps=steps,
+        strays=strays,
+        fence=markdown.first_fence(text, extent.body) if kind == "tool" else None,
+        credentials=tuple(sorted(set(credentials(entries)))),
+        findings=tuple(findings),
+        broken=broken,
+    )
+
+
+def _is_key(word: str, kind: Kind, foreign: bool) -> bool:
+    """Whether a line that starts `word:` ends a description. In others' files, `Tools:` is prose."""
+    if foreign and word[0].isupper():
+        return False
+    key = keys.key_named(word)
+    if key is not None:
+        return kind in key.places or (kind == "skill" and word[0].islower())
+    if word[0].isupper():
+        return False
+    return (
+        fold(word) in keys.OTHERS_KEYS
+        or keys.near_miss(word, "agent" if kind == "skill" else kind) is not None
+    )
+
+
+def _body(kind: Kind, source: Source, start: int) -> Prose:
+    body = source.text[start:].lstrip()
+    if kind in ("agent", "workspace"):
+        return markdown.prose(source, [(len(source.text) - len(body), body)])
+    return Prose(body.rstrip())
