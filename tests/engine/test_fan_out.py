@@ -69,7 +69,7 @@ def test_a_nested_flow_runs_once_for_each_item(project, model):
     rows(project, 2)
     project.script(
         "echo",
-        "import json, sys\ngiven = json.load(sys.stdin)\nprint(json.dumps([given['item'], len(given['previous'])]))",
+        "import json, sys\nj = json.load(sys.stdin)\nprint(json.dumps([j['item'], len(j['previous'])]))",
     )
     project.flow("1. [[drafter]]\n2. [[tool:echo]]\n", "inner")
     run = project.run("1. [[flow:inner]]\n   each: rows of storage/rows.csv\n")
