@@ -80,6 +80,7 @@ class Stray(Struct, frozen=True):
     span: Span
     names: tuple[str, ...]
     form: Literal["bare", "dashed", "linked", "mention"]
+    indented: bool  # under a step, whose instruction it is then part of
 
 
 class Fence(Struct, frozen=True):

@@ -10,7 +10,7 @@ from foldrun.workspace.source import Mistake, Source
 
 _OPENER = re.compile(r"(?:[\s\ufeff]|<!--(?>.*?-->))*+(?<![^\n\ufeff])---[ \t]*\n", re.S)
 _CLOSER = re.compile(r"^(?:---+|\.\.\.)[ \t]*(?:\n|\Z)", re.M)
-_KEY_LINE = re.compile(r"^([A-Za-z][\w-]*+) *:(?=\s)", re.M)
+_KEY_LINE = re.compile(r"^([ \t]*+[A-Za-z][\w -]{0,30}+):", re.M)
 _ODD_INDENT = re.compile(r"^[\t\xa0][\t\xa0 ]*", re.M)
 _LABEL = re.compile(r"^(name|title)[ \t]*:[ \t]+(.+)", re.M | re.I)
 # Free text, which Claude Code reads without asking that it be YAML.
@@ -78,6 +78,14 @@ def _mapping(node: Node) -> Entries:
     raise Mistake("bad-yaml", node.span, "the frontmatter is not a set of keys and values", hint)
 
 
+def _is_yaml(source: Source, text: str, offset: int) -> bool:
+    try:
+        compose(source, text, offset)
+    except Mistake:
+        return False
+    return True
+
+
 def _lift_prose(source: Source, text: str, offset: int, is_key: Callable[[str], bool]) -> tuple[str, Entries]:
     """Take each free-text value out as it stands, leaving blanks so that no position moves."""
     keys = [line for line in _KEY_LINE.finditer(text) if is_key(line[1])]
@@ -86,7 +94,7 @@ def _lift_prose(source: Source, text: str, offset: int, is_key: Callable[[str], 
     lifted: list[tuple[Scalar, Node]] = []
     for line, end in zip(keys, ends, strict=False):
         entry = text[line.start() : end]
-        if line[1].lower() in _PROSE_KEYS:
+        if line[1].strip().lower() in _PROSE_KEYS and not _is_yaml(source, entry, offset + line.start()):
             key = Scalar(source.span(offset + line.start(), offset + line.end(1)), line[1])
             span = source.span(offset + line.end() + 1, offset + end)
             lifted.append((key, Scalar(span, text[line.end() : end].strip(), plain=False)))

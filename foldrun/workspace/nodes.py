@@ -53,6 +53,9 @@ def compose(source: Source, text: str, offset: int) -> Node:
     try:
         return _Composer(source, offset, yaml.parse(hidden, yaml.CSafeLoader)).document()
     except yaml.MarkedYAMLError as error:
+        if "nesting" in (error.problem or ""):  # libyaml reads ahead, and can meet its own limit first
+            at = offset + (error.context_mark.index if error.context_mark else 0)
+            raise _too_deep(source.span(at, at + 1)) from None
         # An unclosed bracket or quote is noticed far from where it was opened.
         unclosed = re.search("flow|quoted|simple key", error.context or "")
         mark = error.context_mark if unclosed else error.problem_mark
@@ -124,9 +127,13 @@ class _Composer:
         self._count += count
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise Mistake("too-large", span, f"YAML is nested past {MAX_DEPTH} levels", "flatten it")
+            raise _too_deep(span)
         if self._count > MAX_NODES:
             raise Mistake("too-large", span, f"YAML expands past {MAX_NODES:,} nodes", "make it smaller")
+
+
+def _too_deep(span: Span) -> Mistake:
+    return Mistake("too-large", span, f"YAML is nested past {MAX_DEPTH} levels", "flatten it")
 
 
 def _paired(span: Span, children: list[Node]) -> Pairs:

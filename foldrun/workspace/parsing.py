@@ -41,7 +41,7 @@ def parse(kind: Kind, path: str, text: str) -> Definition:
 
 def _is_key(word: str, kind: Kind, foreign: bool) -> bool:
     """Whether a line that starts `word:` ends a description. In others' files, `Tools:` is prose."""
-    if foreign and word[0].isupper():
+    if (foreign and not word[0].islower()) or (word.startswith((" ", "\t")) and word.lstrip()[0].isupper()):
         return False
     key = keys.key_named(word)
     if key is not None:

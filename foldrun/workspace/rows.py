@@ -46,6 +46,7 @@ class _Table(Struct, frozen=True):
     delimiter: str
     titles: list[_Row]
     header: _Row
+    first: _Row | None  # the row under the header
     fit: tuple[int, int]  # how many sampled rows are as wide as the header, and that width
 
 
@@ -53,6 +54,8 @@ def read_rows(file: Path) -> Iterator[dict[str, str]]:
     """Each data row as column and value. A fault anywhere is a UserError before the first row is given."""
     text = read_text(file)
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    if text.startswith("```") and text.rstrip().endswith("\n```"):  # as a model or a chat writes it
+        text = text[text.index("\n") : text.rindex("```")]
     if declared := _SEP_LINE.match(text):
         text = "\n" + text[declared.end() :]
     table = _best_table(file, text, declared[1] if declared else None)
@@ -107,7 +110,19 @@ def _best_table(file: Path, text: str, declared: str | None) -> _Table | None:
         raise _unclear_header(
             file, best.titles[0], best.header, f"put quotes around values with {best.delimiter!r}"
         )
+    # Merged cells above the real header leave several columns without a name.
+    if (
+        best.first
+        and best.first.filled >= best.header.filled + 2
+        and _all_words(best.first)
+        and best.first.reach <= best.fit[1]
+    ):
+        raise _unclear_header(file, best.header, best.first, "name each of its columns")
     return best
+
+
+def _all_words(row: _Row) -> bool:
+    return all(re.search(r"[^\W\d]", cell) for cell in row.cells if cell.strip())
 
 
 def _table(delimiter: str, rows: list[_Row]) -> _Table | None:
@@ -116,7 +131,8 @@ def _table(delimiter: str, rows: list[_Row]) -> _Table | None:
     if not rows or len(rows[at].cells) < 2:
         return None
     width = len(rows[at].cells)
-    return _Table(delimiter, rows[:at], rows[at], (sum(len(row.cells) == width for row in rows[at:]), width))
+    fit = (sum(len(row.cells) == width for row in rows[at:]), width)
+    return _Table(delimiter, rows[:at], rows[at], next(iter(rows[at + 1 :]), None), fit)
 
 
 def _header_position(rows: list[_Row]) -> int:
@@ -137,7 +153,7 @@ def _header_position(rows: list[_Row]) -> int:
 
 def _is_title(row: _Row, below: _Row) -> bool:
     """Whether a row of several values, such as "Exported:,2027-01-02", is a title to a row below it."""
-    if not all(re.search(r"[^\W\d]", cell) for cell in below.cells if cell.strip()):
+    if not _all_words(below):
         return False
     labelled = row.cells[0].rstrip().endswith(":") and not below.cells[0].rstrip().endswith(":")
     is_sentence = row.spaced and not below.spaced and below.filled > 1
@@ -153,7 +169,7 @@ def _one_column(file: Path, text: str, delimiter: str) -> _Table | None:
         return None
     if len(rows) > 2 and rows[1].after_gap and not any(row.after_gap for row in rows[2:]):
         raise _unclear_header(file, rows[0], rows[1], "delete the empty line under it")
-    return _Table(delimiter, [], rows[0], (len(rows), 1))
+    return _Table(delimiter, [], rows[0], None, (len(rows), 1))
 
 
 def _unclear_header(file: Path, first: _Row, second: _Row, if_header: str) -> UserError:

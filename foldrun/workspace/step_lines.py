@@ -13,7 +13,7 @@ _SPACE = r"(?:[^\S\n]|[\0\u200b])*+"
 _STEP = re.compile(
     rf"^{_SPACE}(?P<number>[0-9]{{1,9}})(?P<marks>\\?[.)] ?[?!]{{0,2}}|[?!]{{1,2}}[.)]?){_SPACE}"
     rf"(?P<emphasis>[*_`]{{0,3}})(?P<link>\[\[(?P<name>[^\[\]\n]++)\]\])(?P=emphasis)"
-    rf"{_SPACE}(?:(?:[\u2010-\u2015\u2212:]|-++(?![^\W\d]*+-)){_SPACE})?",
+    rf"{_SPACE}(?:(?:[\u2010-\u2015\u2212:]|-++(?=\s|$)|-(?!-)){_SPACE})?",
     re.M,
 )
 _NUMBER = re.compile(r"[^0-9]*+[0-9][0-9.]*+(?:[a-z](?=[.)]))?(?P<marks>[^\w\[]*+)")
@@ -60,8 +60,8 @@ def read_steps(
                 options=body.options.settings(),
             )
         )
-    others = (block for block, head in numbered if not head and block.start not in sublists)
-    return tuple(steps), tuple(filter(None, (_stray(source, text, block) for block in others)))
+    strays = (_stray(source, text, block, block.start in sublists) for block, head in numbered if not head)
+    return tuple(steps), tuple(filter(None, strays))
 
 
 def _swallowed(source: Source, block: Block) -> list[Diagnostic]:
@@ -80,7 +80,7 @@ def _swallowed(source: Source, block: Block) -> list[Diagnostic]:
     return []
 
 
-def _stray(source: Source, text: str, block: Block) -> Stray | None:
+def _stray(source: Source, text: str, block: Block, indented: bool) -> Stray | None:
     line = text[block.start : block.end].replace(markdown.GAP, "")
     number = _NUMBER.match(line)
     assert number is not None
@@ -88,13 +88,13 @@ def _stray(source: Source, text: str, block: Block) -> Stray | None:
     span = source.span(block.start, block.end)
     if link := _BRACKETED.match(rest):
         names = (link[1].strip(), *_WORD.findall(link[1])[:1])
-        return Stray(span, names, "linked" if rest.replace("\\", "").startswith("[[") else "bare")
+        return Stray(span, names, "linked" if rest.replace("\\", "").startswith("[[") else "bare", indented)
     if not re.match(r"\s*[0-9]+[.)?!]", line) or not number["marks"]:
         return None
     if mention := re.search(r"\[\[([^\[\]]{1,100}+)\]\]", rest):
         first = _WORD.findall(rest[:100])[:1]
-        return Stray(span, (*first, mention[1]), "mention")
+        return Stray(span, (*first, mention[1]), "mention", indented)
     phrase, word = _BEFORE_DASH.match(rest), _WORD.match(rest)
     names = (*([phrase[1]] if phrase else []), *([word[0]] if word else []))
     dashed = word and re.match(r" ?[—–]| -+ ", rest[word.end() :])
-    return Stray(span, names, "dashed" if dashed else "bare")
+    return Stray(span, names, "dashed" if dashed else "bare", indented)

@@ -30,7 +30,7 @@ def _step_mistakes(
 ) -> Iterator[tuple[str, str, str, str]]:
     options = step.options
     reported = set()
-    for key in options.by_key:
+    for key in (setting.key for setting in options.written):
         needs = _NEEDS.get(key)
         if needs and needs not in options and needs not in reported and options.get(key, False) is not False:
             reported.add(needs)
@@ -66,12 +66,16 @@ def _step_mistakes(
 
 
 def _stray(stray: Stray, workspace: Workspace) -> Diagnostic | None:
+    if stray.indented and stray.form in ("bare", "mention"):
+        return None
     for position, written in enumerate(stray.names):
         kind, name = split_target(written)
         if workspace.find(kind or "agent", name):
-            only_mentioned = stray.form == "mention" and position > 0
-            return _not_a_step(stray, written, "warning" if only_mentioned else "error")
-    if stray.form in ("linked", "dashed"):
+            may_be_prose = (
+                position > 0 if stray.form == "mention" else stray.indented and stray.form == "dashed"
+            )
+            return _not_a_step(stray, written, "warning" if may_be_prose else "error")
+    if stray.form in ("linked", "dashed") and not stray.indented:
         return _not_a_step(stray, stray.names[0], "warning")
     return None
 

@@ -1,0 +1,74 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from foldrun.check import findings_in
+from foldrun.diagnostics import UserError
+from foldrun.workspace.index import Workspace
+from foldrun.workspace.keys import KEYS
+from foldrun.workspace.rows import read_rows
+from foldrun.workspace.text import decode
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+
+PIECES = [
+    *("\n", "\n", "\n   ", "\n  - ", "\t", " ", ": ", ", ", "---\n", "```", "<!--", "-->", "[[", "]]"),
+    *(
+        "[",
+        "]",
+        "{",
+        "}",
+        '"',
+        "'",
+        "`",
+        "**",
+        "&a ",
+        "*a",
+        "<<: ",
+        "|",
+        "#",
+        "\u2028",
+        "\x1b",
+        "é",
+        "/",
+        "~",
+    ),
+    *("\n1. [[a]] ", "\n2! [[flow:a]]", "\n2? [[tool:a]]", "a", "1", "true", "type: ", "${X}", "items"),
+]
+VALUE = st.lists(st.sampled_from(PIECES), max_size=5).map("".join)
+LINES = st.lists(st.tuples(st.sampled_from([key.name for key in KEYS]), VALUE), max_size=4)
+
+
+@seeded
+@given(LINES, LINES)
+def test_any_text_gives_findings_inside_its_file(front, options):
+    text = "---\n" + "".join(f"{key}: {value}\n" for key, value in front) + "---\n1. [[a]]\n"
+    text += "".join(f"   {key}: {value}\n" for key, value in options)
+    paths = ("AGENTS.md", "flows/a.md", "agents/a.md", "tools/a.md", "skills/a.md", "evals/a.md")
+    for finding in findings_in(Workspace(Path("/none"), snapshot=dict.fromkeys(paths, text))):
+        span = finding.span
+        assert 1 <= span.column <= span.end_column <= len(text.split("\n")[span.line - 1]) + 1
+
+
+@seeded
+@given(st.binary(max_size=30) | st.text('a1,;\t"\n :', max_size=30).map(str.encode))
+def test_any_bytes_give_rows_or_a_message(tmp_path_factory, data):
+    file = tmp_path_factory.getbasetemp() / "any.csv"
+    file.write_bytes(data)
+    try:
+        assert len({tuple(row) for row in read_rows(file)}) <= 1
+    except UserError as error:
+        assert "any.csv" in error.message
+
+
+@seeded
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")))
+def test_any_unicode_is_decoded_exactly(text):
+    assert {decode(text.encode(encoding)) for encoding in ("utf-8", "utf-8-sig", "utf-16")} == {text}
+
+
+@pytest.mark.parametrize("text", ["é", "café", "1. [[a]] — “b” €5", "§§§ ±½ ™", "# coding: utf-8\nü"])
+def test_short_windows_text(text):
+    assert decode(text.encode("cp1252")) == decode(text.encode()) == text
