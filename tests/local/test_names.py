@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from foldrun.diagnostics import UserError
@@ -56,3 +59,19 @@ def test_a_reference_picks_its_files(choose, written, files):
 def test_no_single_match_lists_the_choices(choose, written):
     with pytest.raises(UserError, match=r"one of: .*m-Q4_K_M\.gguf"):
         choose(written)
+
+
+def test_the_forms_in_the_manual_mean_what_it_says(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/local-model.md").read_text(encoding="utf-8")
+    file = Path("models/my-model.gguf")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    file.parent.mkdir()
+    file.touch()
+    assert locate(re.search(r"\{default: (.+)\}", manual)[1]) == tmp_path / file
+    assert [locate(form) for form in re.findall(r"^\| `(.+?)` \|", manual, re.MULTILINE)] == [
+        file,
+        HubModel("org/repo", file="file.gguf"),
+        HubModel("org/repo", quant="Q4_K_M"),
+        HubModel("org/repo"),
+    ]
