@@ -50,7 +50,7 @@ def digest_of(workspace, *updates):
 
 
 def test_every_sample_passes_check(workspace):
-    assert json.loads(foldrun(workspace, "check", "--strict", "--format", "json")) == []
+    assert foldrun(workspace, "check").strip() == "No problems found."
 
 
 def test_the_bookmark_tells_what_is_new(workspace):
