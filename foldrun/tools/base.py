@@ -11,6 +11,7 @@ class Output(Struct, frozen=True):
     text: str
     is_error: bool = False
     attachments: tuple[Attachment, ...] = ()
+    wrote: str | None = None  # the file that a built-in changed, such as outputs/a.md or workspace/state/b
 
 
 class Tool(Struct, frozen=True, kw_only=True):
@@ -19,3 +20,6 @@ class Tool(Struct, frozen=True, kw_only=True):
     run: Callable[[dict[str, Json]], Awaitable[Output]]
     read_only: bool = False  # safe to run beside other calls, and to repeat after a crash
     outward: bool = False
+    # For a tool whose calls differ, such as GET and POST: whether these arguments only read.
+    only_reads: Callable[[dict[str, Json]], bool] | None = None
+    source: str = ""  # the declared tool that it comes from; empty for a built-in
