@@ -62,8 +62,13 @@ class Bench:
         stdin: str = "",
         secrets: Sequence[str] = (),
         timeout: float | None = None,
+        confined: bool = False,
+        network: bool | None = None,
+        readable: Sequence[Path] = (),
     ) -> Finished:
         """Run the author's own program, unconfined. Raises UserError if it cannot start."""
+        if confined:
+            raise UserError("foldrun cannot confine a process yet")
         try:
             env, notes = self._environment(secrets)
             async with self.run_folder.process_slots:
@@ -79,8 +84,11 @@ class Bench:
             return replace(finished, stderr=with_note(finished.stderr, "; ".join(notes)))
         return finished
 
-    async def shell(self, command: str, *, stdin: str = "", timeout: float | None = None) -> Finished:
-        return await self.run([system_shell(), "-c", command], stdin=stdin, timeout=timeout)
+    async def shell(
+        self, command: str, *, stdin: str = "", timeout: float | None = None, confined: bool = False
+    ) -> Finished:
+        argv = [system_shell(), "-c", command]
+        return await self.run(argv, stdin=stdin, timeout=timeout, confined=confined)
 
     @cached_property
     def cwd(self) -> Path:

@@ -36,13 +36,16 @@ class RunFolder:
         secrets: Secrets,
         date: str,
         inputs: dict[str, Json],
+        test: bool = False,
+        confine_scripts: bool = False,
     ) -> None:
         self.root = real(root)
         self.library = real(library) if library else None
         self.secrets = secrets
         self.path = real(self.root / ".foldrun") / "runs" / run_id
         self.outputs = self.path / "outputs"
-        self._id, self._date, self._inputs = run_id, date, inputs
+        self.id, self.test, self.confine_scripts = run_id, test, confine_scripts
+        self._date, self._inputs = date, inputs
         self._benches: dict[tuple[object, ...], Bench] = {}
 
     def add_input(self, name: str, file: Path) -> None:
@@ -100,7 +103,7 @@ class RunFolder:
             "PATH": os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)]),
             "PYTHONUTF8": "1",
             "PYTHONDONTWRITEBYTECODE": "1",
-            "FOLDRUN_RUN_ID": self._id,
+            "FOLDRUN_RUN_ID": self.id,
             "FOLDRUN_WORKSPACE": str(self.root),
             "FOLDRUN_OUTPUTS": str(self.outputs),
             "FOLDRUN_DATE": self._date,
