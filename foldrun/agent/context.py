@@ -17,6 +17,7 @@ class Done(Struct, frozen=True):
     text: str
     data: Json = None
     stops: bool = False  # a nested flow met its `stop-if`
+    rehearsed: bool = False  # a test run described it and did not run it, so there is nothing to check
 
 
 class Failed(Struct, frozen=True):
@@ -32,15 +33,18 @@ class Run:
         self.plan, self.spec, self.log = plan, spec, log
         self.folder, self.models, self.watch = folder, models, watch
         self.secrets: Secrets = folder.secrets
-        self.toolbox = Toolbox()
+        self.toolbox = Toolbox(self.warn)
         self.notes: dict[str, None] = {}  # for the closing summary, in order and once each
         self.retries_failures = False
 
-    def note(self, log: StepLog, text: str) -> None:
-        """Say something in the trace, the live view and the closing summary."""
+    def warn(self, text: str, key: str | None = None) -> None:
         if text not in self.notes:
             self.notes[text] = None
-            self.watch(Notice(text, log.key))
+            self.watch(Notice(text, key))
+
+    def note(self, log: StepLog, text: str) -> None:
+        """Say something in the trace, the live view and the closing summary."""
+        self.warn(text, log.key)
         if not log.has(key := f"note/{text}"):
             log.write(key, "note", text)
 

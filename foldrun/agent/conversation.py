@@ -10,7 +10,7 @@ from foldrun.agent.structured import read_value
 from foldrun.agent.tool_calls import Kit
 from foldrun.journal.stored import Opening, Said, encode
 from foldrun.messages import Json, Message, ModelRequest, Reply, ToolCall, ToolResult, User
-from foldrun.workspace.plan import Limits, ModelChoice
+from foldrun.workspace.plan import Limits
 
 REPAIRS = 2
 # A provider that pauses a turn this often in a row is stuck, not working.
@@ -20,8 +20,8 @@ OVER_CALL_LIMIT = "Not run: the limit on tool calls has been reached."
 
 
 class Conversation:
-    def __init__(self, seat: Seat, key: str, model: ModelChoice, system: str, kit: Kit) -> None:
-        self._seat, self._key, self._model, self._kit = seat, key, model, kit
+    def __init__(self, seat: Seat, key: str, system: str, kit: Kit) -> None:
+        self._seat, self._key, self._kit = seat, key, kit
         self._turn = 0
         self.messages: list[Message] = []
         self._opening = self._open(Opening(system, kit.specs))
@@ -73,8 +73,9 @@ class Conversation:
             tools=self._opening.tools,
             tools_refused=tools_refused,
             schema=schema,
+            web_search=self._kit.web_search,
         )
-        answered = await call_model(self._seat, self._next_key, self._model, request)
+        answered = await call_model(self._seat, self._next_key, self._kit.model, request)
         if isinstance(answered, Failed):
             return answered
         self._turn += 1

@@ -12,8 +12,8 @@ from foldrun.agent.system_prompt import colleague_prompt
 from foldrun.messages import ToolCall, ToolResult, ToolSpec
 from foldrun.system.bench import Bench
 from foldrun.tools.base import Output, Tool
-from foldrun.tools.calling import call_tool
-from foldrun.workspace.plan import Agent, Persona
+from foldrun.tools.calling import call_tool, only_reads
+from foldrun.workspace.plan import Agent, ModelChoice, Persona
 
 OUTCOME_UNKNOWN = (
     "The run was interrupted during this call, so its outcome is unknown: it may or may not have taken "
@@ -28,8 +28,10 @@ class _Question(msgspec.Struct):
 class Kit:
     """Everything that one agent may call."""
 
-    def __init__(self, agent: Agent, bench: Bench, tools: Sequence[Tool]) -> None:
+    def __init__(self, agent: Agent, model: ModelChoice, bench: Bench, tools: Sequence[Tool]) -> None:
+        self.model = model
         self.bench = bench
+        self.web_search = "WebSearch" in agent.grants.builtin
         self.tools = {tool.spec.name: tool for tool in tools}
         colleagues = {consult_name(colleague.name): colleague for colleague in agent.colleagues}
         self.colleagues = {name: who for name, who in colleagues.items() if name not in agent.grants.denied}
@@ -49,7 +51,7 @@ class Kit:
 
     def _is_harmless(self, call: ToolCall) -> bool:
         tool = self.tools.get(call.name)
-        return tool is None or tool.read_only
+        return tool is None or only_reads(tool, call.arguments)
 
     async def _at_once(self, seat: Seat, batch: list[tuple[str, ToolCall]]) -> list[ToolResult | Failed]:
         if len(batch) == 1:
@@ -75,12 +77,23 @@ class Kit:
         tool = self.tools.get(call.name)
         if tool is None:
             known = ", ".join(spec.name for spec in self.specs) or "none"
-            return Output(f"You have no tool named {call.name!r}. Your tools: {known}.", is_error=True)
-        if not tool.read_only:
+            causes = "".join(f" Note that {t.spec.description}" for t in self.tools.values() if t.unavailable)
+            return Output(
+                f"You have no tool named {call.name!r}. Your tools: {known}.{causes}", is_error=True
+            )
+        if not only_reads(tool, call.arguments):
             if seat.log.has(f"{key}/begun"):
                 return Output(OUTCOME_UNKNOWN, is_error=True)
             await seat.log.commit(f"{key}/begun", "intent", call.name)
-        return await call_tool(tool, call.arguments, self.bench)
+        return self._fit_for_the_model(seat, await call_tool(tool, call.arguments, self.bench))
+
+    def _fit_for_the_model(self, seat: Seat, output: Output) -> Output:
+        for attachment in output.attachments:
+            endpoint = seat.run.models.resolve(self.model).endpoint
+            if not endpoint.accepts(attachment.media_type):
+                cause = f"{attachment.name} is {attachment.media_type}, which {endpoint.name} cannot take."
+                return Output(f"{cause}\n{output.text}".strip(), is_error=True)
+        return output
 
 
 def consult_name(colleague: str) -> str:

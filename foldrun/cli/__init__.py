@@ -12,6 +12,7 @@ from foldrun.diagnostics import UserError
 
 # Each command's module, in the order that --help lists them.
 COMMANDS = {
+    "new": "creating",
     "check": "checking",
     "run": "running",
     "resume": "running",

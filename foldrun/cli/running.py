@@ -1,6 +1,7 @@
 """The commands that drive a run."""
 
 import sys
+from typing import Any
 
 import click
 
@@ -17,11 +18,12 @@ quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progres
 @click.argument("name")
 @click.option("--task", metavar="TEXT", help="What to work on; every step gets it. `-` reads stdin.")
 @click.option("--input", "inputs", metavar="NAME=VALUE", multiple=True, help="One of the flow's `inputs:`.")
+@click.option("--test", is_flag=True, help="Describe outward calls, and write only to copies.")
 @provider_option
 @quiet_option
 @json_option
 def run(
-    name: str, task: str | None, inputs: tuple[str, ...], provider: str | None, quiet: bool, as_json: bool
+    name: str, task: str | None, inputs: tuple[str, ...], quiet: bool, as_json: bool, **options: Any
 ) -> None:
     """Run a flow, or one agent.
 
@@ -39,7 +41,7 @@ def run(
 
     root = workspace_root()
     task = decode(sys.stdin.buffer.read()) if task == "-" else task
-    order = Order(target=name, task=task, inputs=_pairs(inputs), provider=provider)
+    order = Order(target=name, task=task, inputs=_pairs(inputs), **options)
     drive(lambda watch: start(root, order, watch), quiet=quiet, as_json=as_json)
 
 

@@ -39,6 +39,8 @@ class StepRecord(Struct, kw_only=True):
     started_at: float | None = None  # Unix time
     ended_at: float | None = None
     note: str | None = None  # why it was skipped, or anything else that a reader should know
+    worktree: str | None = None
+    branch: str | None = None
     delegates: list[str] | None = None
     picks: list[str] | None = None
 
@@ -73,6 +75,7 @@ class RunSummary(Struct, kw_only=True):
     started_at: float = 0.0
     ended_at: float | None = None
     resumable: bool = False
+    test: bool = False
     notes: list[str] = []  # dropped items, backed-up files and the like: the closing summary shows each
     delivered: list[str] = []  # the files copied to the workspace's outputs/, from the root
     waiting: list[Waiting] = []

@@ -7,6 +7,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             id TEXT NOT NULL UNIQUE,
             flow TEXT NOT NULL,
             status TEXT NOT NULL,
+            test INTEGER NOT NULL,
             fence INTEGER NOT NULL DEFAULT 1,
             started_at REAL NOT NULL,
             ended_at REAL,

@@ -12,9 +12,7 @@ from foldrun.journal.records import RunStatus, RunSummary, StepRecord, Tokens
 from foldrun.journal.stored import Ending, Event, RunSpec, StepRow, StepState, encode
 
 SHORTEST_PREFIX = 4
-_RUN = (
-    "SELECT id, flow, status, started_at, ended_at, cost, unpriced, input, output, cached, ending FROM runs"
-)
+_RUN = "SELECT id, flow, status, started_at, ended_at, cost, unpriced, input, output, cached, test, ending FROM runs"
 _STEP = "SELECT record, state, position, fan_out FROM steps WHERE run = ?"
 _EVENT = "SELECT seq, step, key, kind, at, data FROM events WHERE run = ?"
 _record, _state, _ending = Decoder(StepRecord), Decoder(StepState), Decoder(Ending)
@@ -65,8 +63,8 @@ class Journal:
     def create(self, run_id: str, flow: str, spec: RunSpec, sources: dict[str, str]) -> None:
         with self.db.transaction():
             self.db.change(
-                "INSERT INTO runs (id, flow, status, started_at) VALUES (?, ?, 'running', ?)",
-                *(run_id, flow, time.time()),
+                "INSERT INTO runs (id, flow, status, test, started_at) VALUES (?, ?, 'running', ?, ?)",
+                *(run_id, flow, int(spec.test), time.time()),
             )
             self.save_setup(run_id, spec, sources)
 
@@ -144,7 +142,7 @@ class Journal:
         return row
 
     def _summary(self, row: Row) -> RunSummary:
-        run_id, flow, status, started_at, ended_at, cost, unpriced, input_, output, cached, stored = row
+        run_id, flow, status, started_at, ended_at, cost, unpriced, input_, output, cached, test, stored = row
         ending = _ending.decode(stored or "{}")
         return RunSummary(
             id=run_id,
@@ -158,6 +156,7 @@ class Journal:
             started_at=started_at,
             ended_at=ended_at,
             resumable=is_resumable(status) and not ending.final,
+            test=bool(test),
             notes=ending.notes,
             delivered=ending.delivered,
         )

@@ -35,6 +35,7 @@ class RunSpec(Struct, kw_only=True):
     task: str | None = None
     inputs: dict[str, Json] = {}
     provider: str | None = None
+    test: bool = False
     outline: list[Slot] = []
 
 

@@ -41,12 +41,13 @@ class Order(Struct, frozen=True, kw_only=True):
     inputs: Mapping[str, Json] = {}
     typed: bool = False  # the inputs are JSON values already, not text from a command line
     provider: str | None = None
+    test: bool = False
 
 
 async def start(root: Path, order: Order, watch: Watcher) -> str:
     """Check the order, run it, and return the run's id. Whatever is refused leaves no run behind."""
     plan, _ = load_plan(root, order.target)
-    survey.refuse_unsupported(plan)
+    survey.refuse_unsupported(plan, order.test)
     inputs = bind_inputs(plan.flow.inputs, order.inputs, typed=order.typed)
     files = {n: Path(v) for n, v in inputs.items() if v and plan.flow.inputs.get(n, {}).get("type") == "file"}
     spec = RunSpec(
@@ -55,6 +56,7 @@ async def start(root: Path, order: Order, watch: Watcher) -> str:
         task=order.task,
         inputs=inputs | {name: f"inputs/{name}" for name in files},
         provider=order.provider,
+        test=order.test,
         outline=[Slot(step.id, step.name, step.group) for group in plan.flow.groups for step in group.steps],
     )
     drive = Drive(os.urandom(6).hex(), plan, spec, watch)
@@ -96,8 +98,23 @@ class Drive:
         self._models = Models(providers, plan, spec.provider)
         labels = [self._models.resolve(choice).endpoint.label for choice in survey.models_used(plan.flow)]
         self._provider = "; ".join(dict.fromkeys(labels))
+        if missing := survey.missing_workdirs(plan):
+            raise UserError(
+                f"the workdir {missing[0]} is not a folder", "it is a path from the workspace's root"
+            )
+        if survey.needs_sandbox(plan.flow):
+            from foldrun.system.sandbox import require_sandbox
+
+            require_sandbox()
         self.folder = RunFolder(
-            plan.root, run_id, library=plan.library, secrets=self.secrets, date=spec.date, inputs=spec.inputs
+            plan.root,
+            run_id,
+            library=plan.library,
+            secrets=self.secrets,
+            date=spec.date,
+            inputs=spec.inputs,
+            test=spec.test,
+            confine_scripts=survey.scripts_are_confined(plan.flow),
         )
 
     async def run(
@@ -133,6 +150,8 @@ async def _walk_to_the_end(run: Run) -> tuple[RunStatus, Ending]:
     except (UserError, OSError) as error:
         return "failed", Ending(result=result, error=f"the outputs could not be copied: {error}")
     run.notes.update(dict.fromkeys(delivery.notes))
+    if run.spec.test:
+        run.notes[f"a test run: nothing was sent, and what it wrote is in {run.folder.path}"] = None
     return "completed", Ending(result=result, delivered=delivery.copied)
 
 

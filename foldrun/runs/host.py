@@ -74,7 +74,6 @@ class LocalHost:
             position=f"{job.position}/{attempt:03}/",
             briefing=(*job.frame.briefing, *filter(None, told)),
             markers=(*job.markers, *own_markers),
-            workplace=step.workplace if step.workplace.workdir else job.frame.workplace,
         )
         walked = await walk(step.flow, self, frame, job.trail)
         if walked.error:

@@ -143,7 +143,7 @@ async def _attempt(seat: Seat, job: Job, body: Body) -> Done | Failed:
     try:
         async with asyncio.timeout(job.step.timeout) as clock:
             ending = await body(seat, job)
-            if isinstance(ending, Done) and job.step.verify:
+            if isinstance(ending, Done) and job.step.verify and not ending.rehearsed:
                 return await verify(seat, job, ending) or ending
             return ending
     except JournalError:

@@ -3,6 +3,7 @@
 from functools import partial
 
 from msgspec import Struct
+from msgspec.json import decode
 
 from foldrun.agent.context import Done, Failed, Run, Seat
 from foldrun.agent.conversation import Conversation
@@ -17,6 +18,7 @@ from foldrun.steps.results import records_of
 from foldrun.steps.workplace import bench_for
 from foldrun.system.processes import Finished
 from foldrun.tools.script import run_script
+from foldrun.tools.toolbox import not_made
 from foldrun.workspace.documents import documents_in_scope
 from foldrun.workspace.plan import AgentStep, Document, ToolStep
 
@@ -40,21 +42,30 @@ async def attempt_agent(
     run, record = seat.run, seat.row.record
     for note in shared.briefing.notes:
         run.note(seat.log, note)
-    bench = await bench_for(run, job)
+    bench = await bench_for(run, job, record)
     held = partial(handoffs.open, job) if shared.briefing.withheld else None
-    kit = Kit(step.agent, bench, await run.toolbox.tools_for(step.agent, bench, shared.documents, held))
+    kit = Kit(
+        step.agent, step.model, bench, await run.toolbox.tools_for(step.agent, bench, shared.documents, held)
+    )
     system = system_prompt(step.agent, shared.documents, run.spec.date, can_open="open_document" in kit.tools)
-    conversation = Conversation(seat, f"a{record.attempts}", step.model, run.secrets.mask(system), kit)
+    conversation = Conversation(seat, f"a{record.attempts}", run.secrets.mask(system), kit)
     prompt = await first_message(run, job, shared.briefing, seat.row.state.feedback)
     return await conversation.ask(prompt, step.limits, json=step.json, schema=step.schema)
 
 
 async def attempt_script(seat: Seat, job: Job, step: ToolStep) -> Done | Failed:
+    rehearsed = step.tool.outward and seat.run.spec.test
+
     async def perform() -> Ran:
         stdin = await _script_input(seat.run, job)
-        return as_ran(await run_script(step.tool, await bench_for(seat.run, job), stdin=stdin), "the script")
+        if rehearsed:
+            return Ran(True, not_made(step.name, [s["result"] for s in decode(stdin)["previous"]]))
+        bench = await bench_for(seat.run, job, seat.row.record)
+        return as_ran(await run_script(step.tool, bench, stdin=stdin), "the script")
 
     ran = await seat.log.effect(f"a{seat.row.record.attempts}/script", "script", Ran, perform)
+    if rehearsed:
+        return Done(ran.output, rehearsed=True)
     if not ran.passed:
         return Failed(ran.reason, "check", ran.output or None)
     return read_value(ran.output, step.schema) if step.json else Done(ran.output)

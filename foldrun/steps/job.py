@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from foldrun.messages import Json
-from foldrun.workspace.plan import Step, Workplace
+from foldrun.workspace.plan import Step
 
 
 class Handle(Struct, frozen=True, kw_only=True):
@@ -65,7 +65,6 @@ class Frame(Struct, frozen=True, kw_only=True):
     fan_out: str | None = None  # the outermost one
     hidden: frozenset[str] = frozenset()  # the replies that supplied the items
     markers: tuple[str, ...] = ()  # what the caller will look for in this flow's result
-    workplace: Workplace = Workplace()
 
 
 class Revision(Struct, frozen=True):

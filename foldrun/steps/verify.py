@@ -58,7 +58,8 @@ async def run_check(check: Verify, bench: Bench, reply: str, stdin: str) -> Ran:
                 file.is_file() and file.stat().st_size > 0, f"{wanted} must exist and not be empty"
             )
         case _:
-            return as_ran(await bench.shell(wanted, stdin=stdin), f"`{wanted}`")
+            confined = bench.run_folder.confine_scripts and bench.sandbox and check.sandbox
+            return as_ran(await bench.shell(wanted, stdin=stdin, confined=confined), f"`{wanted}`")
 
 
 async def judge(seat: Seat, key: str, model: ModelChoice, requirement: str, reply: str) -> Ran | Failed:

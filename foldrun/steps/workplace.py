@@ -1,14 +1,36 @@
 """Where a step's tools, script and checks work."""
 
+import re
+from pathlib import Path
+
 from foldrun.agent.context import Run
+from foldrun.journal.records import StepRecord
 from foldrun.steps.job import Job
 from foldrun.system.bench import Bench
 from foldrun.workspace.plan import AgentStep
 
 
-async def bench_for(run: Run, job: Job) -> Bench:
-    step = job.step
-    if isinstance(step, AgentStep):
-        agent = step.agent
-        return run.folder.bench(agent.name, agent.folder, secrets=agent.secrets, network=agent.network)
-    return run.folder.bench(step.name, None)
+async def bench_for(run: Run, job: Job, record: StepRecord | None = None) -> Bench:
+    """Makes the step's worktree if it has one, and names that in `record`."""
+    step, place = job.step, job.step.workplace
+    workdir = Path(place.workdir) if place.workdir else None
+    if place.worktree:
+        # Later rounds and attempts revise the same work, so they share the first one's tree.
+        key = re.sub(r"[@^]\d+", "", job.key) if place.worktree == "step" else ""
+        tree = await run.folder.worktree(place.workdir or ".", key)
+        workdir = tree.path
+        if record:
+            record.worktree, record.branch = str(tree.path), tree.branch
+        if not job.frame.item or not key:
+            run.notes[f"the work is on the branch {tree.branch}, in {tree.path}"] = None
+    if not isinstance(step, AgentStep):
+        return run.folder.bench(step.name, None, workdir=workdir, sandbox=place.sandbox)
+    agent = step.agent
+    return run.folder.bench(
+        agent.name,
+        agent.folder,
+        secrets=agent.secrets,
+        workdir=workdir,
+        sandbox=place.sandbox,
+        network=agent.network,
+    )

@@ -23,3 +23,7 @@ class Tool(Struct, frozen=True, kw_only=True):
     # For a tool whose calls differ, such as GET and POST: whether these arguments only read.
     only_reads: Callable[[dict[str, Json]], bool] | None = None
     source: str = ""  # the declared tool that it comes from; empty for a built-in
+    unavailable: bool = False  # it stands in for a server that could not be reached
+
+    def reads(self, arguments: dict[str, Json]) -> bool:
+        return self.read_only or (self.only_reads is not None and self.only_reads(arguments))

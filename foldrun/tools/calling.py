@@ -33,6 +33,19 @@ async def call_tool(tool: Tool, arguments: str, bench: Bench) -> Output:
     return replace(output, text=_cut(text, bench) if len(text) > RESULT_LIMIT else text)
 
 
+def only_reads(tool: Tool, arguments: str) -> bool:
+    """Whether the call changes nothing. One that is refused for its arguments never runs."""
+    try:
+        given = _parse(arguments)
+        return _REST_OF in given or (not tool.outward and tool.read_only) or _reads(tool, given)
+    except UserError:
+        return True
+
+
+def _reads(tool: Tool, given: dict[str, Json]) -> bool:
+    return tool.reads(_checked(given, tool)) and not tool.outward
+
+
 def _parse(arguments: str) -> dict[str, Json]:
     try:
         given = json.loads(arguments.strip() or "{}", strict=False)

@@ -1,42 +1,107 @@
 """Turns an agent's grants into the tools that it is offered."""
 
-from collections.abc import Sequence
+import asyncio
+import re
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
+from importlib import import_module
 
-from foldrun.diagnostics import UserError
+from msgspec.structs import replace
+
+from foldrun.diagnostics import Span, UserError
+from foldrun.messages import Json, ToolSpec
 from foldrun.system.bench import Bench
-from foldrun.tools.base import Tool
+from foldrun.tools.base import Output, Tool
 from foldrun.tools.documents import SPEC, Held, files_below, folders_to_open, open_document
 from foldrun.tools.script import script_tool
-from foldrun.workspace.plan import Agent, AnyTool, Document, HttpTool, ScriptTool
+from foldrun.workspace.documents import memory_folder
+from foldrun.workspace.plan import Agent, AnyTool, Document, HttpTool, McpTool, ScriptTool
+
+# Each built-in's module and factory. A module is imported only when an agent is granted its tool.
+BUILTINS = {
+    "Read": ("files", "read_tool"),
+    "Write": ("files", "write_tool"),
+    "Edit": ("files", "edit_tool"),
+    "Glob": ("finding", "glob_tool"),
+    "Grep": ("finding", "grep_tool"),
+    "Bash": ("bash", "bash_tool"),
+    "WebFetch": ("fetch", "fetch_tool"),
+    "search_files": ("search", "search_tool"),
+    "remember": ("memory", "remember_tool"),
+    "recall_runs": ("history", "recall_runs_tool"),
+    "read_run": ("history", "read_run_tool"),
+}
 
 
 class Toolbox:
     """One for each run. It owns whatever its tools keep open between calls."""
 
-    def __init__(self) -> None:
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
         self._connections = AsyncExitStack()
+        self._connected: dict[Span, asyncio.Task[list[Tool]]] = {}
+        self._granted: dict[tuple[Bench, Span], dict[str, Tool]] = {}
         self._stocked: set[Bench] = set()
 
     async def tools_for(
         self, agent: Agent, bench: Bench, documents: Sequence[Document], held: Held | None
     ) -> list[Tool]:
-        tools = [_builtin(name, agent) for name in agent.grants.builtin if name != SPEC.name]
-        for declared in agent.grants.declared:
-            tools += await self._declared(declared, bench)
-        removed = SPEC.name in agent.grants.denied or any(tool.spec.name == SPEC.name for tool in tools)
-        if not removed and (documents or held or SPEC.name in agent.grants.builtin or self._has_files(bench)):
-            tools.append(open_document(bench, documents, held))
-        return tools
+        if (bench, agent.span) not in self._granted:
+            self._granted[bench, agent.span] = await self._grant(agent, bench)
+        tools = self._granted[bench, agent.span]
+        removed = SPEC.name in agent.grants.denied or SPEC.name in tools
+        if not removed and (documents or held or self._has_files(bench)):
+            return [*tools.values(), open_document(bench, documents, held)]
+        return list(tools.values())
 
     async def aclose(self) -> None:
+        for connecting in self._connected.values():
+            connecting.cancel()
+        await asyncio.gather(*self._connected.values(), return_exceptions=True)
         await self._connections.aclose()
+
+    async def _grant(self, agent: Agent, bench: Bench) -> dict[str, Tool]:
+        grants = agent.grants
+        names = [name for name in grants.builtin if name in BUILTINS]
+        if "remember" not in grants.denied and memory_folder(bench.run_folder.root, agent.folder):
+            names.append("remember")
+        tools = {name: _builtin(name, bench) for name in names}
+        for declared in grants.declared:
+            for tool in await self._declared(declared, bench):
+                name = tool.spec.name
+                if name in grants.denied:
+                    continue
+                # A script may stand in for a built-in; a server's tool may not take another's name.
+                if name in tools and (tools[name].source or not isinstance(declared, ScriptTool)):
+                    name = _tool_name(f"{declared.name}_{name}")
+                tools[name] = replace(tool, spec=replace(tool.spec, name=name))
+        return tools
 
     async def _declared(self, tool: AnyTool, bench: Bench) -> list[Tool]:
         if isinstance(tool, ScriptTool):
-            return [script_tool(tool, bench)]
-        kind = "an HTTP API" if isinstance(tool, HttpTool) else "an MCP server"
-        raise UserError(f"the tool {tool.name} is {kind}, which foldrun cannot call yet", "use a script tool")
+            made = [script_tool(tool, bench)]
+        else:
+            if tool.span not in self._connected:
+                self._connected[tool.span] = asyncio.create_task(self._connect(tool, bench))
+            # Shielded: other steps share the connection, and this one may time out.
+            made = await asyncio.shield(self._connected[tool.span])
+        if isinstance(tool, McpTool) and tool.only:
+            made = [each for each in made if each.spec.name in map(_tool_name, tool.only)]
+        return [_rehearsed(each, tool) for each in made] if bench.run_folder.test else made
+
+    async def _connect(self, tool: HttpTool | McpTool, bench: Bench) -> list[Tool]:
+        try:
+            if isinstance(tool, HttpTool):
+                from foldrun.tools.http.api import http_tools
+
+                return await http_tools(tool, bench, self._connections)
+            from foldrun.tools.mcp_client import mcp_tools
+
+            return await mcp_tools(tool, bench, self._connections)
+        except UserError as error:
+            cause = bench.secrets.mask(f"the tool {tool.name} is unavailable: {error}")
+            self._warn(cause)
+            return [_unavailable(tool, cause)]
 
     def _has_files(self, bench: Bench) -> bool:
         # Only a yes is kept: a later step may find what an earlier one wrote.
@@ -45,8 +110,40 @@ class Toolbox:
         return bench in self._stocked
 
 
-def _builtin(name: str, agent: Agent) -> Tool:
-    raise UserError(
-        f"{agent.name} is granted the built-in tool {name}, which foldrun cannot run yet",
-        f"remove it from tools: in {agent.span.path}, or use a script tool",
+def _builtin(name: str, bench: Bench) -> Tool:
+    module, factory = BUILTINS[name]
+    tool: Tool = getattr(import_module(f"foldrun.tools.builtin.{module}"), factory)(bench)
+    return tool
+
+
+def _tool_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
+
+
+def _unavailable(tool: AnyTool, cause: str) -> Tool:
+    """Stands where the tool would, so that the model learns the cause and the step goes on."""
+
+    async def run(arguments: dict[str, Json]) -> Output:
+        return Output(cause, is_error=True)
+
+    spec = ToolSpec(_tool_name(tool.name), cause, {"type": "object", "properties": {}})
+    return Tool(spec=spec, run=run, read_only=True, source=tool.name, unavailable=True)
+
+
+def _rehearsed(tool: Tool, declared: AnyTool) -> Tool:
+    """In a test run, a call that could change the world outside is described and not made."""
+
+    async def run(arguments: dict[str, Json]) -> Output:
+        if not tool.outward and (isinstance(declared, ScriptTool) or tool.reads(arguments)):
+            return await tool.run(arguments)
+        return Output(not_made(tool.spec.name, arguments))
+
+    return replace(tool, run=run, outward=False)
+
+
+def not_made(name: str, given: Json) -> str:
+    import json
+
+    return (
+        f"Test run: {name} was not called. It would have been given {json.dumps(given, ensure_ascii=False)}"
     )

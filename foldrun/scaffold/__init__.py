@@ -1,0 +1,1 @@
+"""Starter files. Nothing here overwrites what exists."""
