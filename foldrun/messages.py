@@ -37,7 +37,7 @@ class User(Struct, frozen=True, tag="user", tag_field="role", omit_defaults=True
 class Assistant(Struct, frozen=True, tag="assistant", tag_field="role", omit_defaults=True):
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
-    # The turn as its provider sent it, kept only when it holds reasoning that must go back unchanged.
+    # The turn as its provider sent it, kept only when it holds reasoning or searches to send back unchanged.
     raw: Json = None
     origin: str = ""  # the endpoint and model that `raw` is good for
 
@@ -65,6 +65,7 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     messages: Sequence[Message]
     tools: tuple[ToolSpec, ...] = ()
     tools_refused: bool = False  # the tools stay listed, so the cached prefix holds, but may not be called
+    web_search: bool = False  # offer the provider's own search, if it has one
     effort: str | None = None
     schema: dict[str, Json] | None = None  # already in the prompt; a wire may also enforce it
 

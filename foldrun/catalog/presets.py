@@ -25,8 +25,12 @@ class Preset(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     output_cap: int | None = None
     media: tuple[Literal["image", "pdf"], ...] = ("image", "pdf")
     schemas: Literal["none", "strict", "any"] = "none"  # which JSON Schemas it can enforce
+    web_search: dict[str, str] | None = None  # its search tool, as its own format lists it
     priced_as: str | None = None  # its id in the price tables
     self_hosted: bool = False
+
+    def search_tool(self, format: Format | None) -> dict[str, str] | None:
+        return self.web_search if format in (None, self.format) else None
 
     def owns(self, url: str) -> bool:
         """Whether `url` is this provider's own, so that its key may be sent there."""
@@ -57,6 +61,14 @@ def preset_name(settings: ProviderSettings) -> str | None:
         return name
     url = settings.base_url
     return next((name for name, p in PRESETS.items() if url and p.key_variable and p.owns(url)), None)
+
+
+def has_web_search(settings: ProviderSettings | None) -> bool:
+    """True too when the provider is left to whichever key is set, which only a run can tell."""
+    settings = settings or ProviderSettings()
+    if name := preset_name(settings):
+        return PRESETS[name].search_tool(settings.format) is not None
+    return not settings.base_url
 
 
 def model_for(models: Mapping[str, str], word: str) -> str | None:

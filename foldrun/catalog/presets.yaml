@@ -7,6 +7,7 @@ anthropic:
   headers: {anthropic-version: "2026-10-21"}
   models: {fast: claude-haiku-5-5, default: claude-sonnet-5-6, max: claude-opus-5-6}
   schemas: strict
+  web_search: {type: web_search_20250305, name: web_search} # later versions need models that run code
   priced_as: anthropic
 openai:
   base_url: https://api.openai.com/v1
@@ -15,6 +16,7 @@ openai:
   models: {fast: gpt-6-luna, default: gpt-6.2-sol, max: gpt-6.2-astra}
   chat_cap_field: max_completion_tokens
   schemas: strict
+  web_search: {type: web_search}
   priced_as: openai
 azure:
   host_suffixes: [.openai.azure.com, .services.ai.azure.com, .cognitiveservices.azure.com]
@@ -22,11 +24,13 @@ azure:
   key_variable: AZURE_OPENAI_API_KEY
   key_header: api-key
   chat_cap_field: max_completion_tokens
+  web_search: {type: web_search}
   priced_as: azure
 openrouter:
   base_url: https://openrouter.ai/api/v1
   key_variable: OPENROUTER_API_KEY
   models: {fast: anthropic/claude-haiku-5.5, default: anthropic/claude-sonnet-5.6, max: anthropic/claude-opus-5.6}
+  web_search: {type: "openrouter:web_search"}
   priced_as: openrouter
 gemini:
   base_url: https://generativelanguage.googleapis.com/v1beta/openai
@@ -40,6 +44,7 @@ groq:
   models: {fast: openai/gpt-oss-20b, default: openai/gpt-oss-120b}
   chat_cap_field: max_completion_tokens
   media: []
+  web_search: {type: browser_search}
   priced_as: groq
 deepseek:
   base_url: https://api.deepseek.com

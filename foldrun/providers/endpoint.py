@@ -28,7 +28,8 @@ class _Lane:
 
     def __init__(self, target: Target, model_id: str, concurrency: int) -> None:
         self.origin = f"{target.format} {urlsplit(target.base_url).netloc or target.name} {model_id}"
-        self.fitting = Fitting(target.preset, target.settings.params, model_id, self.origin)
+        search_tool = target.preset.search_tool(target.format)
+        self.fitting = Fitting(target.preset, target.settings.params, model_id, self.origin, search_tool)
         self.slots = asyncio.Semaphore(concurrency)
 
 

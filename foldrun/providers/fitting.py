@@ -33,7 +33,10 @@ def media_types(preset: Preset) -> frozenset[str]:
 
 
 class Fitting:
-    def __init__(self, preset: Preset, params: Body, model_id: str, origin: str) -> None:
+    def __init__(
+        self, preset: Preset, params: Body, model_id: str, origin: str, search_tool: Body | None
+    ) -> None:
+        self._search_tool = search_tool
         traits = traits_of(model_id)
         stated = next((field for field in CAP_FIELDS if isinstance(params.get(field), int)), None)
         # A cap under any wire's name is sent under this wire's.
@@ -54,6 +57,9 @@ class Fitting:
         )
 
     def options(self, request: ModelRequest) -> Options:
+        if request.web_search and self._search_tool:
+            # Some vendors refuse a search beside an enforced schema, which is in the prompt anyway.
+            return replace(self.defaults, effort=self._effort(request.effort), search_tool=self._search_tool)
         if request.effort is None and request.schema is None:
             return self.defaults
         enforced = self._schemas == "any" or (self._schemas == "strict" and is_strict(request.schema))

@@ -23,6 +23,7 @@ class Options(Struct, frozen=True, kw_only=True):
     chat_cap_field: str
     asks_usage: bool
     media_types: frozenset[str]
+    search_tool: Body | None = None
 
     def replays(self, turn: Assistant) -> bool:
         return turn.raw is not None and turn.origin == self.origin
@@ -45,6 +46,10 @@ class Wire(Struct, frozen=True):
     path: str
     body: Callable[[ModelRequest, Options], Body]
     reader: Callable[[], Reader]
+
+
+def with_search(tools: list[Body], options: Options) -> list[Body]:
+    return [*tools, options.search_tool] if options.search_tool else tools
 
 
 def prompt_text(message: User) -> str:

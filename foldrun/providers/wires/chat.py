@@ -37,16 +37,17 @@ def body(request: ModelRequest, options: Options) -> Body:
     fields: Body = {"model": request.model, "stream": True}
     if options.asks_usage:
         fields["stream_options"] = {"include_usage": True}
-    if request.tools:
-        fields["tools"] = [
-            {
-                "type": "function",
-                "function": {"name": t.name, "description": t.description, "parameters": t.parameters},
-            }
-            for t in request.tools
-        ]
+    functions: list[Body] = [
+        {
+            "type": "function",
+            "function": {"name": t.name, "description": t.description, "parameters": t.parameters},
+        }
+        for t in request.tools
+    ]
+    if tools := base.with_search(functions, options):
+        fields["tools"] = tools
     fields["messages"] = system + _conversation(request.messages, options)
-    if request.tools and request.tools_refused:
+    if tools and request.tools_refused:
         fields["tool_choice"] = "none"
     if options.output_cap:
         fields[options.chat_cap_field] = options.output_cap

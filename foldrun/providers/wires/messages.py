@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from itertools import groupby
 
 from foldrun.messages import (
     Assistant,
@@ -19,6 +20,7 @@ from foldrun.providers.wires import base
 from foldrun.providers.wires.base import Body, Options, Wire
 
 CACHED = {"cache_control": {"type": "ephemeral"}}
+SEARCH_BLOCKS = ("server_tool_use", "web_search_tool_result")
 UNSAFE_IN_ID = re.compile(r"[^A-Za-z0-9_-]")
 ENDINGS: dict[str, Stop] = {
     "end_turn": "done",
@@ -41,16 +43,15 @@ def body(request: ModelRequest, options: Options) -> Body:
     """Uses all four cache markers: on the tools, the system prompt, the shared text and the last turn."""
     cap = options.output_cap or base.DEFAULT_OUTPUT_CAP
     fields: Body = {"model": request.model, "stream": True, "max_tokens": cap}
-    if request.tools:
-        tools = [
-            {"name": t.name, "description": t.description, "input_schema": t.parameters}
-            for t in request.tools
-        ]
+    functions: list[Body] = [
+        {"name": t.name, "description": t.description, "input_schema": t.parameters} for t in request.tools
+    ]
+    if tools := base.with_search(functions, options):
         fields["tools"] = [*tools[:-1], tools[-1] | CACHED]
     if request.system.strip():
         fields["system"] = [{"type": "text", "text": request.system, **CACHED}]
     fields["messages"] = _conversation(request, options)
-    if request.tools and request.tools_refused:
+    if tools and request.tools_refused:
         fields["tool_choice"] = {"type": "none"}
     if options.effort:
         fields["output_config"] = {"effort": options.effort}
@@ -92,7 +93,10 @@ def _assistant(turn: Assistant, options: Options, as_text: bool) -> list[Body]:
     blocks = _text(turn.text)
     if as_text and turn.calls:
         return blocks + _text("\n".join(f"[Called {call.name} with {call.arguments}]" for call in turn.calls))
-    if options.replays(turn):
+    # A search's blocks may be refused in a request that does not list the search tool.
+    if options.replays(turn) and (
+        options.search_tool or not any(b["type"] in SEARCH_BLOCKS for b in turn.raw)
+    ):
         return list(turn.raw)
     for call in turn.calls:
         given = base.arguments_object(call.arguments)
@@ -177,11 +181,18 @@ class MessagesReader:
                 calls.append(
                     ToolCall(block["id"], block["name"], base.arguments_text(written or block.get("input")))
                 )
-        turn = Assistant("".join(block["text"] for block in blocks if block["type"] == "text"), tuple(calls))
+        turn = Assistant(_said(blocks), tuple(calls))
         if any(block["type"] not in ("text", "tool_use") for block in blocks):
             raw = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
             turn = Assistant(turn.text, turn.calls, raw, origin)
         return Reply(turn, base.stop_for(ENDINGS.get(self._reason), turn), _usage(self._usage))
+
+
+def _said(blocks: list[Body]) -> str:
+    """Citations split a sentence over blocks, but what follows a search starts a paragraph."""
+    stretches = groupby(blocks, lambda block: block["type"] in SEARCH_BLOCKS)
+    texts = ("".join(b["text"] for b in stretch if b["type"] == "text") for _, stretch in stretches)
+    return "\n\n".join(filter(None, texts))
 
 
 def _usage(usage: Body) -> Usage | None:

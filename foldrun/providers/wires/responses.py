@@ -26,22 +26,23 @@ def body(request: ModelRequest, options: Options) -> Body:
         "store": False,
         "include": ["reasoning.encrypted_content"],
     }
-    if request.tools:
-        # Left unsaid, strict mode would make every optional argument required.
-        fields["tools"] = [
-            {
-                "type": "function",
-                "name": t.name,
-                "description": t.description,
-                "parameters": t.parameters,
-                "strict": False,
-            }
-            for t in request.tools
-        ]
+    # Left unsaid, strict mode would make every optional argument required.
+    functions: list[Body] = [
+        {
+            "type": "function",
+            "name": t.name,
+            "description": t.description,
+            "parameters": t.parameters,
+            "strict": False,
+        }
+        for t in request.tools
+    ]
+    if tools := base.with_search(functions, options):
+        fields["tools"] = tools
     if request.system:
         fields["instructions"] = request.system
     fields["input"] = _conversation(request, options)
-    if request.tools and request.tools_refused:
+    if tools and request.tools_refused:
         fields["tool_choice"] = "none"
     if options.output_cap:
         fields["max_output_tokens"] = options.output_cap

@@ -1,0 +1,139 @@
+"""WebFetch: a public page as markdown."""
+
+import asyncio
+import re
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from functools import cache
+from urllib.request import getproxies
+
+import httpx
+
+from foldrun.diagnostics import UserError
+from foldrun.messages import Json, ToolSpec
+from foldrun.system.bench import Bench
+from foldrun.tools.base import Output, Tool
+from foldrun.tools.builtin.addresses import is_public
+from foldrun.tools.http import bodies
+
+Resolver = Callable[[str], Awaitable[list[str]]]
+SECONDS = 60.0
+_CONNECT_SECONDS = 10  # for each address, so that a dead one leaves time for the next
+_REDIRECTS = 10
+_HTML_LIMIT = 2_000_000  # bytes; extraction cannot be interrupted, and slows faster than a page grows
+SPEC = ToolSpec(
+    "WebFetch",
+    "Gets a public web page as markdown. Text and JSON come as they are, images and PDFs as attachments.",
+    {
+        "type": "object",
+        "properties": {"url": {"type": "string", "description": "An http or https address"}},
+        "required": ["url"],
+    },
+)
+
+
+async def look_up(host: str) -> list[str]:
+    """The system also turns spellings such as 0x7f.1 into the address that they mean."""
+    found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(entry[4][0]) for entry in found))
+
+
+def fetch_tool(
+    bench: Bench,
+    *,
+    resolve: Resolver = look_up,
+    allowed: Callable[[str], bool] = is_public,
+    seconds: float = SECONDS,
+) -> Tool:
+    async def checked_addresses(url: httpx.URL) -> list[str]:
+        if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 80) < 65_536:
+            raise UserError("only http and https addresses can be fetched")
+        if url.userinfo:
+            raise UserError("an address with a user name or password is refused")
+        try:
+            addresses = await resolve(url.raw_host.decode())
+        except socket.gaierror as error:
+            raise UserError(f"cannot find the host {url.host}: {error.strerror}", _proxy_hint()) from None
+        if not addresses or not all(map(allowed, addresses)):
+            raise UserError(f"{url.host} is refused: it is private, loopback or otherwise not public")
+        return addresses
+
+    async def fetch(url: httpx.URL) -> Output:
+        for _ in range(_REDIRECTS + 1):
+            response, body = await _get(url, await checked_addresses(url))
+            if body is not None:
+                return await _output(url, body, bench)
+            if not response.has_redirect_location:
+                return Output(f"{url} answered {bodies.status_line(response)}", is_error=True)
+            url = url.join(response.headers["location"])
+        raise UserError(f"the page redirects more than {_REDIRECTS} times")
+
+    async def run(arguments: dict[str, Json]) -> Output:
+        given = arguments["url"].strip()
+        has_scheme = re.match(r"[A-Za-z][A-Za-z0-9+.-]*:(?!\d+(/|$))", given)
+        try:
+            async with asyncio.timeout(seconds):
+                return await fetch(httpx.URL(given if has_scheme else f"https://{given.lstrip('/')}"))
+        except TimeoutError:
+            raise UserError(f"the page did not arrive within {seconds:g} s") from None
+        except (httpx.InvalidURL, ValueError) as error:
+            raise UserError(f"that is not a web address: {error}") from None
+        except httpx.HTTPError as error:
+            raise UserError(f"cannot fetch the page: {bodies.cause(error)}", _proxy_hint()) from None
+
+    return Tool(spec=SPEC, run=run, read_only=True)
+
+
+async def _get(url: httpx.URL, addresses: list[str]) -> tuple[httpx.Response, bodies.Body | None]:
+    """Connects to the checked addresses by number, and never through a proxy, so no name is resolved again."""
+    request = httpx.Request(
+        "GET",
+        url.copy_with(host=addresses[0]),
+        headers=bodies.HEADERS | {"host": url.netloc.decode()},
+        extensions={"sni_hostname": url.raw_host.decode(), "timeout": {"connect": _CONNECT_SECONDS}},
+    )
+    async with httpx.AsyncHTTPTransport(verify=url.scheme == "https" and _certificates()) as transport:
+        try:
+            response = await transport.handle_async_request(request)
+        except (httpx.ConnectError, httpx.ConnectTimeout):
+            if len(addresses) == 1:
+                raise
+            return await _get(url, addresses[1:])
+        try:
+            return response, await bodies.read_body(response) if response.is_success else None
+        finally:
+            await response.aclose()
+
+
+@cache
+def _certificates() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+def _proxy_hint() -> str:
+    return "WebFetch does not use the proxy that is set" if getproxies().keys() - {"no"} else ""
+
+
+async def _output(url: httpx.URL, body: bodies.Body, bench: Bench) -> Output:
+    if body.media_type not in ("text/html", "application/xhtml+xml"):
+        output = bodies.as_output(body, url.path.rpartition("/")[2] or url.host, bench.secrets)
+        return output if output.text else Output("(the page is empty)")
+    body = bodies.Body(body.data[:_HTML_LIMIT], body.cut or len(body.data) > _HTML_LIMIT, "", body.encoding)
+    text = await asyncio.to_thread(_markdown, body, str(url))
+    return Output(bodies.cut_note(body) + (text or "(the page has no text; it may need JavaScript)"))
+
+
+def _markdown(body: bodies.Body, url: str) -> str | None:
+    import trafilatura
+
+    # Handed bytes, trafilatura would inflate any that look compressed, with no bound.
+    declared = re.search(rb"""<meta[^>]{0,200}charset=["']?([\w-]+)""", body.data[:4096], re.IGNORECASE)
+    encoding = body.encoding or (declared[1].decode() if declared else "utf-8-sig")
+    html = httpx.Response(200, content=body.data, headers={"content-type": f"a/b; charset={encoding}"}).text
+    if "<html" not in html[:4096].lower():
+        html = f"<html>{html}</html>"
+    text: str | None = trafilatura.extract(
+        html, url=url, output_format="markdown", include_links=True, favor_recall=True
+    )
+    return text
