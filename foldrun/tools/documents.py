@@ -6,10 +6,13 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
+from msgspec.structs import replace
+
 from foldrun.diagnostics import UserError
 from foldrun.messages import Json, ToolSpec
 from foldrun.system.bench import Bench
 from foldrun.system.paths import RESULTS, SHARED_PLACES, PathPolicy, is_env_file, real
+from foldrun.tools.attachments import attached
 from foldrun.tools.base import Output, Tool
 from foldrun.tools.paging import file_text, page
 from foldrun.workspace.names import fold
@@ -37,8 +40,10 @@ def open_document(bench: Bench, documents: Sequence[Document], held: Held | None
     async def run(arguments: dict[str, Json]) -> Output:
         name = arguments["name"].strip().removeprefix("[[").removesuffix("]]")
         text = await held(name) if held else None
-        text = _open(name, bench, documents) if text is None else bench.secrets.mask(text)
-        return Output(page(text, int(arguments.get("offset", 0)), {"name": name}))
+        found = _open(name, bench, documents) if text is None else bench.secrets.mask(text)
+        if isinstance(found, Output):
+            return found
+        return Output(page(found, int(arguments.get("offset", 0)), {"name": name}))
 
     return Tool(spec=SPEC, run=run, read_only=True)
 
@@ -69,13 +74,14 @@ def files_below(folder: Path | str) -> Iterator[str]:
                 yield entry.name
 
 
-def _open(name: str, bench: Bench, documents: Sequence[Document]) -> str:
+def _open(name: str, bench: Bench, documents: Sequence[Document]) -> str | Output:
     if named := _named(name, documents):
         first, *others = named
-        text = _skill(first, bench) if first.kind == "skill" else _place(first.path, bench, documents)
-        return text + "".join(f"\n\n[{other.path} has the same name.]" for other in others)
+        found = _skill(first, bench) if first.kind == "skill" else _place(first.path, bench, documents)
+        notes = "".join(f"\n\n[{other.path} has the same name.]" for other in others)
+        return replace(found, text=found.text + notes) if isinstance(found, Output) else found + notes
     if bundled := _bundled(name.replace("\\", "/"), documents):
-        return file_text(bundled, name, bench)
+        return attached(bundled, name, bench) or file_text(bundled, name, bench)
     return _place(name, bench, documents)
 
 
@@ -127,7 +133,7 @@ def _inside(file: Path, bundle: Path) -> bool:
     return not is_env_file(file.name) and ".git" not in file.relative_to(bundle).as_posix().lower().split("/")
 
 
-def _place(name: str, bench: Bench, documents: Sequence[Document]) -> str:
+def _place(name: str, bench: Bench, documents: Sequence[Document]) -> str | Output:
     policy = bench.policy
     file = bench.readable(name)
     opened = [
@@ -142,7 +148,7 @@ def _place(name: str, bench: Bench, documents: Sequence[Document]) -> str:
         raise _unknown(name, policy, documents)
     if os.path.isdir(file):
         return "\n".join(f"{policy.shown(file)}/{path}" for path in sorted(files_below(file)))
-    return file_text(file, name, bench)
+    return attached(file, name, bench) or file_text(file, name, bench)
 
 
 def _unknown(name: str, policy: PathPolicy, documents: Sequence[Document]) -> UserError:

@@ -12,21 +12,35 @@ PAGE = 48_000  # characters; with its footer, a page is never cut as a long resu
 FILE_LIMIT = 50_000_000  # bytes
 
 
+def file_size(file: Path, name: str, bench: Bench) -> int:
+    """Refuses all but a regular file, since opening a pipe or a device may never return."""
+    if os.path.isfile(file):
+        return file.stat().st_size
+    if os.path.isdir(file):
+        raise UserError(f"{name} is a folder", "name a file in it")
+    raise UserError(f"{name} is not a regular file") if os.path.exists(file) else bench.policy.missing(name)
+
+
+def refuse_huge(size: int, name: str, hint: str = "have a script pick out the part that matters") -> None:
+    if size > FILE_LIMIT:
+        raise UserError(
+            f"{name} is too large: it is {size // 1_000_000} MB, and at most "
+            f"{FILE_LIMIT // 1_000_000} MB can be opened",
+            hint,
+        )
+
+
+def not_text(name: str) -> UserError:
+    return UserError(f"{name} is not a text file", "it is binary, or not in UTF-8, UTF-16 or Windows-1252")
+
+
 def file_text(file: Path, name: str, bench: Bench) -> str:
     """A text file's content, masked whole so that no page ends halfway through a secret."""
-    if not os.path.isfile(file):
-        raise (
-            UserError(f"{name} is not a regular file") if os.path.exists(file) else bench.policy.missing(name)
-        )
-    if (size := file.stat().st_size) > FILE_LIMIT:
-        raise UserError(
-            f"{name} is {size // 1_000_000} MB, and at most {FILE_LIMIT // 1_000_000} MB can be opened",
-            "have a script pick out the part that matters",
-        )
+    refuse_huge(file_size(file, name, bench), name)
     try:
         text = decode(file.read_bytes())
     except UserError as error:
-        raise UserError(f"{name} is not a text file") from error
+        raise not_text(name) from error
     return bench.secrets.mask(text)
 
 

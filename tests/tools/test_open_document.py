@@ -20,11 +20,11 @@ async def held(name):
 
 def offered(bench, toolbox=None, held=None, **grants):
     agent = Agent(name="worker", span=Span("agent.md"), description="", body="", grants=Grants(**grants))
-    return [tool.spec.name for tool in asyncio.run((toolbox or Toolbox()).tools_for(agent, bench, (), held))]
+    return [tool.spec.name for tool in asyncio.run((toolbox or Toolbox(print)).tools_for(agent, bench, (), held))]
 
 
 def test_it_is_offered_only_where_there_is_something_to_open(tmp_path):
-    bench, toolbox = bench_in(tmp_path), Toolbox()
+    bench, toolbox = bench_in(tmp_path), Toolbox(print)
     put(tmp_path, "state/.gitkeep")
     assert offered(bench, toolbox) == []
     assert offered(bench, toolbox, declared=(script(tmp_path, "", name="my job"),)) == ["my_job"]
@@ -97,7 +97,6 @@ def test_what_does_not_open(opened):
         ("tones", "did you mean tone?"),
         ("sheet.csv", "did you mean storage/sheet.csv?"),
         ("state/sheet.csv", "did you mean storage/sheet.csv?"),
-        ("storage/logo.png", "not a text file"),
     ],
 )
 def test_a_miss_says_what_was_probably_meant(opened, name, told):

@@ -1,0 +1,213 @@
+"""`Read`, `Write` and `Edit`."""
+
+import re
+from collections.abc import Iterable, Iterator
+from threading import Event
+
+from foldrun.diagnostics import UserError
+from foldrun.messages import Json
+from foldrun.system.bench import Bench
+from foldrun.system.masking import MASK
+from foldrun.system.secrets import Secrets
+from foldrun.tools.attachments import attached
+from foldrun.tools.base import Output, Tool
+from foldrun.tools.builtin.blocks import BLOCK, blocks, off_loop
+from foldrun.tools.builtin.saving import refuse_mask, save, sole_writer
+from foldrun.tools.builtin.specs import flag, number, spec, text
+from foldrun.tools.paging import PAGE, file_size, not_text, refuse_huge
+from foldrun.workspace.text import encoding_of
+
+_LINE_END = re.compile(r"\r\n|\r|\n")
+_PATH = {"file_path": text("Such as outputs/report.md or storage/notes.md")}
+_READ = spec(
+    "Read",
+    "Read a file. Text comes with line numbers, a page at a time. Images and PDFs are shown as they are.",
+    _PATH,
+    offset=number("The first line to show, from 1"),
+    limit=number("How many lines to show", 1),
+    column=number("Where to go on in a line that was cut"),
+)
+_WRITE = spec(
+    "Write", "Create or replace a file, and its folders.", _PATH | {"content": text("All its text")}
+)
+_EDIT = spec(
+    "Edit",
+    "Replace exact text in a file.",
+    _PATH
+    | {
+        "old_string": text("Text that occurs once in the file, without Read's line numbers"),
+        "new_string": text("What to put in its place"),
+    },
+    replace_all=flag("Replace every occurrence"),
+)
+
+
+def read_tool(bench: Bench) -> Tool:
+    async def run(arguments: dict[str, Json]) -> Output:
+        name = arguments["file_path"]
+        file = bench.readable(name)
+        if picture := attached(file, name, bench):
+            return picture
+        size = file.stat().st_size
+        if arguments.keys().isdisjoint(("offset", "limit")):
+            refuse_huge(size, name, "give offset and limit to read a part, or use Grep")
+        first, column = (max(1, int(arguments.get(key, 1))) for key in ("offset", "column"))
+
+        def read(abandoned: Event) -> Output:
+            lines = _lines(blocks(str(file), bench.secrets, abandoned), first, column - 1)
+            try:
+                shown = _numbered(lines, first, int(arguments.get("limit", PAGE)), column)
+            except UserError as error:
+                raise not_text(name) from error
+            if not shown and first > 1:
+                raise UserError(f"offset {first} is past the end of {name}")
+            return Output(shown or f"({name} is empty)")
+
+        return read(Event()) if size <= BLOCK else await off_loop(read)
+
+    return Tool(spec=_READ, run=run, read_only=True)
+
+
+def _lines(source: Iterable[str], first: int, skipped: int) -> Iterator[str]:
+    """The lines from number `first` on, less `skipped` characters. One longer than a page ends them."""
+    before, line = first - 1, ""
+    for block in source:
+        if before and (count := block.count("\n")) < before:
+            before -= count
+            continue
+        pieces = block.split("\n")[before:]
+        before = 0
+        for index, piece in enumerate(pieces, 1):
+            line += piece[skipped:]
+            skipped = max(0, skipped - len(piece))
+            if index < len(pieces) or len(line) > PAGE:
+                yield line
+                line, skipped = "", 0
+    if line:
+        yield line
+
+
+def _numbered(lines: Iterable[str], first: int, limit: int, column: int) -> str:
+    rows: list[str] = []
+    room = PAGE
+    for at, line in enumerate(lines, first):
+        if rows and (len(rows) >= limit or len(line) > room):
+            rows.append(f"\n[Cut: the file goes on. For more, call again with offset {at}.]")
+            break
+        rows.append(f"{at}\t{line[:PAGE]}")
+        room -= len(rows[-1]) + 1
+        if len(line) > PAGE:
+            again = f"offset {at} and column {column + PAGE}"
+            rows.append(f"\n[Line {at} is cut. For more, call again with {again}.]")
+            break
+    return "\n".join(rows)
+
+
+def write_tool(bench: Bench) -> Tool:
+    async def run(arguments: dict[str, Json]) -> Output:
+        name, content = arguments["file_path"], arguments["content"]
+        file = bench.writable(name)
+        if name.rstrip().endswith(("/", "\\")):
+            raise UserError(f"{name} is a folder", "name a file in it")
+        refuse_mask(content, bench)
+        data = content.encode(errors="replace")
+        with sole_writer(bench):
+            save(file, name, data, bench)
+        return Output(f"Wrote {len(data)} bytes to {name}.", wrote=bench.policy.shown(file))
+
+    return Tool(spec=_WRITE, run=run)
+
+
+def edit_tool(bench: Bench) -> Tool:
+    async def run(arguments: dict[str, Json]) -> Output:
+        name, old, new = (arguments[key] for key in ("file_path", "old_string", "new_string"))
+        if not old:
+            raise UserError("old_string is empty", "use Write to create a file")
+        if old == new:
+            raise UserError("old_string and new_string are the same")
+        refuse_mask(new, bench)
+        bench.writable(name)
+        # The file that Read shows under this name, which may be farther away than a new one would go.
+        existing = bench.readable(name)
+        file = bench.writable(str(existing) if existing.exists() else name)
+        with sole_writer(bench):
+            refuse_huge(file_size(file, name, bench), name)
+            content, encoding = _as_saved(file.read_bytes(), name)
+            spans = _occurrences(content, old, bench.secrets)
+            if not spans:
+                raise _not_found(bench.secrets.mask(content), old, name)
+            if len(spans) > 1 and not arguments.get("replace_all"):
+                raise _ambiguous(content, spans, name)
+            save(file, name, _encoded(_replaced(content, spans, new, bench.secrets), encoding, name), bench)
+        places = "1 place" if len(spans) == 1 else f"{len(spans)} places"
+        return Output(f"Edited {name} in {places}.", wrote=bench.policy.shown(file))
+
+    return Tool(spec=_EDIT, run=run)
+
+
+def _as_saved(data: bytes, name: str) -> tuple[str, str]:
+    try:
+        encoding = encoding_of(data)
+    except UserError as error:
+        raise not_text(name) from error
+    return data.decode(encoding), encoding
+
+
+def _occurrences(content: str, old: str, secrets: Secrets) -> list[tuple[int, int]]:
+    pattern = r"(?>\r\n|\r|\n)".join(map(re.escape, _LINE_END.split(old)))
+    spans = [match.span() for match in re.finditer(pattern, content)]
+    if secrets.mask(content) == content:
+        return spans
+    mask, reach = secrets.mask, secrets.reach
+
+    def visible(start: int, end: int) -> bool:
+        # A match inside a secret would let its value be guessed a letter at a time.
+        left, found, right = (
+            content[max(0, start - reach) : start],
+            content[start:end],
+            content[end : end + reach],
+        )
+        return mask(left + found + right) == mask(left) + found + mask(right)
+
+    return [span for span in spans if visible(*span)]
+
+
+def _replaced(content: str, spans: list[tuple[int, int]], new: str, secrets: Secrets) -> str:
+    if line_end := _LINE_END.search(content, spans[0][0]) or _LINE_END.search(content):
+        new = _LINE_END.sub(line_end[0], new)
+    starts, ends = zip(*spans, strict=True)
+    edited = new.join(content[a:b] for a, b in zip((0, *ends), (*starts, len(content)), strict=True))
+    masked = secrets.mask(content)
+    if masked != content and secrets.mask(edited).count(MASK) < masked.count(MASK):
+        raise UserError("nothing was written: the edit would run into a secret", "leave a space beside it")
+    return edited
+
+
+def _encoded(content: str, encoding: str, name: str) -> bytes:
+    try:
+        return content.encode(encoding)
+    except UnicodeEncodeError as error:
+        raise UserError(
+            f"{name} is saved as {encoding}, which cannot hold {content[error.start]!a}",
+            "do without that character, or use Write, which saves UTF-8",
+        ) from error
+
+
+def _not_found(content: str, old: str, name: str) -> UserError:
+    if MASK in old:
+        hint = f"{MASK} stands for a value that cannot be matched; edit the text around it"
+    elif re.match(r"\s*\d+\t", old):
+        hint = "leave out the line numbers that Read adds"
+    elif "".join(old.split()) in "".join(content.split()):
+        hint = "it is there with different spaces, tabs or line breaks; copy it exactly"
+    else:
+        hint = "Read the file again, as it may have changed"
+    return UserError(f"old_string was not found in {name}", hint)
+
+
+def _ambiguous(content: str, spans: list[tuple[int, int]], name: str) -> UserError:
+    lines = ", ".join(str(content.count("\n", 0, start) + 1) for start, _ in spans[:5])
+    return UserError(
+        f"old_string occurs {len(spans)} times in {name}, on lines {lines}{', …' if spans[5:] else ''}",
+        "add the text around it to make it unique, or set replace_all",
+    )

@@ -1,0 +1,104 @@
+"""`recall_runs` and `read_run`: what earlier runs of this workspace did."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import closing
+
+from foldrun.diagnostics import UserError
+from foldrun.journal.records import RunSummary
+from foldrun.journal.store import Journal, NoSuchRun
+from foldrun.messages import Json
+from foldrun.system.bench import Bench
+from foldrun.tools.base import Output, Tool
+from foldrun.tools.builtin.specs import number, spec, text
+from foldrun.tools.paging import page
+
+_LISTED = 20
+_PREVIEW = 200  # characters
+_RECALL = spec(
+    "recall_runs",
+    "List this workspace's other runs, newest first, each with the start of its result.",
+    {},
+    flow=text("Only runs of this flow"),
+    limit=number(f"How many to list; the default is {_LISTED}", 1),
+)
+_READ = spec(
+    "read_run",
+    "Read an earlier run: its task, its result, and what each step returned.",
+    {"id": text("An id from recall_runs, or last")},
+    offset=number("Where a later page starts"),
+)
+
+
+def recall_runs_tool(bench: Bench) -> Tool:
+    def recall(flow: str, limit: int) -> str:
+        with closing(Journal(bench.run_folder.root)) as journal:
+            runs = _others(journal, bench, None if flow else limit + 1)
+        runs = [run for run in runs if not flow or run.flow.casefold() == flow.casefold()]
+        rows = []
+        for run in runs[:limit]:
+            ending = " ".join(bench.secrets.mask(run.error or run.result or "").split())
+            rows.append(f"{_headline(run)}\n  {ending[:_PREVIEW]}{'…' if ending[_PREVIEW:] else ''}".rstrip())
+        if runs[limit:]:
+            rows.append("[There are older runs. Raise limit to list them.]")
+        return "\n".join(rows) or f"There are no earlier runs{f' of {flow}' if flow else ''}."
+
+    async def run(arguments: dict[str, Json]) -> Output:
+        limit = min(int(arguments.get("limit", _LISTED)), 10_000)
+        return Output(await asyncio.to_thread(recall, arguments.get("flow", "").strip(), limit))
+
+    return Tool(spec=_RECALL, run=run, read_only=True)
+
+
+def read_run_tool(bench: Bench) -> Tool:
+    def read(name: str, offset: int) -> str:
+        with closing(Journal(bench.run_folder.root)) as journal:
+            run_id = _find(journal, bench, name)
+            story = "\n\n".join(_story(journal, run_id))
+        return page(bench.secrets.mask(story), offset, {"id": run_id})
+
+    async def run(arguments: dict[str, Json]) -> Output:
+        return Output(await asyncio.to_thread(read, arguments["id"], int(arguments.get("offset", 0))))
+
+    return Tool(spec=_READ, run=run, read_only=True)
+
+
+def _others(journal: Journal, bench: Bench, most: int | None) -> list[RunSummary]:
+    return [run for run in journal.summaries(most and most + 1) if run.id != bench.run_folder.path.name]
+
+
+def _find(journal: Journal, bench: Bench, name: str) -> str:
+    if name.strip().lower() == "last":
+        if others := _others(journal, bench, 1):
+            return others[0].id
+        raise UserError("there are no earlier runs")
+    try:
+        run_id = journal.find(name.encode(errors="replace").decode())
+    except NoSuchRun as error:
+        raise UserError(error.message, "recall_runs lists their ids") from error
+    if run_id == bench.run_folder.path.name:
+        raise UserError(f"{run_id} is the run that you are part of", "recall_runs lists the earlier ones")
+    return run_id
+
+
+def _headline(run: RunSummary) -> str:
+    started = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(run.started_at))
+    return f"{run.id}  {run.flow}  {run.status}  {started}"
+
+
+def _story(journal: Journal, run_id: str) -> Iterator[str]:
+    run = journal.summary(run_id)
+    yield _headline(run)
+    parts = {
+        "Task": journal.spec(run_id).task,
+        "Error": run.error,
+        "Result": run.result,
+        "Files delivered": "\n".join(f"workspace/{path}" for path in run.delivered),
+    }
+    yield from (f"## {title}\n{body}" for title, body in parts.items() if body)
+    for row in journal.steps(journal.number(run_id)):
+        step = row.record
+        yield "\n".join(
+            filter(None, [f"## Step {step.key}: {step.status}", step.note, step.error, step.result])
+        )

@@ -1,0 +1,71 @@
+"""`remember`: one learned fact a file."""
+
+import json
+import os
+import re
+import unicodedata
+
+from foldrun.diagnostics import UserError
+from foldrun.messages import Json
+from foldrun.system.bench import Bench
+from foldrun.tools.base import Output, Tool
+from foldrun.tools.builtin.saving import refuse_mask, save, sole_writer
+from foldrun.tools.builtin.specs import flag, spec, text
+from foldrun.workspace.documents import memory_folder
+
+LONGEST_FACT = 20_000  # characters
+_LONGEST_TITLE = 200
+# The index leaves out the first two, and Windows has the rest as devices.
+_RESERVED = r"readme|index|con|prn|aux|nul|com\d|lpt\d"
+_SPEC = spec(
+    "remember",
+    "Save one fact for later runs, which see its title in their index of memory.",
+    {"title": text("A few words that name the fact"), "fact": text("The fact, complete in itself")},
+    replace=flag("Correct the fact that already has this title"),
+)
+
+
+def remember_tool(bench: Bench) -> Tool:
+    async def run(arguments: dict[str, Json]) -> Output:
+        title, fact = " ".join(arguments["title"].split()), arguments["fact"].strip()
+        if not title or not fact:
+            raise UserError("a memory needs both a title and a fact")
+        if len(title) > _LONGEST_TITLE or len(fact) > LONGEST_FACT:
+            raise UserError(f"a title holds at most {_LONGEST_TITLE} characters, and a fact {LONGEST_FACT}")
+        refuse_mask(f"{title}\n{fact}", bench)
+        title = "".join(filter(str.isprintable, title))
+        head = f"---\ntitle: {json.dumps(title, ensure_ascii=False)}\n---\n".encode()
+        with sole_writer(bench):
+            return _keep(bench, title, head, f"{fact}\n".encode(errors="replace"), arguments.get("replace"))
+
+    return Tool(spec=_SPEC, run=run)
+
+
+def _keep(bench: Bench, title: str, head: bytes, body: bytes, replace: bool | None) -> Output:
+    policy = bench.policy
+    folder = memory_folder(policy.root, policy.folder) or policy.root / "memory"
+    stem, number, beside = _stem(title), 1, ""
+    while True:
+        path = folder / (f"{stem}.md" if number == 1 else f"{stem}-{number}.md")
+        name = policy.shown(path)
+        if not os.path.lexists(path):
+            break
+        saved = b""
+        if path.is_file() and not path.is_symlink():
+            with path.open("rb") as source:
+                saved = source.read(len(head + body) + 1)
+        if saved == head + body:
+            return Output(f"That is already remembered, in {name}.", wrote=name)
+        if saved.startswith(head):
+            if replace:
+                break
+            beside = f" {name} has the same title and a different fact, and was kept."
+        number += 1
+    save(bench.writable(str(path)), name, head + body, bench)
+    return Output(f"Remembered in {name}.{beside}", wrote=name)
+
+
+def _stem(title: str) -> str:
+    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFC", title).lower())
+    stem = "-".join(words)[:60].rstrip("-") or "fact"
+    return f"{stem}-fact" if re.fullmatch(_RESERVED, stem) else stem
