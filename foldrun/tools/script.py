@@ -15,6 +15,7 @@ from foldrun.system.processes import Finished
 from foldrun.tools.base import Output, Tool
 from foldrun.workspace.plan import ScriptTool
 
+_COPIES = "scripts"  # in the run's folder
 _SUFFIXES = {
     **dict.fromkeys(("python", "python3"), "py"),
     **dict.fromkeys(("bash", "shell"), "sh"),
@@ -39,13 +40,27 @@ _INTERPRETERS = {
 async def run_script(
     tool: ScriptTool, bench: Bench, *, arguments: dict[str, Json] | None = None, stdin: str = ""
 ) -> Finished:
+    python, launcher = Path(sys.executable), []
+    readable = [tool.folder, bench.policy.run / _COPIES, Path(sys.prefix), Path(sys.base_prefix)]
     if tool.packages:
-        raise UserError(
-            f"the tool {tool.name} asks for runtime packages, which foldrun cannot install yet",
-            "install them beside foldrun and remove runtime:, or set interpreter: to a Python that has them",
-        )
-    argv = [*_interpreter(tool, bench), str(_program(tool, bench)), *_flags(tool, arguments or {})]
-    return await bench.run(argv, stdin=stdin, secrets=tool.secrets, timeout=tool.timeout)
+        from foldrun.tools import runtime
+
+        environment = await runtime.environment_for(tool, bench)
+        python = runtime.python_in(environment)
+        readable.append(environment)
+        if sys.platform != "win32":  # so `python3` and the packages' commands are the environment's too
+            launcher = ["env", f"PATH={python.parent}:{bench.run_folder.environment['PATH']}"]
+    program = [*launcher, *_interpreter(tool, bench, python), str(_program(tool, bench))]
+    confined = bench.run_folder.confine_scripts and tool.sandbox
+    return await bench.run(
+        [*program, *_flags(tool, arguments or {})],
+        stdin=stdin,
+        secrets=tool.secrets,
+        timeout=tool.timeout,
+        confined=confined,
+        network=tool.network,
+        readable=[path for path in readable if confined and path.exists()],
+    )
 
 
 def script_tool(tool: ScriptTool, bench: Bench) -> Tool:
@@ -64,7 +79,8 @@ def script_tool(tool: ScriptTool, bench: Bench) -> Tool:
     # An argument that the file does not list would reach the script as a flag its author never offered.
     parameters = {"type": "object", "properties": {}, "additionalProperties": False, **tool.parameters}
     name = re.sub(r"[^A-Za-z0-9_-]", "_", tool.name)[:64]  # all that providers take in a tool's name
-    return Tool(spec=ToolSpec(name, tool.description, parameters), run=run, outward=tool.outward)
+    spec = ToolSpec(name, tool.description, parameters)
+    return Tool(spec=spec, run=run, outward=tool.outward, source=tool.name)
 
 
 def _flags(tool: ScriptTool, arguments: dict[str, Json]) -> list[str]:
@@ -82,7 +98,7 @@ def _suffix(tool: ScriptTool) -> str:
     return _SUFFIXES.get(language, language)
 
 
-def _interpreter(tool: ScriptTool, bench: Bench) -> list[str]:
+def _interpreter(tool: ScriptTool, bench: Bench, python: Path) -> list[str]:
     suffix = _suffix(tool)
     if tool.interpreter and tool.interpreter.strip():
         program, *options = _words(tool.interpreter, tool)
@@ -91,7 +107,7 @@ def _interpreter(tool: ScriptTool, bench: Bench) -> list[str]:
     if tool.code is None:
         return []
     if suffix == "py":
-        return [sys.executable]
+        return [str(python)]
     if shebang := re.match(r"#![ \t]*(\S.*)", tool.code):
         return _words(shebang[1], tool)
     if suffix == "sh":
@@ -139,7 +155,7 @@ def _planned_copy(file: Path, code: str, bench: Bench) -> Path:
     top = next(
         (top for top in (policy.root, policy.library) if top and file.is_relative_to(top)), file.parent
     )
-    mirror = policy.run / "scripts" / hashlib.sha256(f"{file}\0{code}".encode()).hexdigest()[:12]
+    mirror = policy.run / _COPIES / hashlib.sha256(f"{file}\0{code}".encode()).hexdigest()[:12]
     path = file.relative_to(top)
     if not (mirror / path).exists():
         for place in policy.aliases.values():

@@ -56,7 +56,6 @@ def test_the_planned_text_runs_among_its_siblings(tmp_path, change):
         ({"file": None}, "add a line such as interpreter"),
         ({"interpreter": "no-such-program"}, "cannot start no-such-program"),
         ({"secrets": ("CRM_UNSET",)}, "CRM_UNSET is not set"),
-        ({"packages": ("pandas",)}, "cannot install yet"),
     ],
 )
 def test_a_script_that_cannot_run_says_why(tmp_path, keys, told):

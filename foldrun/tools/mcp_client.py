@@ -1,0 +1,120 @@
+"""The MCP transport: a server's tools as a model meets them."""
+
+import json
+import re
+from base64 import b64decode
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
+
+from foldrun.messages import Attachment, Json, ToolSpec
+from foldrun.system.bench import Bench
+from foldrun.tools.base import Output, Tool
+from foldrun.workspace.plan import McpTool
+
+if TYPE_CHECKING:
+    import mcp.types
+
+    from foldrun.tools.mcp_server import Server
+
+_LONGEST_NAME = 64
+_SHOWN = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")  # what providers take
+
+
+async def mcp_tools(tool: McpTool, bench: Bench, stack: AsyncExitStack) -> list[Tool]:
+    """Connect and list the tools. Any task may close `stack`. Raises UserError if the server is not there."""
+    from foldrun.tools.mcp_server import Server  # the SDK takes half a second to import
+
+    server = Server(tool, bench.run_folder)
+    stack.push_async_callback(server.aclose)
+    listed = await server.tools()
+    names = safe_names(list(listed))
+    return [_offered(entry, names[name], server, tool) for name, entry in listed.items()]
+
+
+def safe_names(names: list[str]) -> dict[str, str]:
+    """A distinct name that providers take for each of these. One that is fine already is kept."""
+    wanted = {name: re.sub(r"[^A-Za-z0-9_-]", "_", name)[:_LONGEST_NAME] or "tool" for name in names}
+    taken = {name for name in names if wanted[name] == name}
+    counts: dict[str, int] = {}
+    for name in sorted(wanted.keys() - taken):
+        stem = wanted[name]
+        while wanted[name] in taken:
+            counts[stem] = counts.get(stem, 1) + 1
+            number = f"_{counts[stem]}"
+            wanted[name] = stem[: _LONGEST_NAME - len(number)] + number
+        taken.add(wanted[name])
+    return wanted
+
+
+def _offered(entry: "mcp.types.Tool", name: str, server: "Server", tool: McpTool) -> Tool:
+    async def run(arguments: dict[str, Json]) -> Output:
+        return _output(await server.call(entry.name, arguments))
+
+    # A server may quote its own settings, such as a connection string, in what it says of a tool.
+    description = server.secrets.mask(entry.description or entry.title or "")
+    parameters = _masked({"type": "object", "properties": {}, **entry.input_schema}, server)
+    return Tool(
+        spec=ToolSpec(name, description, parameters),
+        run=run,
+        read_only=bool(entry.annotations and entry.annotations.read_only_hint),
+        outward=tool.outward,
+        source=tool.name,
+    )
+
+
+def _masked(value: Json, server: "Server") -> Json:
+    if isinstance(value, dict):
+        return {key: _masked(inner, server) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_masked(inner, server) for inner in value]
+    return server.secrets.mask(value) if isinstance(value, str) else value
+
+
+def _output(result: "mcp.types.CallToolResult") -> Output:
+    parts = [_part(block) for block in result.content]
+    texts = [part if isinstance(part, str) else f"[{part.name}: {part.media_type}]" for part in parts]
+    if result.structured_content is not None and not _repeats(result.structured_content, texts):
+        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    attachments = tuple(part for part in parts if isinstance(part, Attachment))
+    return Output("\n".join(texts) or "(no output)", bool(result.is_error), attachments)
+
+
+def _repeats(structured: Json, texts: list[str]) -> bool:
+    """Most servers send one value both as text and as structure, and it should be paid for once."""
+    said: list[Json] = []
+    for text in texts:
+        try:
+            said.append(json.loads(text))
+        except (ValueError, RecursionError):
+            said.append(text)
+    forms = [structured]
+    if isinstance(structured, dict) and len(structured) == 1:
+        forms += structured.values()  # a bare value is wrapped, as {"result": …}
+    return bool(texts) and any(form in (said, texts) or [form] in (said, texts) for form in forms)
+
+
+def _part(block: "mcp.types.ContentBlock") -> str | Attachment:
+    from mcp.types import TextResourceContents
+
+    if block.type == "text":
+        return block.text
+    if block.type == "resource_link":
+        return " ".join(filter(None, [f"[{block.name}]({block.uri})", block.description]))
+    if block.type != "resource":
+        return _binary(block.type, block.mime_type, block.data)
+    resource = block.resource
+    if isinstance(resource, TextResourceContents):
+        return f"{resource.uri}:\n{resource.text}"
+    return _binary("resource", resource.mime_type or "application/octet-stream", resource.blob)
+
+
+def _binary(name: str, media_type: str, base64: str) -> str | Attachment:
+    try:
+        data = b64decode(base64)
+    except ValueError:
+        return f"[{name} left out: its data is not base64]"
+    if data and media_type in _SHOWN:
+        return Attachment(name, media_type, "".join(base64.split()))
+    if media_type.startswith("text/") or media_type.endswith(("json", "xml")):
+        return data.decode(errors="replace")
+    return f"[{name} left out: {len(data)} bytes of {media_type}, which a model cannot be shown]"

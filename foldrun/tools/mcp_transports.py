@@ -1,0 +1,215 @@
+"""The two ways to an MCP server. Each can add to an error what the SDK does not know of its cause."""
+
+import asyncio
+import os
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import httpx2
+from mcp import types
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+
+from foldrun.diagnostics import UserError
+from foldrun.system import process_groups
+from foldrun.system.processes import STDOUT_LIMIT
+from foldrun.system.run_folder import RunFolder
+from foldrun.system.secrets import Secrets
+from foldrun.workspace.plan import McpTool
+
+_GRACE = 0.5  # seconds for a server to exit, after its stdin closes and again after SIGTERM
+_LOG_KEPT = 100_000  # bytes
+_LOG_SHOWN = 600  # characters
+
+
+def _expand(text: str, secrets: Secrets) -> str:
+    for name in re.findall(r"\$\{(\w+)\}", text):
+        if secrets.is_provider_key(name):
+            raise UserError(f"{name} is a model provider's key, which no MCP server is given")
+    return secrets.expand(text)
+
+
+class Http:
+    gone = False  # only a request can tell
+
+    def __init__(self, tool: McpTool, run: RunFolder) -> None:
+        self._tool, self._secrets = tool, run.secrets
+        self._status = 200  # of the latest POST
+
+    @property
+    def refused(self) -> bool:
+        """A server that was restarted no longer knows the session, and says so with either status."""
+        return self._status in (400, 404)
+
+    @asynccontextmanager
+    async def streams(self) -> AsyncIterator[tuple[Any, Any]]:
+        url = _expand(self._tool.url or "", self._secrets)
+        headers = {name: _expand(value, self._secrets).strip() for name, value in self._tool.headers.items()}
+        async with (
+            httpx2.AsyncClient(headers=headers, timeout=None, event_hooks={"response": [self._note]}) as http,
+            streamable_http_client(url, http_client=http, max_sse_event_size=STDOUT_LIMIT) as streams,
+        ):
+            yield streams
+
+    def explain(self, cause: str) -> str:
+        status = f"HTTP {self._status} from " if self._status >= 400 else ""
+        return f"{cause} ({status}{self._tool.url})"
+
+    async def _note(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            self._status = response.status_code
+
+
+class Stdio(asyncio.SubprocessProtocol):
+    """The SDK's own hides the process, whose children would then outlive it, and it a killed foldrun."""
+
+    refused = False
+
+    def __init__(self, tool: McpTool, run: RunFolder) -> None:
+        self._tool, self._run = tool, run
+        self._received, self._read = anyio.create_memory_object_stream[SessionMessage](float("inf"))
+        self._line, self._log = bytearray(), bytearray()
+        self._exited = asyncio.Event()
+        self._withheld: list[str] = []
+        self._ending = ""  # how it ended, unless foldrun closed it
+        self._closed = self.gone = False
+
+    @asynccontextmanager
+    async def streams(self) -> AsyncIterator[tuple[Any, Any]]:
+        argv, env = self._argv(), self._environment()
+        write, unsent = anyio.create_memory_object_stream[SessionMessage]()
+        with self._received, self._read, write, unsent:
+            try:
+                process, _ = await asyncio.get_running_loop().subprocess_exec(
+                    lambda: self, *argv, cwd=self._run.root, env=env, start_new_session=True
+                )
+            except OSError as error:
+                hint = "install it, or put it on PATH" if isinstance(error, FileNotFoundError) else ""
+                raise UserError(f"{self._tool.command}: {error.strerror}", hint) from error
+            stdin = process.get_pipe_transport(0)
+            assert isinstance(stdin, asyncio.WriteTransport)
+
+            async def send() -> None:
+                async for item in unsent:
+                    line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+                    if not stdin.is_closing():
+                        stdin.write(f"{line}\n".encode())
+
+            sending = asyncio.create_task(send())
+            sending.add_done_callback(lambda task: task.cancelled() or task.exception())
+            try:
+                yield self._read, write
+            finally:
+                sending.cancel()
+                await self._end(stdin)
+
+    def explain(self, cause: str) -> str:
+        if not (self._ending or self._closed):
+            return cause
+        secrets = self._run.secrets
+        log = secrets.mask(self._log.decode(errors="replace"))
+        if len(self._log) == _LOG_KEPT:
+            log = log[secrets.reach :]
+        said = f"it said: {log.strip()[-_LOG_SHOWN:]}" if log.strip() else ""
+        return "; ".join(filter(None, [self._ending or cause, *self._withheld, said]))
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.SubprocessTransport)
+        self._process = transport
+        process_groups.watch(transport.get_pid())
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 2:
+            self._keep(data)
+            return
+        self._line += data
+        if b"\n" in data:
+            *lines, self._line = self._line.split(b"\n")
+            for line in lines:
+                self._deliver(line)
+        if len(self._line) > STDOUT_LIMIT:
+            self._line.clear()
+            self._lose(f"it sent a message of more than {STDOUT_LIMIT // 1_000_000} MB")
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            asyncio.get_running_loop().call_later(_GRACE, self._lose, "it closed its stdout")
+
+    def process_exited(self) -> None:
+        self.gone = True
+        self._exited.set()
+        process_groups.kill(self._process.get_pid())
+        # Its last words may still be in the pipes.
+        why = f"it exited with {self._process.get_returncode()}"
+        asyncio.get_running_loop().call_later(0.05, self._lose, why)
+
+    def _deliver(self, line: bytearray) -> None:
+        try:
+            message = types.jsonrpc_message_adapter.validate_json(
+                line.decode("utf-8-sig", errors="replace"), by_name=False
+            )
+        except ValueError:
+            self._keep(line + b"\n")  # a banner or a stray print
+        else:
+            with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
+                self._received.send_nowait(SessionMessage(message))
+
+    def _keep(self, data: bytes | bytearray) -> None:
+        self._log += data
+        del self._log[:-_LOG_KEPT]
+
+    def _lose(self, why: str) -> None:
+        self.gone = True
+        if not (self._ending or self._closed):
+            self._ending = why
+        self._received.close()
+
+    async def _end(self, stdin: asyncio.WriteTransport) -> None:
+        self._closed = True
+        try:
+            if stdin.get_write_buffer_size():
+                stdin.abort()
+            stdin.close()
+            for end in (process_groups.ask_to_stop, process_groups.kill):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._exited.wait(), _GRACE)
+                if not self._exited.is_set():
+                    end(self._process.get_pid())
+        finally:
+            if not self._exited.is_set():
+                process_groups.kill(self._process.get_pid())
+                await self._exited.wait()
+            self._process.close()
+
+    def _argv(self) -> list[str]:
+        command, *args = (
+            self._located(_expand(word, self._run.secrets))
+            for word in (self._tool.command or "", *self._tool.args)
+        )
+        if " " in command and not args and not (self._run.root / command).exists():
+            import shlex
+
+            return [self._located(word) for word in shlex.split(command)]  # a whole command line
+        return [command, *args]
+
+    def _located(self, word: str) -> str:
+        """The server starts in the root, so a path from the tool's folder is made absolute."""
+        beside = self._tool.folder / word
+        is_path = word.strip("./") and re.search(r"[./]", word)
+        if is_path and os.path.exists(beside):
+            return str(beside)
+        return os.path.expanduser(word) if word.startswith("~/") else word
+
+    def _environment(self) -> dict[str, str]:
+        # Steps share the server, so it gets nothing that belongs to one agent.
+        env = {**self._run.environment, "FOLDRUN_AGENT": f"tool:{self._tool.name}"}
+        secrets = self._run.secrets
+        for name, value in ({name: f"${{{name}}}" for name in self._tool.secrets} | self._tool.env).items():
+            if keys := [key for key in re.findall(r"\$\{(\w+)\}", value) if secrets.is_provider_key(key)]:
+                self._withheld.append(f"{keys[0]} is a model provider's key, which no process is given")
+            else:
+                env[name] = secrets.expand(value)
+        return env
