@@ -90,6 +90,8 @@ def _rules(text: str) -> list[Rule]:
         with suppress(ValueError, re.error):  # git passes over a line that it cannot parse, too
             pattern, ignores = GitIgnoreSpecPattern.pattern_to_regex(line)
             if pattern is not None and ignores is not None:
+                # A rule about a folder says nothing of its entries: the walk decides whether to go in.
+                pattern = pattern.replace("(?P<ps_d>/)", "/$")
                 rules.append(Rule(re.compile(pattern), ignores, "/" in line.rstrip("/ ")))
     return rules
 

@@ -22,13 +22,14 @@ def files_in(starts: Sequence[Path], policy: PathPolicy) -> Iterator[tuple[str, 
             yield str(start), start.name
             continue
         above = ignore_files_above(start, (policy.root, policy.workdir, policy.library))
-        pending = [(str(start), "", above)]
+        pending = [(str(start), "", [file.sparing(str(start)) for file in above])]
         while pending:
             folder, prefix, ignores = pending.pop()
             entries = _entries(folder)
             if any(entry.name in (".git", ".gitignore") for entry in entries):
                 ignores = [*ignores, *ignore_files(folder)]
-            if not prefix or folder in places:
+            # At the top, a rule that ignores everything begins a list of exceptions.
+            if folder in places or not (prefix or start in (policy.root, policy.workdir)):
                 ignores = [file.sparing(folder) for file in ignores]
             below: list[tuple[str, str, list[IgnoreFile]]] = []
             for entry in entries:

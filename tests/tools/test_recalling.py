@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import pytest
+
+from foldrun.tools.builtin.memory import remember_tool
+from foldrun.workspace.documents import documents_in_scope
+from support.benches import bench_in, put
+from support.builtins import refusal, told, use
+from support.model import call
+
+MANUAL = Path(__file__).parents[2] / "docs/builtin-tools.md"
+
+
+@pytest.mark.parametrize("title", ["../../AGENTS", "README", 'Say "no": #1', "東京" * 90, "???", "🙂 ok"])
+def test_any_title_is_safe_and_shown_in_the_index(tmp_path, title):
+    (tmp_path / "memory").mkdir()
+    wrote = use(remember_tool, bench_in(tmp_path), title=title, fact="The fact.").wrote
+    (document,) = documents_in_scope(tmp_path, None, None)
+    assert (document.name, document.description, document.path) == (title, "The fact.", wrote)
+
+
+def test_a_fact_is_replaced_only_on_request(tmp_path):
+    mine = put(tmp_path, "agents/worker/memory/day.md", "By a person.")
+    bench = bench_in(tmp_path)
+    told(remember_tool, bench, title="Day", fact="Ninth.")
+    assert "already" in told(remember_tool, bench, title="Day", fact="Ninth.")
+    assert "was kept" in told(remember_tool, bench, title="Day", fact="Tenth.")
+    told(remember_tool, bench, title="Day", fact="First.", replace=True)
+    facts = {file.name: file.read_text().splitlines()[-1] for file in mine.parent.iterdir()}
+    assert facts == {"day.md": "By a person.", "day-2.md": "First.", "day-3.md": "Tenth."}
+    assert "both" in refusal(remember_tool, bench, title=" ", fact="x")
+
+
+def test_the_manuals_agent_recalls_the_run_before(project, model):
+    project.agent("worker", MANUAL.read_text(encoding="utf-8").split("---\n")[1])
+    (project.root / "memory").mkdir()
+    remember = call("remember", title="Billing day", fact="Acme pays on the ninth.")
+    model.on("worker", call("recall_runs"), remember, "FIRST-RESULT")
+    first = project.run("1. [[worker]] — work\n").record["id"]
+    assert model.requests[-1].tool_results[0] == "There are no earlier runs."
+    calls = call("recall_runs"), call("read_run", id="last"), call("search_files", query="acme")
+    model.on("worker", *calls, call("read_run", id="nothing"), "done")
+    second = project.run().record["id"]
+    listed, read, found, missing = model.requests[-1].tool_results
+    assert first in listed and second not in listed and "FIRST-RESULT" in listed
+    assert "## Step worker: completed\nFIRST-RESULT" in read
+    assert "ninth" in found and "recall_runs" in missing and "Billing day" in model.requests[-1].system
