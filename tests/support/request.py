@@ -67,7 +67,8 @@ class Request:
         self.system = "\n".join(self.texts("system"))
         self.conversation = "\n".join(self.texts("user", "assistant", "result"))
         self.text = f"{self.system}\n{self.conversation}"
-        self.tools = [tool.get("function", tool)["name"] for tool in body.get("tools", ())]
+        listed = [tool.get("function", tool) for tool in body.get("tools", ())]
+        self.tools = [tool.get("name") or tool["type"].replace(":", "_") for tool in listed]
         self.tools_refused = body.get("tool_choice") in ("none", {"type": "none"})
         self.tool_results = self.texts("result")
         found = re.search(r"I-AM\(([^)]+)\)", self.system)

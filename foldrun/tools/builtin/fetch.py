@@ -86,7 +86,7 @@ def fetch_tool(
 
 
 async def _get(url: httpx.URL, addresses: list[str]) -> tuple[httpx.Response, bodies.Body | None]:
-    """Connects to the checked addresses by number, and never through a proxy, so no name is resolved again."""
+    """Connects by number and never through a proxy, so that the name is not resolved again."""
     request = httpx.Request(
         "GET",
         url.copy_with(host=addresses[0]),

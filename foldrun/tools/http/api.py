@@ -51,7 +51,7 @@ def _general_tool(tool: HttpTool, client: ApiClient) -> Tool:
     default = "GET" if "GET" in tool.methods else None
 
     async def run(arguments: dict[str, Json]) -> Output:
-        method, body = arguments.get("method", default), arguments.get("body")
+        method, body = arguments.get("method", "GET"), arguments.get("body")
         if method in READING and body:
             raise UserError(f"a {method} call has no body", "use query")
         if isinstance(body, str) and "json" in content_type and body.lstrip().startswith(("{", "[")):
