@@ -1,20 +1,20 @@
 """The system prompt: the same bytes for every instance of a step, so that prompt caches hit."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from foldrun.workspace.plan import Agent, Document, Persona
 
 HEADINGS = {"skill": "Skills", "knowledge": "Knowledge", "memory": "Memory"}
 
 
-def system_prompt(agent: Agent, documents: Sequence[Document], date: str, *, can_open: bool) -> str:
+def system_prompt(agent: Agent, documents: Sequence[Document], date: str, tools: Container[str]) -> str:
     if agent.replaces_system_prompt:
         return agent.body
     parts = [agent.body.strip()]
     for kind, heading in HEADINGS.items():
         if lines := [_index_line(document) for document in documents if document.kind == kind]:
             parts.append("\n".join([f"{heading}:", *lines]))
-    if documents and can_open:
+    if documents and "open_document" in tools:
         parts.append("Use open_document to read any of these that bears on your work.")
     return _dated(parts, date)
 

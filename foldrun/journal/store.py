@@ -12,7 +12,10 @@ from foldrun.journal.records import RunStatus, RunSummary, StepRecord, Tokens
 from foldrun.journal.stored import Ending, Event, RunSpec, StepRow, StepState, encode
 
 SHORTEST_PREFIX = 4
-_RUN = "SELECT id, flow, status, started_at, ended_at, cost, unpriced, input, output, cached, test, ending FROM runs"
+_RUN = (
+    "SELECT id, flow, status, started_at, ended_at, cost, unpriced, input, output, cached, test, ending "
+    "FROM runs"
+)
 _STEP = "SELECT record, state, position, fan_out FROM steps WHERE run = ?"
 _EVENT = "SELECT seq, step, key, kind, at, data FROM events WHERE run = ?"
 _record, _state, _ending = Decoder(StepRecord), Decoder(StepState), Decoder(Ending)

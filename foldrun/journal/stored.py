@@ -95,6 +95,14 @@ class Answered(Struct, frozen=True):
     cost: float | None
 
 
+class Items(Struct, frozen=True):
+    """A fan-out's items, fixed when the step is first reached."""
+
+    values: list[Json]
+    dropped: int  # by `max:`
+    sources: list[str]  # the keys of the replies that supplied them
+
+
 class Ran(Struct, frozen=True, omit_defaults=True):
     """How a script or a check ended."""
 

@@ -1,10 +1,14 @@
 """Runs as their readers see them."""
 
+from collections.abc import Iterator
+
+from msgspec.json import decode
 from msgspec.structs import asdict
 
 from foldrun.journal.ownership import is_driven
 from foldrun.journal.records import RunRecord, RunSummary, StepRecord
 from foldrun.journal.store import Journal
+from foldrun.journal.stored import Items, StepRow, StepState
 
 
 def summary(journal: Journal, run_id: str) -> RunSummary:
@@ -17,7 +21,11 @@ def summaries(journal: Journal, limit: int | None = None) -> list[RunSummary]:
 
 def record(journal: Journal, run_id: str) -> RunRecord:
     run = summary(journal, run_id)
-    steps = [row.record for row in journal.steps(journal.number(run_id))]
+    number = journal.number(run_id)
+    rows = list(journal.steps(number))
+    if run.status != "completed":
+        rows = sorted([*rows, *_items_not_started(journal, number, rows)], key=lambda row: row.position)
+    steps = [row.record for row in rows]
     if run.status != "running":
         for step in steps:
             if step.status == "running":
@@ -33,6 +41,24 @@ def _completed(journal: Journal, run: RunSummary) -> RunSummary:
         if run.status == "running":
             run.status, run.resumable = "interrupted", True
     return run
+
+
+def _items_not_started(journal: Journal, run: int, rows: list[StepRow]) -> Iterator[StepRow]:
+    started = {row.record.key for row in rows}
+    for key, first in {row.fan_out: row for row in reversed(rows) if row.fan_out}.items():
+        events = {event.key: event for event in journal.events_of_step(run, key)}
+        for index, item in enumerate(decode(events["items"].data, type=Items).values, 1):
+            if f"{key}#{index}" not in started:
+                like = first.record
+                record = StepRecord(
+                    key=f"{key}#{index}",
+                    agent=like.agent,
+                    group=like.group,
+                    round=like.round,
+                    status="pending",
+                    item=item,
+                )
+                yield StepRow(record, StepState(), f"{first.position.rpartition('.')[0]}.{index:07}", key)
 
 
 def _not_reached(journal: Journal, run: RunSummary, steps: list[StepRecord]) -> list[StepRecord]:

@@ -57,7 +57,10 @@ def new_row(job: Job) -> StepRow:
 def skip(run: Run, job: Job, reason: str) -> None:
     row = new_row(job)
     row.record.status, row.record.note = "skipped", reason
-    Seat(run, row, StepLog(run.log, job.key, []), job.frame.fan_out).save()
+    if run.log.resumed and not run.working:
+        run.log.save(row)  # the walk is still retracing what an earlier drive showed
+    else:
+        Seat(run, row, StepLog(run.log, job.key, []), job.frame.fan_out).save()
 
 
 def _rescue_job(job: Job) -> Job | None:
@@ -100,6 +103,7 @@ async def _attempts(run: Run, job: Job, saved: StepRow | None, body: Body) -> St
 
 
 def _take_seat(run: Run, job: Job, saved: StepRow | None) -> Seat:
+    run.working = True
     row, step = saved or new_row(job), job.step
     record, state = row.record, row.state
     if saved is None:

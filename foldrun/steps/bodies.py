@@ -47,7 +47,8 @@ async def attempt_agent(
     kit = Kit(
         step.agent, step.model, bench, await run.toolbox.tools_for(step.agent, bench, shared.documents, held)
     )
-    system = system_prompt(step.agent, shared.documents, run.spec.date, can_open="open_document" in kit.tools)
+    readable = not kit.tools.keys().isdisjoint(("open_document", "Read", "Bash"))
+    system = system_prompt(step.agent, shared.documents if readable else (), run.spec.date, kit.tools)
     conversation = Conversation(seat, f"a{record.attempts}", run.secrets.mask(system), kit)
     prompt = await first_message(run, job, shared.briefing, seat.row.state.feedback)
     return await conversation.ask(prompt, step.limits, json=step.json, schema=step.schema)

@@ -11,8 +11,9 @@ from foldrun.diagnostics import UserError
 from foldrun.journal.database import JournalError
 from foldrun.journal.effects import StepLog
 from foldrun.journal.progress import FanOutBegan, FanOutEnded
+from foldrun.journal.stored import Items
 from foldrun.steps.attempts import SETTLED, Body, new_row, run_step, skip
-from foldrun.steps.items import Items, gather_items
+from foldrun.steps.items import gather_items
 from foldrun.steps.job import Handle, Item, Job, Outcome, Pick
 from foldrun.workspace.plan import AgentStep, FanOut
 

@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterable
 from itertools import islice
 
-from msgspec import Struct
 from msgspec.json import decode
 
 from foldrun.agent.context import Run
 from foldrun.diagnostics import UserError
-from foldrun.journal.stored import encode
+from foldrun.journal.stored import Items, encode
 from foldrun.messages import Json
 from foldrun.steps.job import Handle, Job, groups_of, latest, work_of
 from foldrun.steps.results import replies_of
@@ -20,12 +19,6 @@ from foldrun.workspace.rows import read_rows
 MOST_ITEMS = 1_000_000
 _LIST_MARKER = re.compile(r"(?:[-*+•]|\d{1,9}[.)])(?:\s+(?:\[[ xX]\]\s+)?|$)")
 _FENCE_OR_RULE = re.compile(r"(?:`{3,}|~{3,})[^`]*|[-*_]{3,}")
-
-
-class Items(Struct, frozen=True):
-    values: list[Json]
-    dropped: int  # by `max:`
-    sources: list[str]  # the keys of the replies that supplied them
 
 
 async def gather_items(run: Run, job: Job, each: FanOut) -> Items:

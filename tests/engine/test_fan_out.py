@@ -1,5 +1,6 @@
 import json
 import re
+import threading
 
 from support.model import Reply
 
@@ -91,3 +92,16 @@ def test_each_instance_revises_its_own_work_and_has_its_own_rescuer(project, mod
     for request in model.of("scorer")[2:]:
         assert re.findall(r"DRAFT-(\d)", request.conversation) == [str(row_of(request))]
     assert run.record["result"].count("RESULT-rescuer") == 2
+
+
+def test_the_record_of_an_interrupted_fan_out_has_every_item(project, model):
+    rows(project, 5)
+    project.flow(ROWS + "   parallel: 1\n")
+    model.on("scorer", "first", Reply(hold=threading.Event()))
+    process = project.start("run", "main")
+    model.wait_for("scorer", 2)
+    process.terminate()
+    project.finish(process)
+    steps = project.status()["steps"]
+    assert [step["status"] for step in steps] == ["completed", *["pending"] * 4]
+    assert [step["item"]["name"] for step in steps] == [f"ROW-{n}" for n in range(1, 6)]

@@ -1,0 +1,51 @@
+"""Every flow that the manual shows is run, and every link in it leads somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(
+    r"^(?:`(?P<path>[\w./-]+)`:\n\n)?(?P<ticks>`{3,})\w*\n(?P<text>.*?)^(?P=ticks)$", re.M | re.S
+)
+STEP = re.compile(r"^\d+[.?!]+ \[\[", re.M)
+FLOWS = [
+    pytest.param(page, fence["text"], id=f"{page.stem}-{number}")
+    for page in PAGES
+    for number, fence in enumerate(FENCE.finditer(page.read_text(encoding="utf-8")), 1)
+    if STEP.search(fence["text"])
+]
+
+
+def obliging(request):
+    return '{"leads": ["one"]}' if "JSON value" in request.conversation else "It costs $34.\nAPPROVED"
+
+
+@pytest.mark.parametrize(("page", "flow"), FLOWS)
+def test_a_flow_in_the_manual_runs(project, model, page, flow):
+    for fence in FENCE.finditer(page.read_text(encoding="utf-8")):
+        if fence["path"] and fence["path"] != "AGENTS.md":
+            project.write(fence["path"], fence["text"])
+    project.write("storage/leads.csv", "company\nAcme\n")
+    named = re.findall(r"(?:on-fail|delegate|steer): (.+)", flow) + re.findall(r"\[\[([\w-]+)\]\]", flow)
+    for agent in ", ".join(named).split(", "):
+        model.on(agent, obliging)
+        if agent and not (project.root / "agents" / agent).exists():
+            project.agent(agent)
+    for tool in re.findall(r"\[\[tool:([\w-]+)\]\]", flow):
+        if not list(project.root.glob(f"tools/{tool}*")):
+            project.script(tool, "print('done')")
+    model.on(None, "PASS")
+    project.flow(flow)
+    inputs = ["--input", "topic=rain"] if "topic:" in flow else []
+    outcome = project.cli("run", "main", *inputs)
+    assert outcome.code in (0, 3), str(outcome)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    prose = FENCE.sub("", page.read_text(encoding="utf-8"))
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
