@@ -51,7 +51,7 @@ async def run_script(
         if sys.platform != "win32":  # so `python3` and the packages' commands are the environment's too
             launcher = ["env", f"PATH={python.parent}:{bench.run_folder.environment['PATH']}"]
     program = [*launcher, *_interpreter(tool, bench, python), str(_program(tool, bench))]
-    confined = bench.run_folder.confine_scripts and tool.sandbox
+    confined = bench.run_folder.confine_scripts and bench.sandbox and tool.sandbox
     return await bench.run(
         [*program, *_flags(tool, arguments or {})],
         stdin=stdin,
