@@ -92,6 +92,12 @@ def test_a_redirect_is_checked_like_the_first_address(fetch, site, target):
     assert fetch("/a").is_error and site.paths == ["/a", "/b"]
 
 
+def test_an_index_page_keeps_its_links(fetch, site):
+    items = "".join(f'<li><a href="/s{n}">Story {n}</a></li>' for n in range(40))
+    site.on("/", f"<html><body><h1>News</h1><ul>{items}</ul></body></html>", content_type="text/html")
+    assert f"[Story 39](http://site.test:{site.port}/s39)" in fetch("/").text
+
+
 def test_other_kinds_of_content(fetch, site):
     site.on("/a.json", gzip.compress(b'{"a": "<b>"}'), content_encoding="gzip")
     site.on("/a.png", b"\xff\xd8\xff\0", content_type="image/png")

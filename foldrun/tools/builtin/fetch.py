@@ -4,8 +4,12 @@ import asyncio
 import re
 import socket
 import ssl
+import warnings
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import cache
+from typing import Any
+from urllib.parse import urljoin
 from urllib.request import getproxies
 
 import httpx
@@ -21,7 +25,7 @@ Resolver = Callable[[str], Awaitable[list[str]]]
 SECONDS = 60.0
 _CONNECT_SECONDS = 10  # for each address, so that a dead one leaves time for the next
 _REDIRECTS = 10
-_HTML_LIMIT = 2_000_000  # bytes; extraction cannot be interrupted, and slows faster than a page grows
+_HTML_LIMIT = 2_000_000  # bytes; extraction cannot be interrupted
 SPEC = ToolSpec(
     "WebFetch",
     "Gets a public web page as markdown. Text and JSON come as they are, images and PDFs as attachments.",
@@ -125,6 +129,8 @@ async def _output(url: httpx.URL, body: bodies.Body, bench: Bench) -> Output:
 
 
 def _markdown(body: bodies.Body, url: str) -> str | None:
+    # trafilatura's own downloader, which is never used here, warns at import that it lacks SOCKS.
+    warnings.filterwarnings("ignore", message="SOCKS support in urllib3")
     import trafilatura
 
     # Handed bytes, trafilatura would inflate any that look compressed, with no bound.
@@ -136,4 +142,17 @@ def _markdown(body: bodies.Body, url: str) -> str | None:
     text: str | None = trafilatura.extract(
         html, url=url, output_format="markdown", include_links=True, favor_recall=True
     )
+    # On an index page the links are the content, and extraction drops them as navigation.
+    if "](" not in (text or "") and (links := _links(trafilatura.load_html(html), url)):
+        return f"{text or ''}\n\nLinks on the page:\n{links}".strip()
     return text
+
+
+def _links(tree: Any, url: str) -> str:
+    labels: dict[str, str] = {}
+    for anchor in () if tree is None else tree.iterfind(".//a[@href]"):
+        with suppress(ValueError):
+            target, label = urljoin(url, anchor.get("href").strip()), " ".join(anchor.text_content().split())
+            if label and target.startswith(("http://", "https://")) and not target.startswith(f"{url}#"):
+                labels.setdefault(target, label)
+    return "\n".join(f"- [{label}]({target})" for target, label in labels.items())
