@@ -63,10 +63,12 @@ vllm:
 llama.cpp:
   base_url: http://localhost:8080/v1
   models: {default: default} # it serves the model that it was started with, whatever the name
+  headers: {connection: close} # it closes after a stream, though it says keep-alive
   media: [image]
   schemas: any
   self_hosted: true
 local:
+  headers: {connection: close}
   media: []
   schemas: any
   output_cap: 2048 # a small model can repeat itself until its window is full

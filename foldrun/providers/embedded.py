@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 
-from foldrun.catalog.presets import Preset
 from foldrun.messages import ModelRequest, Reply, Usage
 from foldrun.providers.endpoint import Endpoint
 from foldrun.providers.errors import ProviderError
@@ -43,7 +42,7 @@ class EmbeddedEndpoint(Endpoint):
     async def _transport_for(self, model_id: str) -> Transport:
         base_url, token = await self._serve(model_id)
         if base_url not in self._transports:
-            headers = standard_headers(self._target.format, Preset(), token)
+            headers = standard_headers(self._target.format, self._target.preset, token)
             self._transports[base_url] = Transport(
                 request_url(base_url, self._wire.path), headers, use_proxy=False
             )

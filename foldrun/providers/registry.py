@@ -1,6 +1,8 @@
 """The endpoints of one process, and the connections and servers behind them."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from foldrun.catalog.settings import ProviderSettings
@@ -19,8 +21,10 @@ class Providers:
         variable: Callable[[str], str | None],
         protect: Callable[[str], None],
         on_download: Callable[[str, int, int], None],
+        root: Path = Path(),
     ) -> None:
         """`variable` looks a name up, and `protect` is told every key that must be masked."""
+        self._root = root
         self._variable, self._protect, self._on_download = variable, protect, on_download
         self._endpoints: list[tuple[ProviderSettings, Endpoint]] = []  # settings cannot be hashed
         self._servers: dict[str, LocalServer] = {}
@@ -53,7 +57,9 @@ class Providers:
         if model_id not in self._servers:
             from foldrun.providers.local.server import LocalServer
 
-            self._servers[model_id] = LocalServer(model_id, self._on_download)
+            file = self._root / model_id
+            model = str(file) if os.path.isfile(file) else model_id
+            self._servers[model_id] = LocalServer(model, self._on_download)
             self._protect(self._servers[model_id].token)
         server = self._servers[model_id]
         return await server.start(), server.token

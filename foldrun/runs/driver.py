@@ -94,7 +94,9 @@ class Drive:
         self.id, self._plan, self._spec, self._watch = run_id, plan, spec, watch
         self.secrets = Secrets(plan.root)
         self.secrets.declare(survey.secrets_used(plan.flow))
-        providers = Providers(self.secrets.get, self.secrets.withhold, lambda *state: watch(Download(*state)))
+        providers = Providers(
+            self.secrets.get, self.secrets.withhold, lambda *state: watch(Download(*state)), plan.root
+        )
         self._models = Models(providers, plan, spec.provider)
         labels = [self._models.resolve(choice).endpoint.label for choice in survey.models_used(plan.flow)]
         self._provider = "; ".join(dict.fromkeys(labels))

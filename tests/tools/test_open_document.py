@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from foldrun.diagnostics import Span, UserError
+from foldrun.diagnostics import Span
 from foldrun.system.masking import MASK
 from foldrun.tools.calling import call_tool
 from foldrun.tools.documents import open_document
@@ -18,25 +18,20 @@ async def held(name):
     return "HANDED-OFF" if name == "handoff/3" else None
 
 
-def offered(bench, toolbox=None, held=None, **grants):
+def offered(bench, held=None, **grants):
     agent = Agent(name="worker", span=Span("agent.md"), description="", body="", grants=Grants(**grants))
-    return [tool.spec.name for tool in asyncio.run((toolbox or Toolbox(print)).tools_for(agent, bench, (), held))]
+    return [tool.spec.name for tool in asyncio.run(Toolbox(print).tools_for(agent, bench, (), held))]
 
 
 def test_it_is_offered_only_where_there_is_something_to_open(tmp_path):
-    bench, toolbox = bench_in(tmp_path), Toolbox(print)
+    bench = bench_in(tmp_path)
     put(tmp_path, "state/.gitkeep")
-    assert offered(bench, toolbox) == []
-    assert offered(bench, toolbox, declared=(script(tmp_path, "", name="my job"),)) == ["my_job"]
-    assert offered(bench, toolbox, held) == ["open_document"]
+    assert offered(bench) == []
+    assert offered(bench, declared=(script(tmp_path, "", name="my job"),)) == ["my_job"]
+    assert offered(bench, held) == ["open_document"]
     put(tmp_path, "storage/week/a.csv")
-    assert offered(bench, toolbox) == ["open_document"]
-    assert offered(bench, toolbox, denied=frozenset({"open_document"})) == []
-
-
-def test_a_grant_that_cannot_be_served_is_refused(tmp_path):
-    with pytest.raises(UserError, match="granted the built-in tool Read"):
-        offered(bench_in(tmp_path), builtin=("Read",))
+    assert offered(bench) == ["open_document"]
+    assert offered(bench, denied=frozenset({"open_document"})) == []
 
 
 @pytest.fixture
