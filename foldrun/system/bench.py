@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache, cached_property
+from contextlib import AbstractAsyncContextManager
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,9 +13,11 @@ from foldrun.diagnostics import UserError
 from foldrun.system import files
 from foldrun.system.paths import SHARED_PLACES, PathPolicy, real
 from foldrun.system.processes import Finished, run_process, with_note
+from foldrun.system.sandbox import require_sandbox
 
 if TYPE_CHECKING:
     from foldrun.system.run_folder import RunFolder
+    from foldrun.system.sandbox.confining import Confinement
 
 _NEVER_LINKED = (".env", ".git", ".foldrun")
 
@@ -39,12 +42,13 @@ class Bench:
     def policy(self) -> PathPolicy:
         run = self.run_folder
         return PathPolicy(
-            root=run.root,
+            root=run.located(run.root),
+            live=run.root if run.test else None,
             library=run.library,
             run=run.path,
-            folder=real(self._folder) if self._folder else None,
+            folder=run.located(self._folder) if self._folder else None,
             stand_in=run.path / "work" / ".benches" / re.sub(r"[^\w-]", "+", self.name),
-            workdir=real(run.root / self._workdir) if self._workdir else None,
+            workdir=run.located_workdir(self._workdir) if self._workdir else None,
         )
 
     def readable(self, path: str) -> Path:
@@ -66,16 +70,24 @@ class Bench:
         network: bool | None = None,
         readable: Sequence[Path] = (),
     ) -> Finished:
-        """Run the author's own program, unconfined. Raises UserError if it cannot start."""
-        if confined:
-            raise UserError("foldrun cannot confine a process yet")
+        """Run a program. Raises UserError if it cannot start.
+
+        Only a confined one is held to `network`, by default the bench's, and needs `readable` paths named.
+        """
         try:
             env, notes = self._environment(secrets)
             async with self.run_folder.process_slots:
                 try:
-                    finished = await run_process(
-                        argv, cwd=self.cwd, env=env, stdin=stdin, timeout=timeout, secrets=self.secrets
+                    start = partial(
+                        run_process, cwd=self.cwd, stdin=stdin, timeout=timeout, secrets=self.secrets
                     )
+                    if confined:
+                        async with self._confinement(env, network, readable) as held:
+                            finished = await start([*held.prefix, *argv], env=held.env)
+                        if held.notes:
+                            finished, notes = replace(finished, code=finished.code or 1), notes + held.notes
+                    else:
+                        finished = await start(argv, env=env)
                 finally:
                     self._mend_links()
         except OSError as error:
@@ -113,6 +125,17 @@ class Bench:
             if (root / name).is_dir():
                 files.link(stand_in / name, root / name)
         return stand_in
+
+    def _confinement(
+        self, env: dict[str, str], network: bool | None, readable: Sequence[Path]
+    ) -> AbstractAsyncContextManager["Confinement"]:
+        require_sandbox()
+        from foldrun.system.sandbox.confining import confinement
+
+        for place in SHARED_PLACES:
+            (self.policy.root / place).mkdir(exist_ok=True)  # only what exists can be opened to it
+        network = self.network if network is None else network
+        return confinement(self.policy, self.cwd, env, network=network, readable=readable)
 
     def _mend_links(self) -> None:
         """`rm -rf outputs; mkdir outputs` swaps a link for a folder, whose files would be stranded."""

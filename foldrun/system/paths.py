@@ -13,9 +13,9 @@ from foldrun.diagnostics import UserError
 SHARED_PLACES = ("state", "storage")
 RESULTS = "tool-results"  # the whole text of tool results that were cut
 
-_DEFINITIONS = ("AGENTS.md", "agents", "flows", "tools", "skills", "evals", "knowledge", ".agents", ".claude")
+DEFINITIONS = ("AGENTS.md", "agents", "flows", "tools", "skills", "evals", "knowledge", ".agents", ".claude")
 # What makes git run a program, or sends it to another folder for such a setting.
-_GIT_CONTROLS = {"hooks", "config", "config.worktree", "commondir", "gitdir"}
+GIT_CONTROLS = {"hooks", "config", "config.worktree", "commondir", "gitdir"}
 _ENV_TEMPLATES = {".env.example", ".env.sample", ".env.template"}
 
 
@@ -41,22 +41,25 @@ class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
     folder: Path | None  # the agent's own
     stand_in: Path  # where its processes start, unless it has a workdir
     workdir: Path | None = None
+    live: Path | None = None  # in a test run, the real root, of which `root` is a copy
 
     @cached_property
     def rules(self) -> tuple[Rule, ...]:
         """Shallow first, as a sandbox mounts them. Of two rules for one path, the later holds."""
         root, workdir = self.root, self.workdir
-        read = [self.library, self.stand_in, self.run / "inputs", self.run / RESULTS]
+        read = [self.library, self.live, self.stand_in, self.run / "inputs", self.run / RESULTS]
         write = [self.run / "outputs", *(root / name for name in (*SHARED_PLACES, "memory"))]
         if self.folder and self.folder.is_relative_to(root):
             write.append(self.folder / "memory")
         if not (workdir and root.is_relative_to(workdir)):
             read.append(root)
-        fixed = [self.library, *(root / name for name in (*_DEFINITIONS, "outputs"))]
+        fixed = [self.library, *(root / name for name in (*DEFINITIONS, "outputs"))]
         hidden = [root / ".foldrun", root / ".env", real(root / ".env")]
+        if self.live:
+            hidden += [self.live / ".foldrun", self.live / ".git", real(self.live / ".env")]
         if workdir:
-            fixed += [workdir / ".git" / name for name in sorted(_GIT_CONTROLS)]
-        if workdir and not any(workdir.is_relative_to(root / name) for name in _DEFINITIONS):
+            fixed += [workdir / ".git" / name for name in sorted(GIT_CONTROLS)]
+        if workdir and not any(workdir.is_relative_to(root / name) for name in DEFINITIONS):
             write.append(workdir)
         if workdir != root:
             hidden.append(root / ".git")
@@ -140,7 +143,10 @@ class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
         text = posixpath.normpath(path.strip().replace("\\", "/"))
         first, _, rest = text.partition("/")
         if first == "~" or Path(text).anchor:
-            return [Path(os.path.abspath(os.path.expanduser(text)))]
+            file = Path(os.path.abspath(os.path.expanduser(text)))
+            if self.live and file.is_relative_to(self.live) and not file.is_relative_to(self.run):
+                return [self.root / file.relative_to(self.live)]
+            return [file]
         if alias := self.aliases.get(first.casefold()):
             # A repository may have an inputs/ or library/ of its own.
             own = [self.workdir / text] if self.workdir and first.casefold() != "outputs" else []
@@ -161,7 +167,7 @@ class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
             inside = lowered[len(self.workdir.parts) :]
             if ".git" in inside:
                 below = inside[inside.index(".git") + 1 :]
-                return Access.WRITE if below and _GIT_CONTROLS.isdisjoint(below) else Access.READ
+                return Access.WRITE if below and GIT_CONTROLS.isdisjoint(below) else Access.READ
         return Access.NONE if ".git" in lowered[depth:] else Access.WRITE
 
     def _allowed(self, path: str, target: Path, needed: Access) -> Path:
@@ -176,7 +182,9 @@ class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
                 f"write to outputs/, storage/, state/ or memory/, such as "
                 f"{self.shown(self.aliases.get(meant, self.root / meant) / target.name)}",
             )
-        if any(base and file.is_relative_to(base) for base in (self.root, self.library, self.workdir)):
+        if any(
+            base and file.is_relative_to(base) for base in (self.root, self.live, self.library, self.workdir)
+        ):
             raise UserError(f"{path} is out of an agent's reach", "so are .env, .git/ and .foldrun/")
         if file != target and self.access(target):
             raise UserError(f"{path} is a symlink that leads outside the workspace")

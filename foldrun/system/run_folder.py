@@ -6,6 +6,7 @@ import os
 import sys
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from foldrun.catalog.presets import KEY_VARIABLES
 from foldrun.diagnostics import UserError
@@ -16,6 +17,10 @@ from foldrun.system.delivery import Delivery, deliver
 from foldrun.system.paths import real
 from foldrun.system.processes import process_slots
 from foldrun.system.secrets import Secrets
+
+if TYPE_CHECKING:
+    from foldrun.system.copies import Copies
+    from foldrun.system.worktrees import Worktree
 
 _INHERITED = (
     *("HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
@@ -63,7 +68,34 @@ class RunFolder:
             raise UserError(f"cannot read {file} for the input {name}: {error.strerror}") from error
 
     def deliver(self) -> Delivery:
-        return deliver(self.outputs, self.root)
+        return Delivery([], []) if self.test else deliver(self.outputs, self.root)
+
+    def located(self, path: Path) -> Path:
+        """Where this run finds a path of the workspace: in a test run, in the copy."""
+        path = real(path)
+        is_copied = self.test and path.is_relative_to(self.root) and not path.is_relative_to(self.path)
+        return self._copies.of(path) if is_copied else path
+
+    def located_workdir(self, workdir: Path) -> Path:
+        """The folder that `workdir`, a path from the root, stands for in this run."""
+        path = real(self.root / workdir.expanduser())
+        return self._copies.workdir(path) if self.test and not path.is_relative_to(self.path) else path
+
+    async def worktree(self, workdir: str, key: str) -> "Worktree":
+        """The run's shared worktree if `key` is empty, else that step's own. It is made once."""
+        from foldrun.system.worktrees import make_worktree
+
+        original = real(self.root / Path(workdir).expanduser())
+        try:
+            return await asyncio.to_thread(make_worktree, original, self.path, key, test=self.test)
+        except OSError as error:
+            raise UserError(f"cannot make a worktree of {original}: {error}") from error
+
+    @cached_property
+    def _copies(self) -> "Copies":
+        from foldrun.system.copies import Copies
+
+        return Copies(self.root, self.path / "test")
 
     def bench(
         self,
@@ -97,6 +129,9 @@ class RunFolder:
             given = {"FOLDRUN_INPUTS_FILE": str(self.path / "inputs.json")}
         else:
             given = {"FOLDRUN_INPUTS": inputs}
+        if self.test:
+            # The ceiling keeps git in a copy from finding the real repository above it.
+            given |= {"FOLDRUN_TEST": "1", "GIT_CEILING_DIRECTORIES": str(self.path)}
         return {
             **{name: os.environ[name] for name in _INHERITED if name in os.environ},
             # Last, so that `python` is found on a machine that has no other.
@@ -104,7 +139,7 @@ class RunFolder:
             "PYTHONUTF8": "1",
             "PYTHONDONTWRITEBYTECODE": "1",
             "FOLDRUN_RUN_ID": self.id,
-            "FOLDRUN_WORKSPACE": str(self.root),
+            "FOLDRUN_WORKSPACE": str(self.located(self.root)),
             "FOLDRUN_OUTPUTS": str(self.outputs),
             "FOLDRUN_DATE": self._date,
             **given,

@@ -1,0 +1,51 @@
+"""The sandbox on macOS: a Seatbelt profile, in which the last rule that matches holds."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from foldrun.system.paths import Access, real
+from foldrun.system.sandbox.reach import Reach
+from foldrun.system.sandbox.toolchains import SYSTEM, toolchains
+
+HOW_TO_GET = "run foldrun outside any other sandbox, since sandbox-exec cannot be nested"
+_PROGRAM = "/usr/bin/sandbox-exec"
+_OF_MACOS = ("/System", "/Library", "/Applications", "/private/var/db", "/private/var/select", "/dev")
+_BASE = """(version 1)
+(deny default)
+(allow process-exec process-fork sysctl-read file-read-metadata ipc-posix-sem)
+(allow signal process-info* (target same-sandbox))
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
+(allow file-read* (literal "/"))
+(allow file-write-data (literal "/dev/null") (subpath "/dev/fd"))"""
+_NETWORK = """(allow system-socket)
+(allow network-outbound (remote ip "*:*") (literal "/private/var/run/mDNSResponder"))
+(allow network-bind network-inbound (local ip "*:*"))
+(allow mach-lookup (global-name "com.apple.trustd.agent") (global-name "com.apple.networkd")
+  (global-name "com.apple.SystemConfiguration.configd")
+  (global-name "com.apple.SystemConfiguration.DNSConfiguration"))"""
+_VERDICTS = {
+    Access.NONE: ("deny file-read* file-write*",),
+    Access.READ: ("allow file-read*", "deny file-write*"),
+    Access.WRITE: ("allow file-read* file-write*",),
+}
+
+
+def probe() -> list[str]:
+    return [_PROGRAM, "-p", f"{_BASE}\n(allow file-read*)", "/bin/sh", "-c", ":"]
+
+
+def command(reach: Reach, env: Mapping[str, str], network: bool, temp: Path) -> list[str]:
+    """All that goes before the program. Paths are parameters, so no name can change the profile."""
+    programs = map(real, (*SYSTEM, *map(Path, _OF_MACOS), *toolchains(env["PATH"])))
+    rules = {path: Access.READ for path in programs if not reach.access(path)}
+    rules |= {**reach.rules, temp: Access.WRITE}
+    lines, parameters = [_BASE, _NETWORK if network else ""], []
+    for number, path in enumerate(sorted(rules, key=lambda path: len(path.parts))):
+        parameters.append(f"-DP{number}={path}")
+        lines += [f'({verdict} (subpath (param "P{number}")))' for verdict in _VERDICTS[rules[path]]]
+    # Renaming a folder would carry what it holds out from under its rule.
+    pinned = {above for guarded in reach.guarded() for above in guarded.parents}
+    for number, path in enumerate(sorted(pinned)):
+        parameters.append(f"-DA{number}={path}")
+        lines.append(f'(deny file-write-unlink (literal (param "A{number}")))')
+    return [_PROGRAM, "-p", "\n".join(lines), *parameters, "--"]
