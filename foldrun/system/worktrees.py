@@ -49,6 +49,9 @@ def _add(repository: Path, checkout: Path, branch: str) -> None:
     is_new = git(repository, "rev-parse", "--verify", f"refs/heads/{branch}").returncode
     start: tuple[str | Path, ...] = ("-b", branch, checkout, "HEAD") if is_new else (checkout, branch)
     _must(repository, "-c", "core.hooksPath=/dev/null", "worktree", "add", "--quiet", *start)
+    # The sandbox hides even a committed .env, which git must not take for a change.
+    if keys := git(checkout, "ls-files", "-z", "--", ":(glob)**/.env").stdout.split("\0")[:-1]:
+        _must(checkout, "update-index", "--skip-worktree", "--", *keys)
 
 
 def _clone(repository: Path, clone: Path) -> Path:

@@ -13,6 +13,7 @@ from foldrun.system.run_folder import RunFolder
 from foldrun.system.secrets import Secrets
 from foldrun.tools.builtin.bash import bash_tool
 from support.benches import bench_in, put, run_folder
+from support.model import call
 
 needs_sandbox = pytest.mark.skipif(
     sys.platform != "linux" or bool(sandbox._problem()), reason="bubblewrap does not work here"
@@ -191,3 +192,32 @@ def test_a_test_run_commits_in_a_copy(repo, workdir, confined):
         ran := sh(trial(repo).bench("worker", None, workdir=Path(workdir)), command, confined)
     ).code == 0, ran
     assert not (repo / workdir / "b").exists() and "change" not in git(repo, "log --all")
+
+
+@needs_sandbox
+@pytest.mark.parametrize(("committed", "worktree"), [(".env", True), (".env.test", False)])
+def test_a_committed_env_file_does_not_stop_commits(repo, committed, worktree):
+    put(repo, committed, "A=1\n")
+    git(repo, f"add {committed}")
+    git(repo, "commit -m settings")
+    run = run_folder(repo)
+    sh(run.bench("reader", None), "true")
+    workdir = asyncio.run(run.worktree(".", "")).path if worktree else repo
+    sh(run.bench("worker", None, workdir=workdir), "echo x > b && git add -A && git commit -m change")
+    assert git(workdir, "show --name-only --format=").split() == ["b"]
+
+
+@needs_sandbox
+@pytest.mark.parametrize("flags", [(), ("--test",)])
+def test_the_manuals_flow_commits_on_a_branch(project, model, flags):
+    manual = (Path(__file__).parents[2] / "docs/confinement.md").read_text(encoding="utf-8")
+    project.agent("coder", "tools: [bash]")
+    project.flow(manual.split("```markdown\n")[1].split("```")[0])
+    for command in ("init", "add .", "commit -m start"):
+        git(project.root, command)
+    command = "echo new | tee app.py outputs/summary.md && git add -A && git commit -m mended"
+    model.on("coder", call("Bash", command=command), "done")
+    project.run(None, *flags)
+    assert ("mended" in git(project.root, "log --all")) == (not flags)
+    assert (project.root / "outputs/summary.md").exists() == (not flags)
+    assert not (project.root / "app.py").exists()

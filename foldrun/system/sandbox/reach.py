@@ -93,7 +93,7 @@ class Reach:
             elif not (self.repository and path == self.repository.top / ".git"):
                 self.rules.setdefault(path, Access.NONE)
         tracked = self._tracked(keys)
-        self.rules |= {path: Access.NONE for path in keys if path not in tracked}
+        self.rules |= {path: Access.NONE for path in keys if real(path) not in tracked}
 
     def _tracked(self, paths: list[Path]) -> set[Path]:
         """Hiding a committed .env.test would break commits, and git would show it anyway."""
