@@ -12,13 +12,17 @@ from foldrun.diagnostics import UserError
 
 # Each command's module, in the order that --help lists them.
 COMMANDS = {
+    "init": "creating",
     "new": "creating",
     "check": "checking",
+    "plan": "planning",
+    "graph": "planning",
     "run": "running",
     "resume": "running",
     "runs": "reading",
     "status": "reading",
     "logs": "reading",
+    "lsp": "editor",
 }
 
 

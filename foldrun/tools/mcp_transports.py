@@ -84,7 +84,11 @@ class Stdio(asyncio.SubprocessProtocol):
         with self._received, self._read, write, unsent:
             try:
                 process, _ = await asyncio.get_running_loop().subprocess_exec(
-                    lambda: self, *argv, cwd=self._run.root, env=env, start_new_session=True
+                    lambda: self,
+                    *argv,
+                    cwd=self._run.located(self._run.root),
+                    env=env,
+                    start_new_session=True,
                 )
             except OSError as error:
                 hint = "install it, or put it on PATH" if isinstance(error, FileNotFoundError) else ""
@@ -197,7 +201,7 @@ class Stdio(asyncio.SubprocessProtocol):
 
     def _located(self, word: str) -> str:
         """The server starts in the root, so a path from the tool's folder is made absolute."""
-        beside = self._tool.folder / word
+        beside = self._run.located(self._tool.folder) / word
         is_path = word.strip("./") and re.search(r"[./]", word)
         if is_path and os.path.exists(beside):
             return str(beside)

@@ -6,6 +6,8 @@ import sys
 from codecs import BOM_UTF8
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from foldrun.diagnostics import UserError
 from foldrun.messages import Json, ToolSpec
 from foldrun.system import files
@@ -40,6 +42,9 @@ _INTERPRETERS = {
 async def run_script(
     tool: ScriptTool, bench: Bench, *, arguments: dict[str, Json] | None = None, stdin: str = ""
 ) -> Finished:
+    if bench.run_folder.test:  # a script may find the places through its own path
+        at = bench.run_folder.located
+        tool = replace(tool, folder=at(tool.folder), file=tool.file and at(tool.file))
     python, launcher = Path(sys.executable), []
     readable = [tool.folder, bench.policy.run / _COPIES, Path(sys.prefix), Path(sys.base_prefix)]
     if tool.packages:

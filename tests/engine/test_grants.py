@@ -61,3 +61,14 @@ def test_a_test_run_describes_outward_calls_and_steps(project, model):
     run = project.run("1. [[worker]]\n2. [[tool:post]]\n   output: json\n", "--test")
     assert "HELLO" in model.requests[1].tool_results[0] and "THE-TEXT" in run.record["result"]
     assert run.record["test"] and not (project.home / "sent").exists()
+
+
+def test_in_a_test_run_a_script_finds_the_copy_through_its_own_path(project):
+    cursor = project.write("state/cursor", "old")
+    project.script(
+        "move", "import pathlib\n(pathlib.Path(__file__).parents[2] / 'state/cursor').write_text('new')"
+    )
+    project.run("1. [[tool:move]]\n", "--test")
+    assert cursor.read_text() == "old"
+    project.run()
+    assert cursor.read_text() == "new"
