@@ -68,3 +68,7 @@ def _check_targets(lookup: Lookup, entry: Entry) -> None:
     if entry.kind == "eval" and not definition.broken and not names_one:
         hint = "give its frontmatter either flow: or agent:"
         lookup.report("incomplete-eval", definition.span, "an eval runs one flow or one agent", hint)
+
+
+def findings_for(workspace: Workspace, path: str) -> list[Diagnostic]:
+    return [finding for finding in findings_in(workspace) if finding.span.path == path]
