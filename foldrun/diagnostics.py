@@ -43,3 +43,10 @@ class CheckFailed(UserError):
     def __init__(self, target: str, findings: Sequence[Diagnostic]) -> None:
         super().__init__(f"{target} has errors, so nothing was run")
         self.findings = findings
+
+
+def missing_extra(extra: str, needed_by: str = "this command") -> UserError:
+    return UserError(
+        f"{needed_by} needs foldrun's `{extra}` extra",
+        f"in a clone of foldrun, run `pip install '.[{extra}]'` or `uv tool install '.[{extra}]'`",
+    )

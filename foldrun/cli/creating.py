@@ -1,5 +1,6 @@
 """The commands that write starter files."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -9,6 +10,34 @@ from foldrun.diagnostics import UserError
 
 if TYPE_CHECKING:
     from foldrun.workspace.definitions import Kind
+
+
+@click.command()
+@click.argument("folder", default=".", type=click.Path(path_type=Path))
+@click.option("--github", is_flag=True, help="Also write a GitHub Actions file that checks the workspace.")
+def init(folder: Path, github: bool) -> None:
+    """Start a workspace in FOLDER, or here.
+
+    It holds the sample flow `weekly`. Files that exist are left as they are.
+
+    \b
+    Example:
+      foldrun init desk && cd desk && foldrun run weekly
+    """
+    from shlex import quote
+
+    from foldrun.scaffold import workspace
+
+    created = workspace.init(start_folder() / folder, github=github)
+    for path in created.written:
+        click.echo(f"created {path}")
+    for path in created.kept:
+        click.echo(f"kept    {path}, which was there already")
+    for path, line in ((".gitignore", ".env"), (".prettierignore", "flows/")):
+        if path in created.kept and line.encode() not in (start_folder() / folder / path).read_bytes():
+            click.echo(f"note: add {line} to your {path}")
+    there = "" if folder == Path() else f"cd {quote(str(folder))} && "
+    click.echo(f"\nNext: {there}foldrun check && foldrun run weekly")
 
 
 @click.command()

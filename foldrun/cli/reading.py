@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 import click
 
 from foldrun.cli.common import json_option, print_json, workspace_root
+from foldrun.cli.completion import run_ids
 
 if TYPE_CHECKING:
     from foldrun.journal.store import Journal
 
-run_argument = click.argument("name", metavar="[RUN]", default="last")
+run_argument = click.argument("name", metavar="[RUN]", default="last", shell_complete=run_ids)
 
 
 def open_journal() -> "Journal":

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from foldrun.cli.common import json_option, workspace_root
+from foldrun.cli.completion import run_ids, targets
 from foldrun.diagnostics import UserError
 
 provider_option = click.option(
@@ -15,7 +16,7 @@ quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progres
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", shell_complete=targets)
 @click.option("--task", metavar="TEXT", help="What to work on; every step gets it. `-` reads stdin.")
 @click.option("--input", "inputs", metavar="NAME=VALUE", multiple=True, help="One of the flow's `inputs:`.")
 @click.option("--test", is_flag=True, help="Describe outward calls, and write only to copies.")
@@ -46,7 +47,7 @@ def run(
 
 
 @click.command()
-@click.argument("name", metavar="RUN")
+@click.argument("name", metavar="RUN", shell_complete=run_ids)
 @provider_option
 @quiet_option
 @json_option

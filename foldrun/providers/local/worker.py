@@ -10,15 +10,12 @@ from typing import Any
 
 import msgspec
 
-from foldrun.diagnostics import UserError
+from foldrun.diagnostics import UserError, missing_extra
 from foldrun.providers.local import CONCURRENCY, DEFAULT_MODEL
 from foldrun.providers.local.protocol import Downloading, Failed, Listening, Report, Serve
 from foldrun.providers.local.store import model_file
 
 EXTRA_MODULES = ("xllamacpp", "huggingface_hub", "gguf", "numpy")
-INSTALL_HINT = (
-    "in foldrun's source folder, use `uv run --extra local foldrun ...` or `pip install -e '.[local]'`"
-)
 # The window's memory is taken up front, which for a 128k model is many gigabytes.
 MAX_WINDOW = 32_768
 ERRORS_ONLY = 1
@@ -67,7 +64,7 @@ def serve(request: Serve, on_download: Callable[[str, int, int], None]) -> Any:
 
 def import_llama() -> Any:
     if not all(map(find_spec, EXTRA_MODULES)):
-        raise UserError("the embedded model needs foldrun's `local` extra", INSTALL_HINT)
+        raise missing_extra("local", "the embedded model")
     try:
         import xllamacpp  # type: ignore[import-untyped]
     except ImportError as error:
