@@ -36,6 +36,7 @@ class Run:
         self.toolbox = Toolbox(self.warn)
         self.notes: dict[str, None] = {}  # for the closing summary, in order and once each
         self.retries_failures = False
+        self.seats: dict[str, Seat] = {}  # the steps at work now, by key
         self.working = False  # some step has been started or taken up in this drive
 
     def warn(self, text: str, key: str | None = None) -> None:

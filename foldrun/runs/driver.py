@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.json import decode
 
 from foldrun.agent.context import Run
 from foldrun.agent.models import Models
@@ -18,7 +19,7 @@ from foldrun.journal.ownership import owning
 from foldrun.journal.progress import Download, Notice, RunBegan, Watcher
 from foldrun.journal.records import RunStatus
 from foldrun.journal.store import Journal
-from foldrun.journal.stored import Ending, RunSpec, Slot
+from foldrun.journal.stored import Ending, RunSpec, Slot, encode
 from foldrun.messages import Json
 from foldrun.providers.registry import Providers
 from foldrun.runs import survey
@@ -61,6 +62,7 @@ async def start(root: Path, order: Order, watch: Watcher) -> str:
     )
     drive = Drive(os.urandom(6).hex(), plan, spec, watch)
     spec.task = spec.task and drive.secrets.mask(spec.task)
+    spec.inputs.update(decode(drive.secrets.mask(encode(spec.inputs))))
     with closing(Journal(root)) as journal, owning(journal.folder, drive.id):
         for name, file in files.items():
             drive.folder.add_input(name, file)

@@ -16,7 +16,7 @@ from foldrun.steps.job import Handle, Job, Outcome, Pick
 from foldrun.steps.markers import is_value, read_picks, stands_alone
 from foldrun.steps.results import presence_in
 from foldrun.steps.verify import verify
-from foldrun.workspace.plan import AgentStep
+from foldrun.workspace.plan import AgentStep, FlowStep
 
 Body = Callable[[Seat, Job], Awaitable[Done | Failed]]
 SETTLED = "settled"  # later steps have built on this failure, so a resume leaves it be
@@ -97,9 +97,14 @@ async def _attempts(run: Run, job: Job, saved: StepRow | None, body: Body) -> St
             break
         seat.tell("retry", f"attempt {record.attempts} failed, trying again: {record.error.splitlines()[0]}")
         _next_attempt(seat.row)
-    record.ended_at = time.time()
-    seat.save()
+    _leave(seat)
     return seat.row
+
+
+def _leave(seat: Seat) -> None:
+    seat.row.record.ended_at = time.time()
+    seat.save()
+    del seat.run.seats[seat.log.key]
 
 
 def _take_seat(run: Run, job: Job, saved: StepRow | None) -> Seat:
@@ -121,6 +126,7 @@ def _take_seat(run: Run, job: Job, saved: StepRow | None) -> Seat:
         record.effort, record.effort_from = candidate.effort, step.model.effort_from
         record.delegates = [delegate.name for delegate in step.delegates] or None
     seat = Seat(run, row, run.log.step(job.key), job.frame.fan_out)
+    run.seats[job.key] = seat
     if saved:
         record.tokens, record.cost_usd = Tokens(), 0.0
         for answered in seat.log.of_kind("reply", Answered):
@@ -156,8 +162,21 @@ async def _attempt(seat: Seat, job: Job, body: Body) -> Done | Failed:
         return Failed(str(error), "paused")
     except OSError as error:
         if clock.expired():
-            return Failed(f"timed out after {job.step.timeout:g}s")
+            return _timed_out(seat, job)
         return Failed(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}", "paused")
+
+
+def _timed_out(seat: Seat, job: Job) -> Failed:
+    reason = f"timed out after {job.step.timeout:g}s"
+    if not isinstance(job.step, FlowStep):
+        return Failed(reason)
+    for inner in [
+        each for key, each in seat.run.seats.items() if key.startswith((f"{job.key}/", f"{job.key}^"))
+    ]:
+        inner.row.record.status, inner.row.record.error = "failed", f"{job.step.name} {reason}"
+        inner.row.state.cause = "paused"
+        _leave(inner)
+    return Failed(reason, "paused")  # so a resume keeps the inner steps that finished
 
 
 def _complete(seat: Seat, job: Job, done: Done) -> None:
@@ -189,7 +208,10 @@ def _outcome(job: Job, row: StepRow) -> Outcome:
     return Outcome(
         status="again" if state.again else "completed" if completed else "failed",
         handle=Handle(
-            key=job.key, agent=record.agent, produced=completed, json=job.step.json or record.data is not None
+            key=job.key,
+            agent=record.agent,
+            produced=completed and bool(record.result and record.result.strip()),
+            json=job.step.json or record.data is not None,
         ),
         error=record.error,
         final=state.cause == "final",

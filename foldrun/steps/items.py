@@ -10,7 +10,7 @@ from foldrun.agent.context import Run
 from foldrun.diagnostics import UserError
 from foldrun.journal.stored import Items, encode
 from foldrun.messages import Json
-from foldrun.steps.job import Handle, Job, groups_of, latest, work_of
+from foldrun.steps.job import Handle, Job, groups_of, work_of
 from foldrun.steps.results import replies_of
 from foldrun.steps.workplace import bench_for
 from foldrun.workspace.plan import FanOut
@@ -27,7 +27,8 @@ async def gather_items(run: Run, job: Job, each: FanOut) -> Items:
     if each.over == "rows":
         values = await _rows(run, job, each.path or "")
     elif each.over == "lines":
-        group = work_of(latest(job.trail))
+        # Not looked through: a lister that failed or printed nothing has listed nothing.
+        group = work_of(job.trail)
         sources = [handle for handle in (group.handles if group else ()) if handle.produced]
         values = [
             line for h in sources for r in await replies_of(run.log, h) for line in lines_of(r.result or "")

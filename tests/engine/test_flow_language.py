@@ -219,3 +219,18 @@ def test_a_timeout_ends_the_attempt_and_the_retry_gets_a_new_clock(project, mode
     model.on("worker", Reply("late", delay=5), "in time")
     assert project.run("1. [[worker]]\n   timeout: 1\n   retry: 1\n").record["result"] == "in time"
     assert "timed out after 1s" in model.requests[1].conversation
+
+
+def test_a_nested_flow_that_times_out_keeps_its_finished_steps(project, model):
+    project.flow("1. [[quick]]\n2. [[slow]]\n", "inner")
+    model.on("slow", Reply(delay=5), "in time")
+    run = project.run("1. [[flow:inner]]\n   timeout: 1\n", code=1)
+    assert [step["status"] for step in run.record["steps"]] == ["failed", "completed", "failed"]
+    assert project.drive("resume", "last").record["result"] == "in time"
+    assert model.order == ["quick", "slow", "slow"]
+
+
+def test_a_script_that_prints_nothing_is_looked_through_but_lists_nothing(project, model):
+    project.script("quiet", "pass")
+    run = project.run("1. [[writer]]\n2. [[tool:quiet]]\n3. [[analyst]]\n   each: lines\n")
+    assert (run.record["result"], model.order) == ("RESULT-writer", ["writer"])
