@@ -2,15 +2,17 @@
 
 from pathlib import Path
 
+from foldrun.check import selection
+from foldrun.check.review import Review
 from foldrun.diagnostics import Diagnostic
-from foldrun.workspace import layout
 from foldrun.workspace.agents import Agents
 from foldrun.workspace.definitions import Kind
 from foldrun.workspace.flows import Flows
 from foldrun.workspace.index import Entry, Workspace
+from foldrun.workspace.loading import draft_plan, warnings_or_refusal
 from foldrun.workspace.lookup import Lookup
-
-_KINDS: tuple[Kind, ...] = ("agent", "flow", "tool", "skill", "eval")
+from foldrun.workspace.plan import AgentStep, FlowStep, Plan
+from foldrun.workspace.survey import every_step, tools_of
 
 
 def check_workspace(root: Path) -> list[Diagnostic]:
@@ -19,42 +21,60 @@ def check_workspace(root: Path) -> list[Diagnostic]:
 
 def findings_in(workspace: Workspace) -> list[Diagnostic]:
     """Sorted by place, each once. Of the library, only what the workspace uses is checked."""
+    return _check(workspace, selection.everything(workspace))
+
+
+def findings_for(workspace: Workspace, path: str) -> list[Diagnostic]:
+    """What `findings_in` gives for one path, from only the files that bear on it."""
+    return _check(workspace, selection.bearing_on(workspace, path), only=path)
+
+
+def checked_plan(
+    root: Path, target: str, *, provider: str | None = None, profile: str | None = None
+) -> tuple[Plan, list[Diagnostic]]:
+    """The plan and its warnings. Only errors in what the target uses raise CheckFailed.
+
+    `provider` and `profile` are a command line's overrides: what they replace is not judged.
+    """
+    lookup = Lookup(Workspace(root))
+    plan = draft_plan(lookup, Agents(lookup), target)
+    review = Review(lookup, for_run=True, provider=provider, profile=profile)
+    if plan.target.startswith("flow:"):
+        review.flow(plan.flow, is_called=False)
+    for step in every_step(plan.flow):
+        if isinstance(step, AgentStep):
+            review.agent(step.agent, step.model)
+        elif isinstance(step, FlowStep):
+            review.flow(step.flow, is_called=True)
+        for tool in tools_of(step):
+            review.tool(tool)
+    return plan, warnings_or_refusal(review.findings(), target)
+
+
+def _check(workspace: Workspace, chosen: selection.Selection, only: str | None = None) -> list[Diagnostic]:
     lookup = Lookup(workspace)
     agents = Agents(lookup)
     flows = Flows(lookup, agents)
-    own = _own_entries(lookup)
-    steps = (step for entry in own for step in lookup.use(entry).steps if step.kind == "flow")
-    # Such a flow may take its items from its caller's JSON, so it is judged where it is called.
-    called = {callee for step in steps for callee in workspace.find("flow", step.target.name)}
-    for entry in own:
+    review = Review(lookup)
+    callers = selection.Callers(workspace)
+    lookup.add(*(finding for shelf in chosen.shelves for finding in workspace.duplicates(shelf)))
+    for entry in chosen.entries:
         if entry.kind == "agent":
-            agents.resolve(entry)
-        elif entry.kind == "tool":
-            agents.tools.resolve(entry)
+            review.agent(agents.resolve(entry), agents.model(entry))
+        elif entry.kind == "tool" and (tool := agents.tools.resolve(entry)):
+            review.tool(tool)
         elif entry.kind == "flow":
-            flows.resolve(entry, after_json=entry in called)
+            # Such a flow may take its items from its caller's JSON, so it is judged where it is called.
+            is_called = callers.is_called(entry)
+            review.flow(flows.resolve(entry, after_json=is_called), is_called=is_called)
+        review.file(entry.kind, entry.path)
         _check_targets(lookup, entry)
     # A run's warning that it leaves a skill out would repeat that skill's own error.
     return [
         finding
-        for finding in lookup.findings
-        if finding.rule != "skipped-skill" or not _is_own(workspace, finding.span.path)
+        for finding in review.findings(only)
+        if finding.rule != "skipped-skill" or not selection.is_own(workspace, finding.span.path)
     ]
-
-
-def _is_own(workspace: Workspace, path: str) -> bool:
-    return workspace.shown(path).startswith("workspace/")
-
-
-def _own_entries(lookup: Lookup) -> list[Entry]:
-    workspace = lookup.workspace
-    folders = filter(None, (layout.own_folder("agent", entry.path) for entry in workspace.entries("agent")))
-    shelves = [shelf for kind in _KINDS for shelf in layout.shelves(kind, "")]
-    for folder in folders:
-        if _is_own(workspace, folder):
-            shelves += (*layout.shelves("tool", folder), *layout.shelves("skill", folder))
-    lookup.add(*(finding for shelf in shelves for finding in workspace.duplicates(shelf)))
-    return [entry for shelf in shelves for entry in workspace.on_shelf(shelf)]
 
 
 def _check_targets(lookup: Lookup, entry: Entry) -> None:
@@ -68,7 +88,3 @@ def _check_targets(lookup: Lookup, entry: Entry) -> None:
     if entry.kind == "eval" and not definition.broken and not names_one:
         hint = "give its frontmatter either flow: or agent:"
         lookup.report("incomplete-eval", definition.span, "an eval runs one flow or one agent", hint)
-
-
-def findings_for(workspace: Workspace, path: str) -> list[Diagnostic]:
-    return [finding for finding in findings_in(workspace) if finding.span.path == path]

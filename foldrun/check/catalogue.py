@@ -57,7 +57,7 @@ _ERRORS = (
      "The nested flow would run without it. Declare the input in the caller, or give it a `default`."),
     ("missing-interpreter", "The program that runs a script is not installed, or cannot be told.",
      "Every call of the tool would fail. Install the program, or name another with `interpreter:`. A "
-     "missing program of an MCP server is a warning."),
+     "missing program of an MCP server is a note."),
     ("missing-library", "The shared library is not a folder.",
      "Nothing in it can be found. Correct `library:` in `AGENTS.md`, or `$FOLDRUN_LIBRARY`."),
     ("missing-schema", "A `schema:` names a file that does not exist.",
@@ -82,8 +82,8 @@ _ERRORS = (
      "`storage/`."),
     ("unbound-role", "A profile has no model for a role that is in use.",
      "A `model:` word is a role once any profile binds it. Under a profile that does not, the step would "
-     "have no model. Bind the role in every profile. It is a warning for a profile that `profile:` does not "
-     "select."),
+     "have no model. Bind the role in every profile. A plain word that no profile binds is sent as a "
+     "model id, and is a warning."),
     ("unclosed-block", "A code fence or comment is never closed, and hides steps.",
      "The steps after it would not run. Close it."),
     ("unknown-agent", "No agent has that name.",
@@ -117,8 +117,8 @@ _WARNINGS = (
      "The model gets the link as it stands, not a path. Correct the name, or remove the brackets."),
     ("detached-option", "An option stands apart from its step.",
      "It is read as prose and does nothing. Indent it under the step. A detached `approve:` is an error."),
-    ("duplicate-case", "Two steps of a group have the same `case:`, or both are its `else:`.",
-     "Branches are exclusive, so the later one cannot be told from the first. Change the marker, or use "
+    ("duplicate-case", "Two steps of a group have the same `case:`.",
+     "Branches are exclusive, so the later one never runs. Change the marker, or use "
      "`when:` to run both."),
     ("exfiltration-risk", "An agent reads the web, holds a secret and can send.",
      "A page that it reads can tell it to send the secret away. Split reading and sending between two "
@@ -127,7 +127,7 @@ _WARNINGS = (
      "It does nothing where it is. Move it where the hint says. A guard such as `approve:`, or an option "
      "that cannot apply to its step, is an error."),
     ("misspelt-key", "A frontmatter key is nearly a known one.",
-     "It does nothing as written. Correct it. A misspelt guard such as `disallowed-tools` is an error."),
+     "It does nothing as written. Correct it."),
     ("no-templating", "An instruction or an agent's body holds `{{x}}`.",
      "Nothing is substituted: the model gets the braces. The task, the inputs and the item reach the step "
      "anyway, so refer to them in words. Braces in backticks are left alone."),
@@ -161,6 +161,12 @@ _NOTES = (
      "A run that needs it will be refused or fail. That is expected where only `check` runs, as in CI."),
 )
 # fmt: on
+
+# Errors that are a warning or a note in some places, where a comment may silence them.
+SOMETIMES_MILDER = frozenset(
+    {"incomplete-trigger", "missing-interpreter", "not-a-step", "unbound-role"}
+    | {"unknown-agent", "unknown-skill", "unknown-tool", "bad-value", "duplicate-key"}
+)
 
 _BY_SEVERITY: dict[Severity, tuple[tuple[str, str, str], ...]] = {
     "error": _ERRORS,

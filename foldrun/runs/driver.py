@@ -12,6 +12,7 @@ from msgspec.json import decode
 
 from foldrun.agent.context import Run
 from foldrun.agent.models import Models
+from foldrun.check import checked_plan
 from foldrun.diagnostics import UserError
 from foldrun.flow.walker import walk
 from foldrun.journal.effects import RunLog
@@ -30,8 +31,8 @@ from foldrun.steps.results import result_of
 from foldrun.system.run_folder import RunFolder
 from foldrun.system.secrets import Secrets
 from foldrun.workspace.inputs import bind_inputs
-from foldrun.workspace.loading import load_plan
 from foldrun.workspace.plan import Plan
+from foldrun.workspace.survey import models_used
 
 
 class Order(Struct, frozen=True, kw_only=True):
@@ -47,7 +48,7 @@ class Order(Struct, frozen=True, kw_only=True):
 
 async def start(root: Path, order: Order, watch: Watcher) -> str:
     """Check the order, run it, and return the run's id. Whatever is refused leaves no run behind."""
-    plan, _ = load_plan(root, order.target)
+    plan, _ = checked_plan(root, order.target, provider=order.provider)
     survey.refuse_unsupported(plan, order.test)
     inputs = bind_inputs(plan.flow.inputs, order.inputs, typed=order.typed)
     files = {n: Path(v) for n, v in inputs.items() if v and plan.flow.inputs.get(n, {}).get("type") == "file"}
@@ -100,7 +101,7 @@ class Drive:
             self.secrets.get, self.secrets.withhold, lambda *state: watch(Download(*state)), plan.root
         )
         self._models = Models(providers, plan, spec.provider)
-        labels = [self._models.resolve(choice).endpoint.label for choice in survey.models_used(plan.flow)]
+        labels = [self._models.resolve(choice).endpoint.label for choice in models_used(plan.flow)]
         self._provider = "; ".join(dict.fromkeys(labels))
         if missing := survey.missing_workdirs(plan):
             raise UserError(

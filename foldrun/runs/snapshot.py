@@ -4,9 +4,9 @@ from pathlib import Path
 
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import RunSpec
-from foldrun.runs.survey import every_step, tools_of
 from foldrun.workspace.loading import load_plan
 from foldrun.workspace.plan import Plan, ScriptTool
+from foldrun.workspace.survey import every_step, tools_of
 from foldrun.workspace.text import read_text
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from foldrun.catalog.interpreters import INTERPRETERS, suffix_of
 from foldrun.diagnostics import UserError
 from foldrun.messages import Json, ToolSpec
 from foldrun.system import files
@@ -18,25 +19,6 @@ from foldrun.tools.base import Output, Tool
 from foldrun.workspace.plan import ScriptTool
 
 _COPIES = "scripts"  # in the run's folder
-_SUFFIXES = {
-    **dict.fromkeys(("python", "python3"), "py"),
-    **dict.fromkeys(("bash", "shell"), "sh"),
-    **dict.fromkeys(("javascript", "node"), "js"),
-    **dict.fromkeys(("powershell", "pwsh"), "ps1"),
-    "typescript": "ts",
-    "ruby": "rb",
-    "perl": "pl",
-}
-_INTERPRETERS = {
-    **dict.fromkeys(("js", "mjs", "cjs", "ts"), ("node",)),
-    "zsh": ("zsh",),
-    "rb": ("ruby",),
-    "pl": ("perl",),
-    "php": ("php",),
-    "lua": ("lua",),
-    "r": ("Rscript",),
-    "ps1": ("pwsh", "-NoProfile", "-File"),
-}
 
 
 async def run_script(
@@ -98,13 +80,8 @@ def _flags(tool: ScriptTool, arguments: dict[str, Json]) -> list[str]:
     return flags
 
 
-def _suffix(tool: ScriptTool) -> str:
-    language = tool.language.lower()
-    return _SUFFIXES.get(language, language)
-
-
 def _interpreter(tool: ScriptTool, bench: Bench, python: Path) -> list[str]:
-    suffix = _suffix(tool)
+    suffix = suffix_of(tool.language)
     if tool.interpreter and tool.interpreter.strip():
         program, *options = _words(tool.interpreter, tool)
         nearby = [base / program for base in (tool.folder, bench.policy.root) if "/" in program]
@@ -117,8 +94,8 @@ def _interpreter(tool: ScriptTool, bench: Bench, python: Path) -> list[str]:
         return _words(shebang[1], tool)
     if suffix == "sh":
         return [system_shell()]
-    if suffix in _INTERPRETERS:
-        return list(_INTERPRETERS[suffix])
+    if suffix in INTERPRETERS:
+        return list(INTERPRETERS[suffix])
     raise UserError(
         f"cannot tell what runs the tool {tool.name}",
         f"add a line such as interpreter: sh to {tool.span.path}",
@@ -143,12 +120,13 @@ def _program(tool: ScriptTool, bench: Bench) -> Path:
     code = tool.code.replace("\r\n", "\n")
     if tool.file and tool.file.is_file():
         saved = tool.file.read_bytes()
-        if _suffix(tool) == "py":  # Python reads a BOM and CRLF by itself
+        if suffix_of(tool.language) == "py":  # Python reads a BOM and CRLF by itself
             saved = saved.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
         if saved == code.encode():
             return tool.file
     # The hyphen keeps a tool named csv from being what its own `import csv` finds.
-    file = tool.file or tool.folder / re.sub(r"[^\w.-]", "-", f"{tool.name}-tool.{_suffix(tool) or 'txt'}")
+    name = f"{tool.name}-tool.{suffix_of(tool.language) or 'txt'}"
+    file = tool.file or tool.folder / re.sub(r"[^\w.-]", "-", name)
     return _planned_copy(real(file.parent) / file.name, code, bench)
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from foldrun.workspace.definitions import Kind, Prose
+from foldrun.workspace.directives import without_directives
 from foldrun.workspace.files import walk
 from foldrun.workspace.lookup import Lookup
 from foldrun.workspace.names import fold, quoted, suggest
@@ -32,7 +33,7 @@ class Links:
             elif not link.in_code:
                 message = f"nothing is named {quoted(link.name)}, so the model gets the link as it stands"
                 self._lookup.report("dead-link", link.span, message, self._hint(link.name), "warning")
-        return "".join(parts) + prose.text[at:]
+        return without_directives("".join(parts) + prose.text[at:])
 
     def target(self, name: str, agent_folder: str | None) -> str | None:
         """The path as an agent sees it."""

@@ -23,18 +23,22 @@ def load_plan(
 
     With `sources`, an earlier plan's, only provider settings are read from the disk.
     """
-    workspace = Workspace(root, snapshot=sources)
-    lookup = Lookup(workspace)
+    lookup = Lookup(Workspace(root, snapshot=sources))
+    plan = draft_plan(lookup, Agents(lookup, today=None if sources is None else Workspace(root)), target)
+    return plan, warnings_or_refusal(lookup.findings, target)
+
+
+def draft_plan(lookup: Lookup, agents: Agents, target: str) -> Plan:
+    """Not to be run until the lookup's findings are known to hold no error."""
+    workspace = lookup.workspace
     entry, name = _find_target(lookup, target)
-    agents = Agents(lookup, today=None if sources is None else Workspace(root))
     flows = Flows(lookup, agents)
     flow = flows.resolve(entry) if entry.kind == "flow" else flows.of_agent(entry)
-    findings = _sound(lookup, target)
     # A nearer file may have taken the usual name, which would then resolve to another plan.
     if workspace.find(entry.kind, entry.name) == [entry]:
         name = entry.name
-    plan = Plan(
-        root=root,
+    return Plan(
+        root=workspace.root,
         library=workspace.library,
         target=f"{entry.kind}:{name}",
         flow=flow,
@@ -43,12 +47,11 @@ def load_plan(
         profiles=lookup.defaults.settings.get("profiles", {}),
         sources=lookup.sources,
     )
-    return plan, findings
 
 
-def _sound(lookup: Lookup, target: str) -> list[Diagnostic]:
+def warnings_or_refusal(found: list[Diagnostic], target: str) -> list[Diagnostic]:
     """The warnings, if there is no error."""
-    findings = [finding for finding in lookup.findings if finding.severity != "note"]
+    findings = [finding for finding in found if finding.severity != "note"]
     if any(finding.severity == "error" for finding in findings):
         raise CheckFailed(target, findings)
     return findings
@@ -65,7 +68,7 @@ def _find_target(lookup: Lookup, target: str) -> tuple[Entry, str]:
     for entry in entries:  # a path, as a shell completes it
         if name.removeprefix("./") in (entry.path, entry.path.removeprefix("flows/")):
             return entry, entry.name
-    _sound(lookup, target)  # a broken AGENTS.md or a missing library may be the cause
+    warnings_or_refusal(lookup.findings, target)  # a broken AGENTS.md or a missing library may be the cause
     known = list(dict.fromkeys(entry.name for entry in entries))
     listed = ", ".join(known[:10]) + (", ..." if len(known) > 10 else "")
     otherwise = f"there are: {listed}" if known else "write flows/<name>.md or agents/<name>/agent.md"

@@ -3,6 +3,7 @@
 from foldrun.diagnostics import Diagnostic
 from foldrun.workspace import frontmatter, keys, markdown
 from foldrun.workspace.definitions import Definition, Kind, Prose, is_foreign
+from foldrun.workspace.directives import without_directives
 from foldrun.workspace.names import fold
 from foldrun.workspace.provider_values import credentials
 from foldrun.workspace.settings import read_frontmatter
@@ -58,4 +59,4 @@ def _body(kind: Kind, source: Source, start: int) -> Prose:
     body = source.text[start:].lstrip()
     if kind in ("agent", "workspace"):
         return markdown.prose(source, [(len(source.text) - len(body), body)])
-    return Prose(body.rstrip())
+    return Prose(without_directives(body).rstrip())

@@ -1,0 +1,58 @@
+"""`<!-- foldrun: ignore RULE reason -->`."""
+
+from collections.abc import Iterator
+
+from foldrun.check.rules.places import frontmatter_end
+from foldrun.diagnostics import Diagnostic, Span
+from foldrun.workspace.directives import directives
+from foldrun.workspace.names import quoted, suggest
+from foldrun.workspace.source import Source
+
+
+def after_ignores(source: Source, findings: list[Diagnostic]) -> list[Diagnostic]:
+    """One file's findings less those that it silences, plus what is wrong with its comments."""
+    comments = list(_comments(source))
+    if not comments:
+        return findings
+    frontmatter_lines = max(1, source.text.count("\n", 0, frontmatter_end(source)))
+
+    def place(finding: Diagnostic) -> tuple[str, int]:
+        # A comment cannot stand in YAML, so line 0 stands for the frontmatter and the file as a whole.
+        return finding.rule, finding.span.line if finding.span.line > frontmatter_lines else 0
+
+    errors = {place(finding) for finding in findings if finding.severity == "error"}
+    silenced: set[tuple[str, int]] = set()
+    mistakes = []
+    for span, words, lines in comments:
+        rule = words[1].strip("`:,") if len(words) > 1 and words[0].lower() == "ignore" else None
+        places = {(rule, line) for line in (0, *lines)} if rule else set()
+        if fault := _fault(rule, not errors.isdisjoint(places)):
+            mistakes.append(Diagnostic("bad-ignore", span, *fault, "warning"))
+        silenced |= places
+    return [*(f for f in findings if f.severity == "error" or place(f) not in silenced), *mistakes]
+
+
+def _comments(source: Source) -> Iterator[tuple[Span, list[str], tuple[int, int]]]:
+    """Each with its words, its own line and the next. Comments stacked on lines share the line below."""
+    text, following, below = source.text, 0, 0
+    for comment in reversed(directives(text)):
+        span = source.span(comment.start, comment.end)
+        next_line = source.span(comment.end - 1, comment.end).line + 1
+        below = below if next_line == following else next_line
+        stands_alone = not text[comment.start - span.column + 1 : comment.start].strip()
+        following = span.line if stands_alone else 0
+        words = text[comment.start : comment.end - len("-->")].partition(":")[2].split()
+        yield span, words, (span.line, below if stands_alone else span.line)
+
+
+def _fault(rule: str | None, covers_an_error: bool) -> tuple[str, str] | None:
+    from foldrun.check.catalogue import RULES, SOMETIMES_MILDER
+
+    if rule is None:
+        return "this comment silences nothing", "write <!-- foldrun: ignore RULE reason -->"
+    if rule not in RULES:
+        hint = suggest(rule, RULES, "a rule's name is shown with each finding")
+        return f"no rule is named {quoted(rule)}, so this silences nothing", hint
+    if covers_an_error or (RULES[rule].severity == "error" and rule not in SOMETIMES_MILDER):
+        return f"{rule} is an error, which no comment silences", "mend the error and remove the comment"
+    return None

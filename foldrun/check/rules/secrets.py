@@ -1,0 +1,96 @@
+"""Keys written into files, and variables that are not set. No message repeats a value."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from io import StringIO
+from pathlib import Path
+
+from foldrun.check.rules.places import frontmatter_end, span_at
+from foldrun.diagnostics import Diagnostic, UserError
+from foldrun.workspace.definitions import Definition
+from foldrun.workspace.source import Source
+from foldrun.workspace.text import read_text
+
+# Each is compiled only for a text that holds its first few characters, which most do not.
+_SHAPES = {
+    "sk-": r"[\w-]{20,}",
+    **dict.fromkeys(
+        ("sk_live_", "rk_live_", "whsec_", "gsk_", "ghp_", "gho_", "ghs_", "hf_"), r"[A-Za-z0-9]{20,}"
+    ),
+    **dict.fromkeys(("github_pat_", "glpat-", "xoxb-", "xoxp-"), r"[\w-]{20,}"),
+    "AIza": r"[\w-]{35}",
+    "AKIA": r"[A-Z0-9]{16}\b",
+    "-----BEGIN ": r"[A-Z ]{0,20}PRIVATE KEY-----\s+[A-Za-z0-9+/]{40,}",
+}
+_LABELS = ("authorization", "key", "token", "secret", "password")
+_LABELLED = rf"(?i)(?:{'|'.join(_LABELS)})[\"']?: *[\"']?(?:bearer |basic |token )?([\w+/=.~-]{{12,}})"
+_PLACEHOLDER = r"(?i)example|x{6}|your[-_]"
+
+
+def pasted_keys(source: Source, definition: Definition | None = None) -> Iterator[Diagnostic]:
+    found = list(_shaped(source.text))
+    if definition:
+        found += _labelled(source, definition)
+    reported_to = 0
+    for start, end in sorted(found):
+        if start >= reported_to and not re.search(_PLACEHOLDER, source.text[start:end]):
+            reported_to = end
+            message = "this looks like a key, and whoever can read the file can use it"
+            hint = "put it in .env and write ${NAME}; replace the key if the file was ever shared"
+            yield Diagnostic("pasted-key", source.span(start, end), message, hint, "warning")
+
+
+def _shaped(text: str) -> Iterator[tuple[int, int]]:
+    for prefix, rest in _SHAPES.items():
+        if prefix in text:
+            keys = re.finditer(rf"(?<![\w-]){prefix}{rest}", text)
+            yield from (key.span() for key in keys if re.search("[0-9A-Z]", key[0]))
+
+
+def _labelled(source: Source, definition: Definition) -> Iterator[tuple[int, int]]:
+    """Values under a name that says what they are. A word such as `ollama` is no key."""
+    head = source.text[: frontmatter_end(source)]
+    holds_keys = ("provider", "providers", "headers", "env", "signing-secret")
+    if not (definition.credentials or any(key in definition.settings for key in holds_keys)):
+        return
+    if any(label in head.lower() for label in _LABELS):
+        yield from (value.span(1) for value in re.finditer(_LABELLED, head) if re.search("[0-9]", value[1]))
+    secret = definition.settings.get("signing-secret")
+    if secret and "${" not in secret and (at := head.rfind(secret)) >= 0:
+        yield at, at + len(secret)
+
+
+class Variables:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def unset(self, definition: Definition) -> Iterator[Diagnostic]:
+        """Each name once in a file."""
+        source, spans = Source(definition.path, definition.text), {}
+        if "${" in source.text and definition.kind != "skill":
+            head = source.text[: frontmatter_end(source)]
+            uncommented = re.sub(r"(?m)(?:^| )#.*", lambda comment: " " * len(comment[0]), head)
+            for reference in re.finditer(r"\$\{([A-Za-z_]\w*)\}", uncommented):
+                if reference[1] not in spans and not self._is_set(reference[1]):
+                    spans[reference[1]] = source.span(*reference.span())
+        for position, name in enumerate(definition.settings.get("secrets", ())):
+            if name not in spans and not self._is_set(name):
+                spans[name] = span_at(definition, "secrets", position)
+        for name, span in spans.items():
+            message = f"{name} is not set here, and a run will need it"
+            yield Diagnostic("unset-variable", span, message, "export it, or add it to .env", "note")
+
+    def _is_set(self, name: str) -> bool:
+        return bool(os.environ.get(name)) or name in self._in_dotenv
+
+    @cached_property
+    def _in_dotenv(self) -> set[str]:
+        with suppress(UserError):
+            text = read_text(self._root / ".env")
+            from dotenv.parser import parse_stream
+
+            return {line.key for line in parse_stream(StringIO(text)) if line.key and line.value}
+        return set()

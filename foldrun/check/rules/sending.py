@@ -1,0 +1,93 @@
+"""What can leave the workspace with no person or check in the way."""
+
+import re
+from collections.abc import Iterator
+
+from foldrun.diagnostics import Diagnostic
+from foldrun.workspace.definitions import Definition
+from foldrun.workspace.plan import (
+    Agent,
+    AgentStep,
+    AnyTool,
+    Flow,
+    FlowStep,
+    HttpTool,
+    McpTool,
+    ScriptTool,
+    Step,
+)
+from foldrun.workspace.survey import tools_of
+
+_READING_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
+
+
+def unguarded_outward(definition: Definition, flow: Flow) -> Iterator[Diagnostic]:
+    targets = {step.span: step.target.span for step in definition.steps}
+    for step, tool in _unguarded(flow, {}):
+        message = f"{tool} is outward, and no gate or verify: stands before it, so it would send unseen"
+        hint = f"write {step.group}! to ask a person first, or add a verify: here or to an earlier step"
+        yield Diagnostic("unguarded-outward", targets[step.span], message, hint, "warning")
+
+
+def _unguarded(flow: Flow, nested: dict[int, str | None]) -> Iterator[tuple[Step, str]]:
+    for group in flow.groups:
+        # A gate holds its whole group, unless routing may skip the step that it is on.
+        if any(_is_gated(step) and _always_runs(step) for step in group.steps):
+            return
+        for step in group.steps:
+            if not (_is_gated(step) or step.verify) and (tool := _outward_tool(step, nested)):
+                yield step, tool
+        if any(_is_gated(step) or step.verify for step in group.steps):
+            return
+
+
+def _is_gated(step: Step) -> bool:
+    return any(gate.kind != "wait" for gate in step.gates)
+
+
+def _always_runs(step: Step) -> bool:
+    return not (step.case or step.when or step.otherwise)
+
+
+def _outward_tool(step: Step, nested: dict[int, str | None]) -> str | None:
+    if isinstance(step, FlowStep):
+        if id(step.flow) not in nested:
+            nested[id(step.flow)] = next((tool for _, tool in _unguarded(step.flow, nested)), None)
+        if tool_name := nested[id(step.flow)]:
+            return tool_name
+    for each in filter(None, (step, step.on_fail, *(step.delegates if isinstance(step, AgentStep) else ()))):
+        asked = each.agent.grants.asked if isinstance(each, AgentStep) else ()
+        for tool in tools_of(each):
+            if tool.outward and tool.name not in asked:
+                return tool.name
+    return None
+
+
+def exfiltration(definition: Definition, agent: Agent) -> Iterator[Diagnostic]:
+    grants = agent.grants
+    if not {"WebFetch", "WebSearch"} & {*grants.builtin}:
+        return
+    secrets = [*agent.secrets, *(name for tool in grants.declared for name in _secrets_of(tool))]
+    senders = [tool.name for tool in grants.declared if _sends(tool)]
+    senders += ["Bash"] if "Bash" in grants.builtin and agent.network else []
+    sender = next((name for name in senders if name not in grants.asked), None)
+    if secrets and sender:
+        message = (
+            f"{agent.name} reads the web, holds {secrets[0]} and can send with {sender}, "
+            "so a page that it reads can tell it what to send"
+        )
+        hint = f"split reading and sending between two agents, or write `- {sender}: ask`"
+        yield Diagnostic(
+            "exfiltration-risk", definition.settings.by_key["tools"].key_span, message, hint, "warning"
+        )
+
+
+def _secrets_of(tool: AnyTool) -> list[str]:
+    if isinstance(tool, ScriptTool):
+        return [*tool.secrets]
+    given = [*tool.headers.values(), *(tool.env.values() if isinstance(tool, McpTool) else ())]
+    return [*tool.secrets, *re.findall(r"\$\{(\w+)\}", " ".join(given))]
+
+
+def _sends(tool: AnyTool) -> bool:
+    return tool.outward or (isinstance(tool, HttpTool) and not _READING_METHODS.issuperset(tool.methods))
