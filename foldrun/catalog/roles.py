@@ -1,6 +1,6 @@
 """The candidates that a profile binds a role to."""
 
-EFFORT_SUFFIXES = ("low", "medium", "high", "xhigh", "max")
+from foldrun.catalog.tiers import EFFORTS
 
 
 def parse_candidate(text: str) -> tuple[str, str, str | None]:
@@ -12,6 +12,6 @@ def parse_candidate(text: str) -> tuple[str, str, str | None]:
     if not slash:
         provider, model = "", provider
     stem, colon, suffix = model.rpartition(":")
-    if colon and stem and suffix.lower() in EFFORT_SUFFIXES:
+    if colon and stem and suffix.lower() in EFFORTS:
         return provider, stem, suffix.lower()
     return provider, model, None

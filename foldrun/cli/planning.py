@@ -1,0 +1,52 @@
+"""The commands that show a flow without running it."""
+
+import click
+
+from foldrun.cli.common import json_option, print_json, workspace_root
+
+
+@click.command()
+@click.argument("name")
+@click.option("--profile", help="Bind roles by this profile.")
+@click.option("--provider", help="Use this provider's models and prices.")
+@json_option
+def plan(name: str, profile: str | None, provider: str | None, as_json: bool) -> None:
+    """Show a flow's models and tools, and the most that it can cost.
+
+    Needs no key and runs nothing.
+
+    \b
+    Example:
+      foldrun plan weekly
+    """
+    from foldrun.check.outline import outline_of
+    from foldrun.workspace.loading import load_plan
+
+    outline = outline_of(load_plan(workspace_root(), name)[0], profile, provider)
+    if as_json:
+        print_json(outline)
+    else:
+        from foldrun.cli.view.plan import print_outline
+
+        print_outline(outline)
+
+
+@click.command()
+@click.argument("name")
+@click.option("--format", "form", type=click.Choice(["tree", "mermaid"]), default="tree", show_default=True)
+@click.option("--mermaid", is_flag=True, help="Short for --format mermaid.")
+def graph(name: str, form: str, mermaid: bool) -> None:
+    """Draw a flow as a tree, or as Mermaid for a pull request.
+
+    \b
+    Example:
+      foldrun graph weekly --mermaid
+    """
+    from foldrun.check.graph import graph_of
+    from foldrun.cli.view.mermaid import mermaid_lines
+    from foldrun.cli.view.screen import Screen
+    from foldrun.cli.view.tree import tree_lines
+    from foldrun.workspace.loading import load_plan
+
+    shape, screen = graph_of(load_plan(workspace_root(), name)[0].flow), Screen(err=False)
+    screen.print(*(mermaid_lines(shape) if mermaid or form == "mermaid" else tree_lines(shape, screen)))

@@ -1,0 +1,104 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from foldrun.agent.conversation import REPAIRS
+from foldrun.catalog.roles import parse_candidate
+from foldrun.check import bounds
+from foldrun.check.outline import outline_of
+from foldrun.steps.fan_out import DEFAULT_WIDTH
+from foldrun.steps.markers import MOST_PICKS
+from foldrun.workspace.loading import load_plan
+
+CALL = (2_000_000 * 3 * 1.25 + 400_000 * 15) / 1e6
+LOOP = "loop: 2|until: OK"
+
+
+def outline(project, flow, **options):
+    project.flow(flow.replace("|", "\n") + "\n")
+    return outline_of(load_plan(project.root, "main")[0], **options)
+
+
+@pytest.mark.parametrize(
+    ("flow", "least", "most"),
+    [
+        ("1. [[a]]|2. [[b]]|case: X|retry: 2|2. [[a]]|case: Y", 1, 4),
+        ("1. [[a]]|2. [[b]]|case: X|2. [[a]]|else: true|2. [[b]]|when: Z", 2, 3),
+        ("1. [[a]]|stop-if: X|2. [[b]]|retry: 1|on-fail: a", 1, 4),
+        (f"1. [[a]]|{LOOP}|1. [[b]]", 2, 4),
+        (f"1. [[a]]|2. [[b]]|{LOOP}|2. [[b]]|loop: 1|until: OK", 3, 9),
+        (f"1. [[a]]|2. [[b]]|{LOOP}|3. [[a]]|loop: 1|until: OK|back-to: 1", 3, 14),
+        (f"1. [[a]]|2. [[b]]|each: lines|max: 3|3. [[a]]|{LOOP}", 2, 13),
+        ("1. [[a]]|2. [[b]]|each: lines|max: 2|delegate: a", 1, 13),
+        ("1. [[a]]|2. [[tool:t]]|each: lines", 1, 1),
+        ("1. [[tool:t]]|on-fail: a", 0, 1),
+        ("1. [[flow:two]]|retry: 1", 2, 4),
+        ("1? [[flow:two]]", 1, 2),
+        ("1. [[a]]|2. [[b]]|each: rows of storage/x.csv", 1, None),
+    ],
+)
+def test_attempts(project, flow, least, most):
+    project.script("t", "print(1)")
+    project.write("storage/x.csv", "name\nx\n")
+    project.flow("1. [[a]]\n2. [[b]]\n", "two")
+    found = outline(project, flow)
+    assert (found.steps.min, found.steps.max, bool(found.unbounded)) == (least, most, most is None)
+
+
+def test_the_bounds_use_the_engines_figures():
+    assert (bounds.MOST_PICKS, bounds.REPAIRS, bounds.DEFAULT_WIDTH) == (MOST_PICKS, REPAIRS, DEFAULT_WIDTH)
+
+
+def test_dollars_need_a_limit_on_turns_or_a_budget(project):
+    project.agent("r", "tools: [read]")
+    found = outline(project, "1. [[a]]|2. [[r]]")
+    assert (found.steps.max, found.cost_usd.max) == (2, None)
+    assert found.unbounded == [
+        "flows/main.md:2: r has tools and has no `max-turns:`, which leaves dollars unbounded"
+    ]
+    assert outline(project, "1. [[r]]|max-turns: 3|output: json").cost_usd.max == 6 * CALL
+    capped = outline(project, "---|budget: 2|---|1. [[r]]|1. [[r]]")
+    assert (capped.cost_usd.max, capped.unbounded) == (2 + 2 * CALL, [])
+
+
+def test_an_unknown_price_is_null(project):
+    found = outline(project, "1. [[a]]|model: mystery")
+    assert (found.cost_usd.max, found.unpriced, found.unbounded) == (None, ["mystery"], [])
+
+
+def test_a_role_goes_through_the_profile(project):
+    project.provider(
+        front="profile: p\nprofiles: {p: {planner: [ollama/a]}, q: {planner: ['ollama/x/y:8b:high']}}"
+    )
+    seat = outline(project, "1. [[a]]|model: planner", profile="q").flows[0].groups[0].steps[0].seats[0]
+    assert (seat.model, seat.model_from, seat.effort, seat.effort_from) == (
+        "x/y:8b",
+        "step",
+        "high",
+        "profile",
+    )
+    assert parse_candidate("ollama/qwen3:8b") == ("ollama", "qwen3:8b", None)
+    assert project.cli("plan", "main", "--profile", "nope").code == 2
+
+
+def test_the_manual_shows_what_is_printed(project, model):
+    page = (Path(__file__).parents[2] / "docs/plan.md").read_text(encoding="utf-8")
+    del project.env["TEST_KEY"]
+    project.flow(re.search(r"```markdown\n(.*?)```", page, re.S)[1], "weekly")
+    shown = re.findall(r"```console\n\$ foldrun (.*?)\n(.*?)```", page, re.S)
+    assert len(shown) == 2
+    for command, output in shown:
+        assert project.cli(*command.split()).out == output
+    assert not model.requests
+
+
+def test_mermaid_draws_the_shape_and_keeps_text_as_text(project):
+    project.flow("1. [[a]]\n", "inner")
+    project.flow(
+        '1! [[a]] — say "x"] <b>\n2. [[flow:inner]]\ncase: BUG\n3. [[a]]\nloop: 1\nuntil: OK\non-fail: a\n'
+    )
+    drawn = project.cli("graph", "main", "--mermaid").out
+    for part in ('{{"approval"}}', "say #34;x#34;#93; #60;b#62;", "subgraph", '|"case BUG"|', '|"on-fail"|'):
+        assert part in drawn
+    assert '-.->|"loop 1 until OK"|' in drawn
