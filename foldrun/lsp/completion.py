@@ -1,0 +1,153 @@
+"""What can be typed at the cursor. The line is half-written, so its place is told from the text."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from msgspec import Struct
+
+from foldrun.catalog.tools import BUILTIN, GROUPS
+from foldrun.diagnostics import Span
+from foldrun.lsp.mentions import NAMED_BY_TYPE, agent_folder
+from foldrun.workspace import frontmatter, keys
+from foldrun.workspace.definitions import Definition, Kind, Settings, StepDefinition
+from foldrun.workspace.files import walk
+from foldrun.workspace.index import Workspace
+from foldrun.workspace.names import fold
+from foldrun.workspace.source import Mistake, Source
+
+# The editor asks again as more is typed.
+MOST = 100
+_PLACES = ("knowledge/", "memory/", "state/", "storage/", "outputs/")
+_STEP_PLACES: dict[str, keys.Place] = {"agent": "agent-step", "flow": "flow-step", "tool": "tool-step"}
+_OPEN_LINK = re.compile(r"\[\[ *([^\[\]|#]*)$")
+_STEP_HEAD = re.compile(r"\s*\d+[\\.)?! ]*[*_`]*\[\[[^\[\]]*")
+_KEY = re.compile(r"(\s*(?:[-*+] +)?)([\w-]*)(:.*)?")
+
+
+class Offer(Struct, frozen=True):
+    label: str
+    detail: str = ""
+    is_key: bool = False
+
+
+class Completion(Struct, frozen=True):
+    span: Span  # what an offer replaces
+    offers: list[Offer]
+    suffix: str = ""
+
+
+def complete(workspace: Workspace, definition: Definition, cursor: Span) -> Completion:
+    lines = definition.text.split("\n")
+    if cursor.line > len(lines):
+        return Completion(cursor, [])
+    before, after = lines[cursor.line - 1][: cursor.column - 1], lines[cursor.line - 1][cursor.column - 1 :]
+    in_frontmatter = _in_frontmatter(definition, cursor.line)
+    step = None if in_frontmatter else _step_above(definition, lines, cursor.line)
+    folder = agent_folder(workspace, definition, step)
+    place = definition.kind if in_frontmatter else _STEP_PLACES[step.kind] if step else None
+    written = _KEY.fullmatch(before)
+    key = None
+    if in_frontmatter and re.match(r"\s*- ", before):
+        key = _list_key(lines, cursor.line)
+    elif written and place and not (in_frontmatter and written[1]):
+        if written[3] is None:
+            offers = _keys(place, step.options if step else definition.settings, cursor.line)
+            rest = re.match(r"[\w-]*:", after)
+            return _narrowed(
+                offers, cursor, written[2], len(rest[0]) - 1 if rest else 0, "" if rest else ": "
+            )
+        key = keys.key_named(written[2])
+    if key and place not in key.places:
+        key = None
+    if link := _OPEN_LINK.search(before[-300:]):
+        if key and key.type.name in NAMED_BY_TYPE:
+            offers = _named(workspace, NAMED_BY_TYPE[key.type.name], folder)
+        elif in_frontmatter or definition.kind in ("tool", "skill"):
+            offers = iter(())
+        elif definition.kind == "flow" and _STEP_HEAD.fullmatch(before):
+            offers = _step_targets(workspace)
+        else:
+            offers = _linkable(workspace, folder)
+        rest = re.match(r"[^\[\]|#]*(?=(?:[|#][^\[\]]*)?\]\])", after)
+        return _narrowed(offers, cursor, link[1], len(rest[0]) if rest else 0, "" if rest else "]]")
+    if key is None:
+        return Completion(cursor, [])
+    value = written[3][1:] if written and written[3] else before.lstrip(" \t-")
+    typed = re.split(r"[,\[]", value)[-1].lstrip(" \t\"'")
+    return _narrowed(_values(workspace, key, folder), cursor, typed, 0, "")
+
+
+def _narrowed(offers: Iterable[Offer], cursor: Span, typed: str, after: int, suffix: str) -> Completion:
+    wanted = fold(typed)
+    matching: dict[str, Offer] = {}
+    for offer in offers:
+        if wanted in (folded := fold(offer.label)):
+            matching.setdefault(f"{not folded.startswith(wanted):d}{offer.label}", offer)
+    best = islice(sorted(matching, key=lambda rank: rank[0]), MOST)
+    span = Span(cursor.path, cursor.line, cursor.column - len(typed), cursor.column + after)
+    return Completion(span, [matching[rank] for rank in best], suffix)
+
+
+def _in_frontmatter(definition: Definition, line: int) -> bool:
+    source = Source(definition.path, definition.text)
+    try:
+        extent = frontmatter.locate(source)
+    except Mistake as unclosed:
+        return line > unclosed.finding.span.line
+    return source.span(extent.start, extent.start).line <= line < source.span(extent.end, extent.end).line
+
+
+def _step_above(definition: Definition, lines: list[str], line: int) -> StepDefinition | None:
+    """The step that the line belongs to. Unindented text after a blank line ends a step."""
+    step = next((step for step in reversed(definition.steps) if step.span.line <= line), None)
+    if step and re.search(r"\n[ \t]*\n\S", "\n".join(lines[step.span.line - 1 : line])):
+        return None
+    return step
+
+
+def _list_key(lines: list[str], line: int) -> keys.Key | None:
+    heads = (re.match(r"(\s*\w[\w-]*) *:", above) for above in reversed(lines[: line - 1]))
+    head = next(filter(None, heads), None)
+    return keys.key_named(head[1]) if head and not head[1][0].isspace() else None
+
+
+def _keys(place: keys.Place, written: Settings, line: int) -> Iterator[Offer]:
+    taken = {setting.key for setting in written.written if setting.key_span.line != line}
+    return (Offer(k.name, k.help, True) for k in keys.keys_for(place) if k.repeats or k.name not in taken)
+
+
+def _values(workspace: Workspace, key: keys.Key, folder: str | None) -> Iterator[Offer]:
+    yield from map(Offer, key.type.words)
+    kind = NAMED_BY_TYPE.get(key.type.name)
+    if kind == "tool":
+        yield from (Offer(group, ", ".join(tools)) for group, tools in GROUPS.items())
+        yield from (Offer(tool, "built in") for tool in BUILTIN)
+    if kind:
+        yield from _named(workspace, kind, folder)
+
+
+def _named(workspace: Workspace, kind: Kind, folder: str | None, prefix: str = "") -> Iterator[Offer]:
+    scope = folder if kind in ("tool", "skill") else None
+    return (Offer(prefix + entry.name, entry.path) for entry in workspace.entries(kind, scope))
+
+
+def _step_targets(workspace: Workspace) -> Iterator[Offer]:
+    yield from _named(workspace, "agent", None)
+    yield from _named(workspace, "flow", None, "flow:")
+    yield from _named(workspace, "tool", None, "tool:")
+
+
+def _linkable(workspace: Workspace, folder: str | None) -> Iterator[Offer]:
+    for scope in workspace.scopes(folder):
+        for place in ("knowledge", "memory"):
+            top = f"{scope}/{place}" if scope else place
+            for path in walk(workspace.files, top):
+                yield Offer(path.removeprefix(f"{top}/").removesuffix(".md"), path)
+    yield from _named(workspace, "skill", folder)
+    yield from (Offer(place, "folder") for place in _PLACES)
+    for place in ("state", "storage"):
+        yield from (Offer(path, "file") for path in islice(walk(workspace.files, place), 10 * MOST))
+    yield from _named(workspace, "tool", folder, "tool:")
+    yield from _named(workspace, "agent", None)
+    yield from _named(workspace, "flow", None, "flow:")

@@ -1,0 +1,94 @@
+"""What must change for a definition to go by another name."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from foldrun.diagnostics import Span, UserError
+from foldrun.lsp.live import LiveWorkspace
+from foldrun.lsp.mentions import Mention, Mentions
+from foldrun.workspace import layout
+from foldrun.workspace.definitions import Definition, Kind, Ref
+from foldrun.workspace.grants import _builtin
+from foldrun.workspace.names import fold, quoted
+from foldrun.workspace.source import Mistake, Source
+from foldrun.workspace.values import BOOLEANS
+
+
+class Renaming(Struct, frozen=True):
+    edits: dict[Span, str]
+    move: tuple[str, str] | None  # a file or a folder, to be moved after the edits
+
+
+def renamable_kind(workspace: LiveWorkspace, mention: Mention) -> Kind:
+    kind = workspace.kind_of(mention.target)
+    if kind is None or kind == "workspace":
+        raise UserError("only this workspace's own agents, flows, tools, skills and evals can be renamed")
+    if "/" in mention.name:
+        raise UserError("this is a path", "rename from a place that gives the name alone")
+    return kind
+
+
+def plan_rename(workspace: LiveWorkspace, old: Mention, new: str) -> Renaming:
+    """Only the name at `old` changes. Any other that the file answers to keeps working."""
+    kind, mentions = renamable_kind(workspace, old), Mentions(workspace)
+    if not re.fullmatch(r"[^\W_][\w-]{0,99}", new) or new.lower() in (*BOOLEANS, "null", "readme", "index"):
+        raise UserError(f"{quoted(new)} cannot be a name", "use a word of letters, digits and hyphens")
+    move = _move(workspace, kind, old, new)
+    edits: dict[Span, str] = {}
+    folders = {None, old.agent_folder}
+    for definition in _holding(workspace, old.name):
+        for mention in mentions.of(definition):
+            if mention.target == old.target and fold(mention.name) == fold(old.name):
+                edits[mention.span] = new
+                folders.add(mention.agent_folder)
+        if move:
+            edits |= dict.fromkeys(_paths_to(definition, move[0]), move[1])
+    if kind == "tool" and _builtin(Ref(new, old.span)):
+        raise UserError(f"{quoted(new)} is taken by a built-in tool")
+    for folder in folders:
+        # A file of any kind counts, since a link in prose would change its target.
+        for path in (*(e.path for e in workspace.find(kind, new, folder)), mentions.linked(new, folder)):
+            if path and path != old.target:
+                raise UserError(f"{quoted(new)} is taken by {path}")
+    return Renaming(edits, move)
+
+
+def _holding(workspace: LiveWorkspace, name: str) -> Iterator[Definition]:
+    for kind, path in workspace.own_files():
+        try:
+            if fold(name) not in fold(workspace.text(path)):
+                continue
+        except Mistake:
+            continue
+        definition = workspace.definition(kind, path)
+        if definition.broken:
+            raise UserError(f"{path} may use this name, but its frontmatter cannot be read", "mend it first")
+        yield definition
+
+
+def _move(workspace: LiveWorkspace, kind: Kind, old: Mention, new: str) -> tuple[str, str] | None:
+    if fold(layout.file_name(kind, old.target)) != fold(old.name):
+        return None
+    folder = layout.own_folder(kind, old.target)
+    source = folder or old.target
+    destination = posixpath.join(posixpath.dirname(source), new if folder else f"{new}.md")
+    here, there = workspace.absolute(source), workspace.absolute(destination)
+    if source == destination:
+        return None
+    if not here.exists():
+        raise UserError(f"{old.target} has never been saved", "save it first")
+    # Where letter case is ignored, a change of case finds the file itself.
+    if os.path.lexists(there) and not os.path.samestat(here.lstat(), there.lstat()):
+        raise UserError(f"{quoted(new)} is taken by {destination}")
+    return source, destination
+
+
+def _paths_to(definition: Definition, moved: str) -> Iterator[Span]:
+    """Paths from the root to what is moved, or to a file inside it."""
+    source = Source(definition.path, definition.text)
+    pattern = rf"(?<![\w./-])(?:workspace/|\.\./\.\./|\./)?({re.escape(moved)})(?![\w-]|\.\w)"
+    return (source.span(*path.span(1)) for path in re.finditer(pattern, definition.text))
