@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
+from itertools import islice
 
 from msgspec import Struct
 
-from foldrun.workspace.nodes import Node, Pairs, Scalar, compose, is_null
+from foldrun.workspace.nodes import MAX_NODES, Node, Pairs, Scalar, compose, is_null
 from foldrun.workspace.source import Mistake, Source
 
 _OPENER = re.compile(r"(?:[\s\ufeff]|<!--(?>.*?-->))*+(?<![^\n\ufeff])---[ \t]*\n", re.S)
@@ -88,13 +90,18 @@ def _is_yaml(source: Source, text: str, offset: int) -> bool:
 
 def _lift_prose(source: Source, text: str, offset: int, is_key: Callable[[str], bool]) -> tuple[str, Entries]:
     """Take each free-text value out as it stands, leaving blanks so that no position moves."""
-    keys = [line for line in _KEY_LINE.finditer(text) if is_key(line[1])]
+    is_key = cache(is_key)
+    keys = [line for line in islice(_KEY_LINE.finditer(text), MAX_NODES) if is_key(line[1])]
     ends = [*(line.start() for line in keys[1:]), len(text)]
     kept = [text[: keys[0].start()] if keys else text]
     lifted: list[tuple[Scalar, Node]] = []
+    unseen = set(_PROSE_KEYS)
     for line, end in zip(keys, ends, strict=False):
         entry = text[line.start() : end]
-        if line[1].strip().lower() in _PROSE_KEYS and not _is_yaml(source, entry, offset + line.start()):
+        name = line[1].strip().lower()
+        is_prose = name in unseen
+        unseen.discard(name)
+        if is_prose and not _is_yaml(source, entry, offset + line.start()):
             key = Scalar(source.span(offset + line.start(), offset + line.end(1)), line[1])
             span = source.span(offset + line.end() + 1, offset + end)
             lifted.append((key, Scalar(span, text[line.end() : end].strip(), plain=False)))

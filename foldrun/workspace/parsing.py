@@ -1,14 +1,20 @@
 """One file's text, read into a definition. Any text gives one; what is wrong is in its findings."""
 
-from foldrun.diagnostics import Diagnostic
+import re
+from itertools import islice
+
+from foldrun.diagnostics import Diagnostic, Span
 from foldrun.workspace import frontmatter, keys, markdown
 from foldrun.workspace.definitions import Definition, Kind, Prose, is_foreign
 from foldrun.workspace.directives import without_directives
 from foldrun.workspace.names import fold
+from foldrun.workspace.nodes import MAX_NODES
 from foldrun.workspace.provider_values import credentials
 from foldrun.workspace.settings import read_frontmatter
 from foldrun.workspace.source import Mistake, Source
 from foldrun.workspace.step_lines import read_steps
+
+_LINK_OR_LINE = re.compile(r"\[\[|^[^\w\n]*+(?:[0-9]|[\w -]{1,40}+:)", re.M)
 
 
 def parse(kind: Kind, path: str, text: str) -> Definition:
@@ -22,6 +28,8 @@ def parse(kind: Kind, path: str, text: str) -> Definition:
         entries = frontmatter.entries(source, extent, lambda word: _is_key(word, kind, foreign))
     except Mistake as mistake:
         findings.append(mistake.finding)
+    if refusal := _too_many_parts(kind, path, text, extent.body):
+        return Definition(kind=kind, path=path, findings=(*findings, refusal), broken=True)
     broken = bool(findings)
     settings = read_frontmatter(kind, entries, foreign, findings)
     steps, strays = read_steps(source, extent.body, findings) if kind == "flow" else ((), ())
@@ -38,6 +46,17 @@ def parse(kind: Kind, path: str, text: str) -> Definition:
         findings=tuple(findings),
         broken=broken,
     )
+
+
+def _too_many_parts(kind: Kind, path: str, text: str, body: int) -> Diagnostic | None:
+    """5 MB holds a million links or steps, which would take most of a minute to read."""
+    if kind == "flow" and any(islice(_LINK_OR_LINE.finditer(text, body), MAX_NODES, None)):
+        parts = "links, numbered lines and options"
+    elif kind in ("agent", "workspace", "eval") and text.count("[[", body) > MAX_NODES:
+        parts = "links"
+    else:
+        return None
+    return Diagnostic("too-large", Span(path), f"the file has over {MAX_NODES:,} {parts}", "split it up")
 
 
 def _is_key(word: str, kind: Kind, foreign: bool) -> bool:

@@ -20,6 +20,7 @@ _NUMBER = re.compile(r"[^0-9]*+[0-9][0-9.]*+(?:[a-z](?=[.)]))?(?P<marks>[^\w\[]*
 _BRACKETED = re.compile(r"\\?\[(?:\\?\[)?\s*+([^\[\]\\]{1,100}+)")
 _WORD = re.compile(r"(?:(?:flow|tool|agent):)?[\w-]+")
 _BEFORE_DASH = re.compile(r"([\w :-]{1,60}?)[*_`]*(?: ?[—–]| -+ |: |$)")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*+m")  # in text saved from a terminal, where it would hide a step
 _KINDS: dict[str, StepKind] = {"agent": "agent", "flow": "flow", "tool": "tool"}
 
 
@@ -34,6 +35,7 @@ def read_steps(
     source: Source, start: int, findings: list[Diagnostic]
 ) -> tuple[tuple[StepDefinition, ...], tuple[Stray, ...]]:
     text, comments = markdown.without_comments(source.text, start)
+    text = _COLOUR.sub(lambda code: markdown.GAP * len(code[0]), text)
     blocks = markdown.blocks(text, start, ["fence", "numbered"])
     fences = {block.start: block for block in blocks if block.kind == "fence"}
     for block in (*comments, *fences.values()):

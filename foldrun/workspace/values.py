@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from foldrun.diagnostics import Span
 from foldrun.workspace.definitions import Ref
 from foldrun.workspace.names import fold, quoted, suggest
-from foldrun.workspace.nodes import Items, Node, Pairs, Scalar, is_null
+from foldrun.workspace.nodes import MAX_NODES, Items, Node, Pairs, Scalar, is_null
 from foldrun.workspace.plan import FanOut, Gate, Verify
 from foldrun.workspace.source import Mistake
 
@@ -149,6 +149,8 @@ def _entries(node: Node) -> Iterator[Node]:
     if isinstance(node, Items):
         yield from (item for item in node.items if not is_null(item))
     elif isinstance(node, Scalar):
+        if node.text.count(",") + node.text.count("\n") > MAX_NODES:
+            raise Mistake("too-large", node.span, f"the list has over {MAX_NODES:,} items", "make it smaller")
         for entry in _LIST_ENTRY.finditer(node.text):
             if name := entry[0].strip():
                 start = entry.start() + entry[0].index(name)

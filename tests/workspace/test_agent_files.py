@@ -120,3 +120,21 @@ def test_a_broken_tool_is_one_error_however_many_use_it(space, front, rule):
     space.agent("worker", "tools: [it]")
     space.flow("1. [[tool:it]]\n")
     assert [(f.rule, f.span.path) for f in space.findings()] == [(rule, "tools/it.md")]
+
+
+@pytest.mark.parametrize("description", ["Plain.", 'Examples:\nContext: a\nuser: "x: y"'])
+@pytest.mark.parametrize(
+    ("front", "builtin"),
+    [
+        ('tools: "*"\ndisallowedTools: Agent', ()),
+        ("tools:\npermissionMode: bypassPermissions", ()),
+        ("allowed-tools:\n  - Read(**)\n  - Bash(ls:*)", ()),
+        ("tools:\n  write: false\n  bash: false", ()),
+        ("tools: Write(/tmp/*), Grep\nskills: [absent]\nmemory: project", ("Grep",)),
+        ('tools: ["Read", "mcp__hub__*"]\nmcpServers:\n  - hub:\n      command: hub', ("Read",)),
+    ],
+)
+def test_a_doubtful_claude_code_grant_gives_nothing(space, description, front, builtin):
+    space.write(".claude/agents/worker.md", f"---\ndescription: {description}\n{front}\n---\nWork.\n")
+    grants = agent_of(space).grants
+    assert (grants.builtin, grants.declared) == (builtin, ())

@@ -153,3 +153,9 @@ def test_a_link_keeps_its_place_after_a_comment(space):
     (step,) = space.steps("1. [[writer]] — <!-- x --> see<!-- y --> [[style]]\n   and [[stile]]\n")
     assert step.instruction == "see workspace/knowledge/style.md\nand [[stile]]"
     assert space.underlined("warning") == [("dead-link", "[[stile]]")]
+
+
+def test_colour_codes_from_a_terminal_hide_nothing(space):
+    space.agent("a")
+    steps = space.steps("\x1b[32m1. [[a]] — one\x1b[0m\n\x1b[1;31m   retry: 2\x1b[0m\n2. [[a]] — two\n")
+    assert [(step.instruction, step.retry) for step in steps] == [("one", 2), ("two", 0)]

@@ -4,20 +4,20 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from foldrun.check.excerpts import Excerpts
 from foldrun.cli.view.figures import plural
 from foldrun.cli.view.screen import Screen
 from foldrun.cli.view.text import ELLIPSIS, cells, clip, hanging, harmless, one_line
-from foldrun.diagnostics import Diagnostic, Span, UserError
-from foldrun.workspace.text import read_text
+from foldrun.diagnostics import Diagnostic, Span
 
 _EXCERPT_WIDTH = 110
 
 
 def print_findings(findings: Sequence[Diagnostic], root: Path, *, err: bool) -> None:
     screen = Screen(err=err)
-    sources = {path: _source_lines(root / path) for path in {finding.span.path for finding in findings}}
+    excerpts = Excerpts(root)
     for finding in findings:
-        screen.print(*_finding_lines(finding, sources[finding.span.path], screen), "")
+        screen.print(*_finding_lines(excerpts.without_keys(finding), excerpts.line(finding), screen), "")
     counts = Counter(finding.severity for finding in findings)
     totals = [
         screen.tint(plural(counts[severity], severity), severity, bold=True)
@@ -27,22 +27,13 @@ def print_findings(findings: Sequence[Diagnostic], root: Path, *, err: bool) -> 
     screen.print(", ".join(totals) or screen.tint("No problems found.", "completed"))
 
 
-def _source_lines(path: Path) -> list[str]:
-    if path.name == ".env":
-        return []  # its lines are secrets
-    try:
-        return read_text(path).split("\n")
-    except UserError:
-        return []
-
-
-def _finding_lines(finding: Diagnostic, source: list[str], screen: Screen) -> Iterator[str]:
+def _finding_lines(finding: Diagnostic, line: str, screen: Screen) -> Iterator[str]:
     span, severity = finding.span, finding.severity
     gutter = " " * len(str(span.line))
     title = screen.tint(f"{severity}[{finding.rule}]", severity, bold=True)
     yield f"{title}: {screen.paint(hanging(finding.message, 2), bold=True)}"
     yield f"{gutter}{screen.paint('-->', 'blue')} {one_line(span.path, 1000)}:{span.line}:{span.column}"
-    if 0 < span.line <= len(source) and (line := source[span.line - 1].rstrip()):
+    if line:
         width = min(_EXCERPT_WIDTH, max((screen.width or 1000) - len(gutter) - 3, 30))
         before, marked, after = _excerpt(line, span, width, screen)
         bar = screen.paint(f"{gutter} |", "blue")

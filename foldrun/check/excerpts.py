@@ -1,0 +1,107 @@
+"""The lines that findings point at, fit for a public log: whatever may be a key is starred out."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from foldrun.diagnostics import Diagnostic
+from foldrun.workspace import frontmatter
+from foldrun.workspace.files import Disk
+from foldrun.workspace.provider_values import credentials
+from foldrun.workspace.source import Mistake, Source
+
+# Wider than the pasted-key rule: a word hidden in error costs little, and broken YAML holds keys too.
+_NAMED = re.compile(
+    r"(?:token|secret|password|passwd|cookie|credential|authorization|auth|jwt|api ?key|[-_]key)"
+    r"""["']?(?:[ \t]*+[:=]|(?<=token)(?= \S++$))(?:[ \t]*+(?:[|>][-+]?)?\n(?=[ \t]++\S++$))?[ \t]*+"""
+    r"""["']?(?:(?:bearer|basic|token) ++)?+(?![\[{$])(?P<key>[^\s"',}]++)""",
+    re.I | re.M,
+)
+_UNNAMED = (
+    re.compile(r"""\bBearer ++(?!\$)(?P<key>[^\s"',}]{8,}+)"""),
+    re.compile(r"://(?:[^\s/@:]*+:)?+(?!\$)(?P<key>[^\s/@]++)@"),
+    re.compile(
+        r"(?<![\w-])(?P<key>(?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox.-|AKIA|AIza|hf_)[\w-]{16,}+)"
+    ),
+)
+_LONG_WORD = re.compile(r"[A-Za-z0-9+_-]{20,}+")
+_RANDOM = re.compile(r"[0-9][A-Za-z]++[0-9]++[A-Za-z]++[0-9]")
+_STARS = re.compile(r"\*+")
+_ENOUGH_TO_KNOW = 6  # characters by which a message's quotation of a key, perhaps cut short, is found
+_MOST_KEYS_A_LINE = 20
+
+
+class Excerpts:
+    def __init__(self, root: Path) -> None:
+        self._files = Disk(root)
+        self._lines: dict[str, tuple[list[str], list[str]]] = {}
+        self._keys: dict[tuple[str, int], list[str]] = {}
+
+    def line(self, finding: Diagnostic) -> str:
+        """Every character keeps its column. Empty where there is nothing to show."""
+        span = finding.span
+        line = self._both(finding)[1]
+        start, end = span.column - 1, span.end_column - 1
+        if finding.rule == "pasted-key":
+            return _starred(line, [(start, end)])
+        if finding.rule == "unknown-key" and finding.severity == "error":  # a misspelt `token:`, perhaps
+            value = re.compile(r"""["']?:\s*([^,}]*)""").match(line, end)
+            return _starred(line, [value.span(1)]) if value else line
+        return line
+
+    def without_keys(self, finding: Diagnostic) -> Diagnostic:
+        """The finding, in case its words quote a key from its line."""
+        place = (finding.span.path, finding.span.line)
+        if place not in self._keys:
+            written, shown = self._both(finding)
+            hidden = (written[stars.start() : stars.end()] for stars in _STARS.finditer(shown))
+            self._keys[place] = [key for key in hidden if key.strip("*")][:_MOST_KEYS_A_LINE]
+        message, hint = (_without(self._keys[place], text) for text in (finding.message, finding.hint))
+        return replace(finding, message=message, hint=hint)
+
+    def _both(self, finding: Diagnostic) -> tuple[str, str]:
+        """The line as it is written, and as it may be shown."""
+        path, number = finding.span.path, finding.span.line
+        if finding.rule == "too-large":  # searching such a file for keys would hold up its refusal
+            return "", ""
+        if path not in self._lines:
+            text = ""
+            if not os.path.basename(path).startswith(".env"):  # all its lines are secrets
+                with suppress(Mistake):
+                    text = self._files.read(path)
+            shown = _starred(text, sorted(_key_offsets(Source(path, text))))
+            self._lines[path] = (text.split("\n"), [line.rstrip() for line in shown.split("\n")])
+        written, safe = self._lines[path]
+        return (written[number - 1], safe[number - 1]) if 0 < number <= len(safe) else ("", "")
+
+
+def _key_offsets(source: Source) -> Iterator[tuple[int, int]]:
+    text = source.text
+    for pattern in (_NAMED, *_UNNAMED):
+        yield from (found.span("key") for found in pattern.finditer(text))
+    yield from (word.span() for word in _LONG_WORD.finditer(text) if _RANDOM.search(word[0]))
+    if "provider" in text.lower():
+        with suppress(Mistake):
+            yield from credentials(frontmatter.entries(source, frontmatter.locate(source), str.islower))
+
+
+def _starred(text: str, offsets: list[tuple[int, int]]) -> str:
+    parts, at = [], 0
+    for start, end in offsets:
+        start, end = max(start, at), max(end, at)
+        parts += [text[at:start], re.sub(r"[^\n]", "*", text[start:end])]
+        at = end
+    return "".join(parts) + text[at:]
+
+
+def _without(keys: list[str], text: str) -> str:
+    for key in keys:
+        key = key.strip("\"'")
+        if len(key) >= _ENOUGH_TO_KNOW and key[:_ENOUGH_TO_KNOW] in text:
+            quotation = re.escape(key[:_ENOUGH_TO_KNOW])
+            text = re.sub(rf"""{re.escape(key)}|{quotation}[^\s'"]*?(?=\.\.\.)""", "***", text)
+    return text
