@@ -53,7 +53,8 @@ def _bounds(outline: Outline, screen: Screen) -> Iterator[str]:
     yield f"Attempts     {_range(outline.steps)}"
     yield f"Model calls  {'no bound' if calls is None else f'at most {calls:,}'}"
     if cost is not None:
-        yield f"Cost         at most ${cost:,.2f}{', if every prompt and reply is as long as can be' * bool(cost)}"
+        proviso = ", if every prompt and reply is as long as can be" if cost else ""
+        yield f"Cost         at most ${cost:,.2f}{proviso}"
     else:
         yield f"Cost         {'no bound' if outline.unbounded else 'unknown'}"
     warnings = list(outline.unbounded)
