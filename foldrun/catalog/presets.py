@@ -32,6 +32,10 @@ class Preset(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def search_tool(self, format: Format | None) -> dict[str, str] | None:
         return self.web_search if format in (None, self.format) else None
 
+    def models_at(self, url: str, stated: dict[str, str]) -> dict[str, str]:
+        """Another server that borrows a preset's ways need not have its models."""
+        return self.models | stated if self.owns(url) else stated or self.models
+
     def owns(self, url: str) -> bool:
         """Whether `url` is this provider's own, so that its key may be sent there."""
         try:

@@ -41,11 +41,7 @@ class Endpoint:
         self.concurrency = settings.concurrency or DEFAULT_CONCURRENCY
         self._target = target
         self._retries = DEFAULT_RETRIES if settings.retries is None else settings.retries
-        # Another server that borrows a preset's ways need not have its models.
-        at_home = target.preset.owns(target.base_url)
-        self._models = (
-            target.preset.models | settings.models if at_home else settings.models or target.preset.models
-        )
+        self._models = target.preset.models_at(target.base_url, settings.models)
         self._media_types = media_types(target.preset)
         self._wire = wire_for(target.format)
         self._transport = Transport(request_url(target.base_url, self._wire.path), target.headers)

@@ -15,6 +15,7 @@ from foldrun.system.paths import RESULTS, SHARED_PLACES, PathPolicy, is_env_file
 from foldrun.tools.attachments import attached
 from foldrun.tools.base import Output, Tool
 from foldrun.tools.paging import file_text, page
+from foldrun.workspace.directives import without_directives
 from foldrun.workspace.names import fold
 from foldrun.workspace.plan import Document
 
@@ -103,7 +104,7 @@ def _bundle(document: Document) -> Path | None:
 
 
 def _skill(skill: Document, bench: Bench) -> str:
-    text = file_text(skill.file, skill.path, bench)
+    text = without_directives(file_text(skill.file, skill.path, bench))
     if not (bundle := _bundle(skill)):
         return text
     paths = sorted(path for path in files_below(bundle) if path != skill.file.name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from foldrun.catalog.presets import PRESETS, PROVIDER_NAMES, has_web_search, model_for, preset_name
+from foldrun.catalog.presets import PRESETS, PROVIDER_NAMES, Preset, has_web_search, model_for, preset_name
 from foldrun.catalog.roles import parse_candidate
 from foldrun.catalog.settings import ProviderSettings
 from foldrun.catalog.tiers import tier_of
@@ -136,7 +136,8 @@ class ModelRules:
         for provider, word in self._candidates(choice):
             preset = preset_name(provider) if provider else None
             if provider and (preset or provider.base_url):
-                models = (PRESETS[preset].models if preset else {}) | provider.models
+                known = PRESETS[preset] if preset else Preset()
+                models = known.models_at(provider.base_url or known.base_url or "", provider.models)
                 if model := model_for(models, word):
                     yield provider, model
 
