@@ -4,10 +4,12 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from foldrun.check.rules.secrets import pasted_keys
 from foldrun.diagnostics import Diagnostic
 from foldrun.workspace import frontmatter
 from foldrun.workspace.files import Disk
@@ -18,15 +20,14 @@ from foldrun.workspace.source import Mistake, Source
 _NAMED = re.compile(
     r"(?:token|secret|password|passwd|cookie|credential|authorization|auth|jwt|api ?key|[-_]key)"
     r"""["']?(?:[ \t]*+[:=]|(?<=token)(?= \S++$))(?:[ \t]*+(?:[|>][-+]?)?\n(?=[ \t]++\S++$))?[ \t]*+"""
-    r"""["']?(?:(?:bearer|basic|token) ++)?+(?![\[{$])(?P<key>[^\s"',}]++)""",
+    r"""["']?(?:(?:bearer|basic|token) ++)?+(?![\[{$])"""
+    r"""(?P<key>(?<=["'])[^\n"'$]++|[^\s"',}]++)""",
     re.I | re.M,
 )
 _UNNAMED = (
     re.compile(r"""\bBearer ++(?!\$)(?P<key>[^\s"',}]{8,}+)"""),
     re.compile(r"://(?:[^\s/@:]*+:)?+(?!\$)(?P<key>[^\s/@]++)@"),
-    re.compile(
-        r"(?<![\w-])(?P<key>(?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox.-|AKIA|AIza|hf_)[\w-]{16,}+)"
-    ),
+    re.compile(r"""(?i)key["']?: *+["']?(?=[\w+/=.~-]{0,200}[0-9])(?P<key>[\w+/=.~-]{12,}+)"""),
 )
 _LONG_WORD = re.compile(r"[A-Za-z0-9+_-]{20,}+")
 _RANDOM = re.compile(r"[0-9][A-Za-z]++[0-9]++[A-Za-z]++[0-9]")
@@ -84,6 +85,9 @@ def _key_offsets(source: Source) -> Iterator[tuple[int, int]]:
     for pattern in (_NAMED, *_UNNAMED):
         yield from (found.span("key") for found in pattern.finditer(text))
     yield from (word.span() for word in _LONG_WORD.finditer(text) if _RANDOM.search(word[0]))
+    if spans := [finding.span for finding in pasted_keys(source)]:
+        origins = list(accumulate((len(line) + 1 for line in text.split("\n")), initial=-1))
+        yield from ((origins[s.line - 1] + s.column, origins[s.line - 1] + s.end_column) for s in spans)
     if "provider" in text.lower():
         with suppress(Mistake):
             yield from credentials(frontmatter.entries(source, frontmatter.locate(source), str.islower))

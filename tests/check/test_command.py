@@ -75,8 +75,10 @@ def test_a_file_name_that_is_not_utf8():
         "provider:\n  base_url: ftp://me:opensesame@localhost",
         "provider: {headers: {X-Signature: opensesame}, retries: some}",
         "api_key: opensesame",
+        "signing-secret: 'two opensesame'",
+        "key: opensesame-2027",
         "headers: {Authorization: Bearer opensesame}",
-        "max-turns: sk-" + "opensesame" * 9,
+        "max-turns: sk-A" + "opensesame" * 9,
         "tools: [a1b2c3opensesame4d5e6f7]",
     ],
 )
