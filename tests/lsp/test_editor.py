@@ -204,3 +204,20 @@ async def test_odd_text_and_positions_get_an_answer(editor, text):
         assert await editor.client.text_document_hover_async(lsp.HoverParams(**at)) is None
         assert await editor.client.text_document_completion_async(lsp.CompletionParams(**at)) is not None
     assert editor.client.messages == []
+
+
+async def test_rename_of_a_tool_reaches_folded_lists_denials_and_evals(editor):
+    files = {
+        "agents/clerk.md": "---\ntools: >-\n  read,\n  export\n"
+        "disallowed-tools: [call_export, mcp__export__x]\n---\nUse [[tool:export]].\n",
+        "evals/basic.md": "---\nagent: clerk\n---\n## One\ntask: run [[export]]\n",
+        FLOW: "1. [[tool:export]]\n",
+    }
+    for path, text in files.items():
+        editor.save(path, text)
+    with pytest.raises(JsonRpcException, match="built-in"):
+        await editor.rename(FLOW, "1. [[tool:ex‸port]]\n", "bash")
+    await editor.rename(FLOW, "1. [[tool:ex‸port]]\n", "dump")
+    assert [file.name for file in (editor.root / "tools").iterdir()] == ["dump.md"]
+    for path, text in files.items():
+        assert (editor.root / path).read_text() == text.replace("export", "dump")
