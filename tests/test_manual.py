@@ -1,9 +1,13 @@
 """Every flow that the manual shows is run, and every link in it leads somewhere."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
+
+from foldrun.diagnostics import UserError
+from foldrun.system.sandbox import require_sandbox
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -17,6 +21,14 @@ FLOWS = [
     for number, fence in enumerate(FENCE.finditer(page.read_text(encoding="utf-8")), 1)
     if STEP.search(fence["text"])
 ]
+
+
+def sandbox_works():
+    try:
+        require_sandbox()
+    except UserError:
+        return False
+    return True
 
 
 def obliging(request):
@@ -39,6 +51,13 @@ def test_a_flow_in_the_manual_runs(project, model, page, flow):
             project.script(tool, "print('done')")
     model.on(None, "PASS")
     project.flow(flow)
+    if "worktree:" in flow:
+        for command in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit -m start"):
+            subprocess.run(
+                ["git", *command.split()], cwd=project.root, env=project.env, check=True, capture_output=True
+            )
+    if "workdir:" in flow and not sandbox_works():
+        pytest.skip("needs bubblewrap")
     inputs = ["--input", "topic=rain"] if "topic:" in flow else []
     outcome = project.cli("run", "main", *inputs)
     assert outcome.code in (0, 3), str(outcome)

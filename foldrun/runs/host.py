@@ -73,6 +73,8 @@ class LocalHost:
             key=f"{job.key}{f'^{attempt}' if attempt > 1 else ''}/",
             position=f"{job.position}/{attempt:03}/",
             briefing=(*job.frame.briefing, *filter(None, told)),
+            defaults={n: s["default"] for n, s in step.flow.inputs.items() if "default" in s}
+            | job.frame.defaults,
             markers=(*job.markers, *own_markers),
         )
         walked = await walk(step.flow, self, frame, job.trail)

@@ -98,5 +98,6 @@ async def _script_input(run: Run, job: Job) -> str:
         [encode(record) for handle in handles for record in await records_of(run.log, handle)]
     )
     item = job.frame.item
-    head = encode({"task": run.spec.task, "inputs": run.spec.inputs, "item": item.value if item else None})
+    inputs = job.frame.defaults | run.spec.inputs
+    head = encode({"task": run.spec.task, "inputs": inputs, "item": item.value if item else None})
     return f'{head[:-1]},"previous":[{previous}]}}'

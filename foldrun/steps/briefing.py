@@ -24,7 +24,7 @@ async def brief(run: Run, handoffs: Handoffs, job: Job, step: AgentStep) -> Brie
     handoff = await handoffs.for_job(job)
     parts = [
         run.spec.task and f"Task:\n{run.spec.task}",
-        _inputs(run),
+        _inputs(run, job),
         handoff.text,
         *job.frame.briefing,
         step.instruction and f"Your step:\n{step.instruction}",
@@ -71,10 +71,10 @@ async def own_last_work(run: Run, job: Job) -> str | None:
     return None
 
 
-def _inputs(run: Run) -> str | None:
+def _inputs(run: Run, job: Job) -> str | None:
     declared = run.plan.flow.inputs
     lines = []
-    for name, value in run.spec.inputs.items():
+    for name, value in (job.frame.defaults | run.spec.inputs).items():
         is_file = declared.get(name, {}).get("type") == "file"
         lines.append(f"- {name}: {as_text(value)}{' (a file)' if is_file else ''}")
     return "\n".join(["Inputs:", *lines]) if lines else None

@@ -61,6 +61,7 @@ class Frame(Struct, frozen=True, kw_only=True):
     key: str = ""
     position: str = ""
     briefing: tuple[str, ...] = ()  # the callers' instructions and whatever else they were told
+    defaults: dict[str, Json] = {}  # of the nested flows' inputs; the run's own inputs win
     item: Item | None = None
     fan_out: str | None = None  # the outermost one
     hidden: frozenset[str] = frozenset()  # the replies that supplied the items

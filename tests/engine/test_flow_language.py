@@ -234,3 +234,11 @@ def test_a_script_that_prints_nothing_is_looked_through_but_lists_nothing(projec
     project.script("quiet", "pass")
     run = project.run("1. [[writer]]\n2. [[tool:quiet]]\n3. [[analyst]]\n   each: lines\n")
     assert (run.record["result"], model.order) == ("RESULT-writer", ["writer"])
+
+
+def test_a_nested_flow_has_its_own_input_defaults_under_the_runs(project, model):
+    project.flow(
+        "---\ninputs:\n  tone: {default: DRY}\n  topic: {default: INNER}\n---\n1. [[writer]]\n", "inner"
+    )
+    project.run("---\ninputs:\n  topic: {default: OUTER}\n---\n1. [[flow:inner]]\n")
+    assert "- tone: DRY\n- topic: OUTER" in model.requests[0].conversation
