@@ -1,11 +1,17 @@
-"""From what a file says about the model to an endpoint and a model id."""
+"""From what a file says about the model to a reply, by way of the first candidate that can give one."""
+
+from collections.abc import Callable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from foldrun.catalog.settings import ProviderSettings
+from foldrun.messages import ModelRequest, Reply
 from foldrun.providers.endpoint import Endpoint
+from foldrun.providers.errors import MissingKey, ProviderError
+from foldrun.providers.outages import Outages
 from foldrun.providers.registry import Providers
 from foldrun.workspace.plan import ModelChoice, Plan
+from foldrun.workspace.routing import Routing
 
 
 class Candidate(Struct, frozen=True):
@@ -15,10 +21,90 @@ class Candidate(Struct, frozen=True):
 
 
 class Models:
-    def __init__(self, providers: Providers, plan: Plan, override: str | None) -> None:
+    def __init__(
+        self, providers: Providers, plan: Plan, override: str | None, profile: str | None = None
+    ) -> None:
         self.providers = providers
-        self._override = plan.providers.get(override) or ProviderSettings(name=override) if override else None
+        self._routing = Routing(plan, override, profile)
+        self.profile = self._routing.profile
+        self._outages = Outages()
+        # Settings cannot be hashed. Each entry holds its choice, so that the id is not reused.
+        self._known: dict[tuple[str, str | None, int], tuple[ModelChoice, list[Candidate]]] = {}
+        for settings in plan.providers.values():
+            providers.withhold_keys(settings)
+
+    def candidates(self, choice: ModelChoice) -> list[Candidate]:
+        """All that have a key, in order. Raises UserError if none has."""
+        key = (choice.model, choice.effort, id(choice.provider))
+        if key not in self._known:
+            self._known[key] = choice, self._usable(choice)
+        return self._known[key][1]
 
     def resolve(self, choice: ModelChoice) -> Candidate:
-        endpoint = self.providers.endpoint(self._override or choice.provider)
-        return Candidate(endpoint, endpoint.model_id(choice.model), choice.effort)
+        """The candidate that would be tried first now."""
+        candidates = self.candidates(choice)
+        return next(filter(self._is_up, candidates), candidates[0])
+
+    async def complete(
+        self, choice: ModelChoice, request: ModelRequest, on_retry: Callable[[str, float], None]
+    ) -> tuple[Candidate, Reply]:
+        """Raises ProviderError. `on_retry` hears of each further try, and of each change of candidate."""
+        candidates = self.candidates(choice)
+        last_resort = not any(map(self._is_up, candidates))
+        causes: list[tuple[Candidate, ProviderError]] = []
+        failure = None
+        for candidate in candidates:
+            endpoint, model = candidate.endpoint, candidate.model
+            if cause := self._outages.bars(endpoint, model, last_resort=last_resort):
+                causes.append((candidate, cause))
+                continue
+            if failure:
+                on_retry(f"{failure.message}; asking {model} on {endpoint.name} instead", 0)
+            try:
+                reply = await endpoint.complete(
+                    replace(request, model=model, effort=candidate.effort), on_retry
+                )
+            except ProviderError as error:
+                if error.kind in ("overflow", "rejected"):
+                    raise
+                self._outages.failed(endpoint, model, error)
+                causes.append((candidate, failure := error))
+            else:
+                self._outages.answered(endpoint, model)
+                return candidate, reply
+        raise _none_left(causes)
+
+    def _is_up(self, candidate: Candidate) -> bool:
+        return self._outages.is_up(candidate.endpoint, candidate.model)
+
+    def _usable(self, choice: ModelChoice) -> list[Candidate]:
+        usable: dict[tuple[Endpoint, str], Candidate] = {}
+        passed_over: list[MissingKey] = []
+        if choice.provider:
+            self.providers.withhold_keys(choice.provider)  # a role may lead elsewhere
+        for route in self._routing.routes(choice):
+            try:
+                endpoint = self.providers.endpoint(route.settings)
+            except MissingKey as missing:
+                self.providers.withhold_keys(route.settings)
+                if not usable:
+                    passed_over.append(missing)
+                continue
+            model = endpoint.model_id(route.word)
+            usable.setdefault((endpoint, model), Candidate(endpoint, model, route.effort))
+        reasons = "; ".join(dict.fromkeys(missing.message for missing in passed_over))
+        if not usable:
+            raise MissingKey(reasons, passed_over[0].hint)
+        candidates = list(usable.values())
+        if reasons not in candidates[0].endpoint.label:
+            candidates[0].endpoint.label += f" (standing in: {reasons})"
+        return candidates
+
+
+def _none_left(causes: list[tuple[Candidate, ProviderError]]) -> ProviderError:
+    last = causes[-1][1]
+    if len(causes) == 1:
+        return ProviderError(last.kind, last.message, last.hint)
+    each = "; ".join(f"{candidate.model}: {error.message}" for candidate, error in causes)
+    hints = "; or ".join(dict.fromkeys(error.hint for _, error in causes))
+    return ProviderError(last.kind, f"every candidate failed: {each}", hints)

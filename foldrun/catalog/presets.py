@@ -67,6 +67,17 @@ def preset_name(settings: ProviderSettings) -> str | None:
     return next((name for name, p in PRESETS.items() if url and p.key_variable and p.owns(url)), None)
 
 
+def preset_of(settings: ProviderSettings) -> Preset:
+    name = preset_name(settings)
+    return PRESETS[name] if name else Preset()
+
+
+def models_of(settings: ProviderSettings) -> dict[str, str]:
+    """The provider's model for each tier, as far as the files settle it."""
+    preset = preset_of(settings)
+    return preset.models_at(settings.base_url or preset.base_url or "", settings.models)
+
+
 def has_web_search(settings: ProviderSettings | None) -> bool:
     """True too when the provider is left to whichever key is set, which only a run can tell."""
     settings = settings or ProviderSettings()

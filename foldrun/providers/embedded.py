@@ -22,6 +22,9 @@ class EmbeddedEndpoint(Endpoint):
         self._serve = serve
         self._transports: dict[str, Transport] = {}
 
+    def widen(self, width: int) -> None:
+        """The embedded server has a fixed number of slots."""
+
     def cost(self, model_id: str, usage: Usage | None) -> float | None:
         return super().cost(model_id, usage or Usage())
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from urllib.parse import urlsplit
+from zlib import crc32
 
 from foldrun.catalog.presets import model_for
 from foldrun.catalog.prices import tariff_of
@@ -14,11 +15,12 @@ from foldrun.providers.attempt import attempt
 from foldrun.providers.errors import Fault
 from foldrun.providers.explain import describe, final_error
 from foldrun.providers.fitting import Fitting, media_types
-from foldrun.providers.retry import DEFAULT_RETRIES, delay_after
+from foldrun.providers.retry import DEFAULT_RETRIES
 from foldrun.providers.target import Target, request_url
+from foldrun.providers.traffic import Call, Traffic
 from foldrun.providers.transport import Transport
 from foldrun.providers.wires import wire_for
-from foldrun.providers.wires.base import DEFAULT_OUTPUT_CAP
+from foldrun.providers.wires.base import DEFAULT_OUTPUT_CAP, Options
 
 DEFAULT_CONCURRENCY = 64
 
@@ -26,11 +28,16 @@ DEFAULT_CONCURRENCY = 64
 class _Lane:
     """What an endpoint keeps for each model."""
 
-    def __init__(self, target: Target, model_id: str, concurrency: int) -> None:
-        self.origin = f"{target.format} {urlsplit(target.base_url).netloc or target.name} {model_id}"
+    def __init__(self, target: Target, model_id: str, traffic: Traffic) -> None:
+        address = urlsplit(target.base_url)
+        # A gateway serves several vendors from one host. Its path may be private, so only a sum is kept.
+        path = crc32(address.path.rstrip("/").removesuffix("/v1").encode(errors="replace"))
+        self.origin = (
+            f"{target.format} {address.netloc or target.name}{f'/{path:x}' if path else ''} {model_id}"
+        )
         search_tool = target.preset.search_tool(target.format)
         self.fitting = Fitting(target.preset, target.settings.params, model_id, self.origin, search_tool)
-        self.slots = asyncio.Semaphore(concurrency)
+        self.traffic = traffic
 
 
 class Endpoint:
@@ -39,6 +46,7 @@ class Endpoint:
         self.name = target.name
         self.label = f"{target.name}, {target.why}"
         self.concurrency = settings.concurrency or DEFAULT_CONCURRENCY
+        self._widest = 0
         self._target = target
         self._retries = DEFAULT_RETRIES if settings.retries is None else settings.retries
         self._models = target.preset.models_at(target.base_url, settings.models)
@@ -73,30 +81,50 @@ class Endpoint:
         """The most tokens that a reply may have; an estimate where the server sets the cap."""
         return self._lane(model_id).fitting.defaults.output_cap or DEFAULT_OUTPUT_CAP
 
+    def widen(self, width: int) -> None:
+        """Allow so many calls at once for each model, unless the provider states its `concurrency:`."""
+        if not self._target.settings.concurrency and width > self._widest:
+            self._widest = width
+            for lane in self._lanes.values():
+                lane.traffic.limiter.widen(width)
+
     def accepts(self, media_type: str) -> bool:
         return media_type in self._media_types
 
     async def complete(self, request: ModelRequest, on_retry: Callable[[str, float], None]) -> Reply:
         """Raises ProviderError. `on_retry` hears the reason and the delay before each further try."""
         lane = self._lane(request.model)
+        call, reply = lane.traffic.enter(), None
+        try:
+            reply = await self._keep_trying(lane, call, request, on_retry)
+            return reply
+        finally:
+            lane.traffic.leave(call, answered=reply is not None)
+
+    async def _keep_trying(
+        self, lane: _Lane, call: Call, request: ModelRequest, on_retry: Callable[[str, float], None]
+    ) -> Reply:
         transport = await self._transport_for(request.model)
-        options, retries_made = None, 0
+        options: Options | None = None
+
+        async def once() -> Reply:
+            nonlocal options
+            options = options or lane.fitting.options(request)  # late, to use what others have learnt
+            body = lane.fitting.with_params(self._wire.body(request, options))
+            return await attempt(transport, body, self._wire.reader(), lane.origin)
+
         while True:
             try:
-                async with lane.slots:
-                    options = options or lane.fitting.options(request)
-                    body = lane.fitting.with_params(self._wire.body(request, options))
-                    return await attempt(transport, body, self._wire.reader(), lane.origin)
+                return await lane.traffic.send(call, once)
             except Fault as fault:
                 reason = describe(fault, self._target)
                 if options and (concession := lane.fitting.concede(request, options, fault)):
                     options, change = concession
                     on_retry(f"{reason}; asking {change}", 0)
                     continue
-                delay = delay_after(fault, retries_made, self._retries)
+                delay = await lane.traffic.delay(call, fault)
                 if delay is None:
-                    raise final_error(fault, self._target, request.model, retries_made + 1) from None
-            retries_made += 1
+                    raise final_error(fault, self._target, request.model, call.tries) from None
             on_retry(reason, delay)
             await asyncio.sleep(delay)
 
@@ -108,5 +136,6 @@ class Endpoint:
 
     def _lane(self, model_id: str) -> _Lane:
         if model_id not in self._lanes:
-            self._lanes[model_id] = _Lane(self._target, model_id, self.concurrency)
+            traffic = Traffic(max(self.concurrency, self._widest), self._retries)
+            self._lanes[model_id] = _Lane(self._target, model_id, traffic)
         return self._lanes[model_id]

@@ -12,9 +12,14 @@ Kind = Literal["auth", "quota", "busy", "down", "overflow", "rejected"]
 class ProviderError(UserError):
     """A model call that has failed for good."""
 
-    def __init__(self, kind: Kind, message: str, hint: str = "") -> None:
+    def __init__(self, kind: Kind, message: str, hint: str = "", *, every_model: bool = False) -> None:
         super().__init__(message, hint)
         self.kind = kind
+        self.every_model = every_model  # whether the provider's other models would fail alike
+
+
+class MissingKey(UserError):
+    """A provider needs a variable that is not set, so another candidate may stand in."""
 
 
 class Fault(Exception):

@@ -32,7 +32,8 @@ def describe(fault: Fault, target: Target) -> str:
 
 def final_error(fault: Fault, target: Target, model_id: str, tries: int) -> ProviderError:
     message = describe(fault, target) + (f" (tried {tries} times)" if tries > 1 else "")
-    return ProviderError(fault.kind, message, _hint(fault, target, model_id))
+    every_model = not fault.reached or fault.kind == "quota" or (fault.kind == "auth" and fault.status != 403)
+    return ProviderError(fault.kind, message, _hint(fault, target, model_id), every_model=every_model)
 
 
 def _hint(fault: Fault, target: Target, model_id: str) -> str:

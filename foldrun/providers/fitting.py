@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from foldrun.catalog.caps import CAP_FIELDS, output_cap, stated_cap_field
 from foldrun.catalog.models import traits_of
 from foldrun.catalog.presets import Preset
 from foldrun.catalog.tiers import EFFORTS
@@ -11,7 +12,6 @@ from foldrun.messages import Assistant, Json, ModelRequest
 from foldrun.providers.errors import Fault
 from foldrun.providers.wires.base import Body, Options
 
-CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 MEDIA_TYPES = {"image": ("image/png", "image/jpeg", "image/gif", "image/webp"), "pdf": ("application/pdf",)}
 STRICT_KEYWORDS = {
     "type",
@@ -38,19 +38,17 @@ class Fitting:
     ) -> None:
         self._search_tool = search_tool
         traits = traits_of(model_id)
-        stated = next((field for field in CAP_FIELDS if isinstance(params.get(field), int)), None)
+        stated = stated_cap_field(params)
         # A cap under any wire's name is sent under this wire's.
         self._params = {field: value for field, value in params.items() if field != stated}
         self._cap_is_stated = stated is not None
         self._efforts = traits.efforts
         self._schemas = "none" if preset.schemas == "strict" and not traits.strict_schemas else preset.schemas
-        # A self-hosted server knows its own window, which may be far below the vendor's cap.
-        cap = preset.output_cap or (None if preset.self_hosted else traits.output_cap)
         self.defaults = Options(
             origin=origin,
             effort=None,
             schema=None,
-            output_cap=params[stated] if stated else cap,
+            output_cap=output_cap(preset, params, model_id),
             chat_cap_field=stated if stated == "max_completion_tokens" else preset.chat_cap_field,
             asks_usage=params.get("stream", True) is True,
             media_types=media_types(preset),

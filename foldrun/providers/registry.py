@@ -5,9 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from foldrun.catalog.settings import ProviderSettings
 from foldrun.providers.endpoint import Endpoint
-from foldrun.providers.target import resolve
+from foldrun.providers.target import resolve, stated_keys
 
 if TYPE_CHECKING:
     from foldrun.providers.local.server import LocalServer
@@ -31,7 +33,7 @@ class Providers:
 
     def endpoint(self, settings: ProviderSettings | None) -> Endpoint:
         """Does no I/O. Equal settings share one endpoint; unusable ones raise UserError."""
-        settings = settings or UNSET
+        settings = replace(settings or UNSET, fallback=None)
         for known, endpoint in self._endpoints:
             if known == settings:
                 return endpoint
@@ -46,6 +48,13 @@ class Providers:
             endpoint = Endpoint(target)
         self._endpoints.append((settings, endpoint))
         return endpoint
+
+    def withhold_keys(self, settings: ProviderSettings) -> None:
+        """Protect the keys of a provider and its fallbacks, whether or not they will be called."""
+        for key in filter(None, stated_keys(settings, self._variable)):
+            self._protect(key)
+        if settings.fallback:
+            self.withhold_keys(settings.fallback)
 
     async def aclose(self) -> None:
         for _, endpoint in self._endpoints:

@@ -1,7 +1,8 @@
 """Turns a `provider:` block into an address, a format and headers, or says what is missing."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from urllib.parse import urlsplit, urlunsplit
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from foldrun.catalog.presets import PRESETS, PROVIDER_NAMES, Preset, preset_name
 from foldrun.catalog.settings import Format, ProviderSettings
 from foldrun.diagnostics import UserError
+from foldrun.providers.errors import MissingKey
 
 Variable = Callable[[str], str | None]
 REFERENCE = re.compile(r"\$\{(\w+)\}")
@@ -43,15 +45,11 @@ def resolve(settings: ProviderSettings, variable: Variable) -> Target:
     key, key_source = _key(settings, name, preset, base_url, variable)
     format = settings.format or preset.format
     headers = standard_headers(format, preset if preset.owns(base_url) else Preset(), key)
-    secrets = [key] if key else []
     for header, template in settings.headers.items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", header, re.ASCII):
             raise UserError(f"{header!r} is not a header name", "correct it under the provider's `headers:`")
         what = f"header {header}"
-        headers[header.lower()] = value = _checked_header(_expand(template, what, variable), f"the {what}")
-        secrets += [_expand(found[0], what, variable) for found in REFERENCE.finditer(template)]
-        if re.search(r"authorization|key|token|secret", header, re.IGNORECASE) and value:
-            secrets.append(value.split()[-1])
+        headers[header.lower()] = _checked_header(_expand(template, what, variable), f"the {what}")
     return Target(
         name=name or (settings.name if settings.name != "auto" else None) or urlsplit(base_url).netloc,
         why=why,
@@ -61,8 +59,19 @@ def resolve(settings: ProviderSettings, variable: Variable) -> Target:
         base_url=base_url,
         headers=headers,
         key_source=key_source,
-        secrets=tuple(dict.fromkeys(secrets)),
+        secrets=tuple(dict.fromkeys(filter(None, [key, *stated_keys(settings, variable)]))),
     )
+
+
+def stated_keys(settings: ProviderSettings, variable: Variable) -> Iterator[str]:
+    """The secrets in `token:` and `headers:`, as far as their variables are set."""
+    with suppress(MissingKey):
+        yield _expand(settings.token or "", "token", variable)
+    for header, template in settings.headers.items():
+        yield from ((variable(name) or "").strip() for name in REFERENCE.findall(template))
+        if re.search(r"authorization|key|token|secret", header, re.IGNORECASE):
+            with suppress(MissingKey):
+                yield from _expand(template, header, variable).split()[-1:]
 
 
 def _choose(settings: ProviderSettings, variable: Variable) -> tuple[str | None, str]:
@@ -92,7 +101,7 @@ def _choose(settings: ProviderSettings, variable: Variable) -> tuple[str | None,
             return name, f"because {key_variable} is set"
     if asked == "auto":
         return "local", "because no API key is set"
-    raise UserError(
+    raise MissingKey(
         "no model provider is set up",
         f"set one of {', '.join(keyed.values())} in the environment or in .env; or pass `--provider local` "
         "for the small embedded model; or name a server under `provider:` in AGENTS.md",
@@ -110,7 +119,7 @@ def _key(
         key, source = (variable(preset.key_variable) or "").strip(), preset.key_variable
         if not key:
             hint = "set it in the environment or in the workspace's .env"
-            raise UserError(f"the provider {name} needs a key, and {source} is not set", hint)
+            raise MissingKey(f"the provider {name} needs a key, and {source} is not set", hint)
     else:
         return None, None
     return _checked_header(key, f"the key in {source}"), source
@@ -134,7 +143,7 @@ def _expand(template: str, what: str, variable: Variable) -> str:
         if found := (variable(reference[1]) or "").strip():
             return found
         hint = "set it in the environment or in the workspace's .env"
-        raise UserError(f"the provider's {what} needs {reference[1]}, which is not set", hint)
+        raise MissingKey(f"the provider's {what} needs {reference[1]}, which is not set", hint)
 
     return REFERENCE.sub(value, template).strip()
 

@@ -1,0 +1,89 @@
+"""Which providers and models a choice may come to, in order. Needs no key."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from foldrun.catalog.presets import PROVIDER_NAMES, model_for, models_of, preset_name
+from foldrun.catalog.roles import parse_candidate
+from foldrun.catalog.settings import ProviderSettings
+from foldrun.catalog.tiers import tier_of
+from foldrun.diagnostics import UserError
+from foldrun.workspace.names import fold, quoted, suggest
+from foldrun.workspace.plan import ModelChoice, Plan
+
+
+class Route(Struct, frozen=True):
+    settings: ProviderSettings
+    word: str  # a tier or a model id
+    effort: str | None
+    label: str = ""  # the provider as a profile names it
+
+
+def role_key(word: str) -> str:
+    """The form in which a `model:` word matches a profile's role."""
+    return tier_of(word) or fold(word)
+
+
+class Routing:
+    def __init__(self, plan: Plan, override: str | None, profile: str | None) -> None:
+        self._providers = plan.providers
+        self.profile = profile or plan.profile
+        if profile and profile not in plan.profiles:
+            known = f"the profiles are {', '.join(plan.profiles)}"
+            hint = known if plan.profiles else "name it under `profiles:` in AGENTS.md"
+            raise UserError(f"there is no profile named {quoted(profile)}", hint)
+        if override and override not in plan.providers and override.lower() not in PROVIDER_NAMES:
+            names = [*plan.providers, *PROVIDER_NAMES]
+            hint = suggest(override, names, f"use one of {', '.join(names)}")
+            raise UserError(f"there is no provider named {quoted(override)}", hint)
+        roles: Mapping[str, tuple[str, ...]] = plan.profiles.get(self.profile or "", {})
+        self._roles = {role_key(role): candidates for role, candidates in roles.items()}
+        self._override = self._named(override) if override else None
+
+    def routes(self, choice: ModelChoice) -> list[Route]:
+        """The one that is asked first, then those that may stand in for it."""
+        return [route for first in self._bound(choice) for route in self._with_fallbacks(first)]
+
+    def _bound(self, choice: ModelChoice) -> list[Route]:
+        own = self._override or choice.provider or ProviderSettings()
+        bound = [
+            Route(self._named(name, own) if name else own, model, choice.effort or effort, name)
+            for name, model, effort in map(parse_candidate, self._roles.get(role_key(choice.model), ()))
+        ]
+        if not bound:
+            return [Route(own, choice.model, choice.effort)]
+        if self._override:  # `--provider local` must not send a prompt anywhere else
+            kept = [route for route in bound if route.settings == own]
+            return kept or [Route(own, tier_of(choice.model) or "default", choice.effort)]
+        return bound
+
+    def _named(self, name: str, own: ProviderSettings | None = None) -> ProviderSettings:
+        if name in self._providers:
+            return self._providers[name]
+        if own and name.lower() in ((own.name or "").lower(), preset_name(own)):
+            return own
+        return ProviderSettings(name=name)
+
+    def _with_fallbacks(self, first: Route) -> Iterator[Route]:
+        yield first
+        met = [first.settings]
+        while settings := met[-1].fallback:
+            if settings.name and settings == ProviderSettings(name=settings.name):
+                settings = self._named(settings.name)
+            if settings in met:  # named providers may fall back on each other
+                return
+            met.append(settings)
+            yield Route(settings, _counterpart(first, settings), first.effort)
+
+
+def _counterpart(first: Route, spare: ProviderSettings) -> str:
+    """What to ask `spare` for. Another vendor does not know the first one's model ids."""
+    ours, theirs = models_of(first.settings), models_of(spare)
+    vendor = preset_name(spare)
+    if not theirs and vendor != "local" and (vendor or spare.base_url):
+        return model_for(ours, first.word) or first.word
+    same_vendor = vendor is not None and vendor == preset_name(first.settings)
+    if tier_of(first.word) or first.word in theirs.values() or (same_vendor and not spare.models):
+        return first.word
+    return next((tier for tier, model in ours.items() if model == first.word and tier_of(tier)), "default")
