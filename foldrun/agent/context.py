@@ -1,8 +1,15 @@
 """What the steps of one run share, and what one step carries through its attempts."""
 
+import asyncio
+import time
+from collections import defaultdict
+
 from msgspec import Struct
 
-from foldrun.agent.models import Models
+from foldrun.agent.budget import Budget
+from foldrun.agent.models import Candidate, Models
+from foldrun.agent.rehearsal import Rehearsal
+from foldrun.diagnostics import Span
 from foldrun.journal.effects import RunLog, StepLog
 from foldrun.journal.progress import Activity, Notice, StepChanged, Watcher
 from foldrun.journal.stored import Answered, Cause, RunSpec, StepRow
@@ -10,34 +17,63 @@ from foldrun.messages import Json
 from foldrun.system.run_folder import RunFolder
 from foldrun.system.secrets import Secrets
 from foldrun.tools.toolbox import Toolbox
-from foldrun.workspace.plan import Plan
+from foldrun.workspace.plan import ModelChoice, Plan
 
 
 class Done(Struct, frozen=True):
     text: str
     data: Json = None
     stops: bool = False  # a nested flow met its `stop-if`
-    rehearsed: bool = False  # a test run described it and did not run it, so there is nothing to check
+    vouched: bool = False  # it needs no `verify:`: it passed in an earlier run, or was only rehearsed
 
 
 class Failed(Struct, frozen=True):
+    """Why work stopped short of a result."""
+
     reason: str
     cause: Cause = "work"
     report: str | None = None  # what it did produce, which the record keeps
+    overflow: bool = False  # the request did not fit the model's window
+
+
+PARKED = Failed("it waits for a decision", "parked")
 
 
 class Run:
     def __init__(
-        self, plan: Plan, spec: RunSpec, log: RunLog, folder: RunFolder, models: Models, watch: Watcher
+        self,
+        plan: Plan,
+        spec: RunSpec,
+        log: RunLog,
+        folder: RunFolder,
+        models: Models,
+        watch: Watcher,
+        *,
+        rehearsal: Rehearsal | None = None,
+        retries_failures: bool = False,
     ) -> None:
         self.plan, self.spec, self.log = plan, spec, log
         self.folder, self.models, self.watch = folder, models, watch
+        self.rehearsal, self.retries_failures = rehearsal, retries_failures
         self.secrets: Secrets = folder.secrets
-        self.toolbox = Toolbox(self.warn)
+        self.toolbox = Toolbox(self.warn, offline=log.replaying)
         self.notes: dict[str, None] = {}  # for the closing summary, in order and once each
-        self.retries_failures = False
         self.seats: dict[str, Seat] = {}  # the steps at work now, by key
         self.working = False  # some step has been started or taken up in this drive
+        self.open_gates: set[str] = set()
+        self.exhausted: set[str] = set()  # the keys of the budgets that ran out
+        self.writes = 0  # goes up whenever something may have changed a file
+        self.programs: dict[Span, str] = {}  # a digest of each declared tool
+        self.summaries: dict[tuple[str, str], str] = {}
+        self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def candidate(self, choice: ModelChoice) -> Candidate | None:
+        """The model that a call would go to. None in a run that may well need no provider."""
+        return None if self.log.replaying or self.rehearsal else self.models.resolve(choice)
+
+    def budget(self, key: str, owner: str, limit: float | None, spent: float) -> tuple[Budget, ...]:
+        limit = self.spec.budgets.get(key, limit)
+        return () if limit is None else (Budget(key, owner, limit, spent),)
 
     def warn(self, text: str, key: str | None = None) -> None:
         if text not in self.notes:
@@ -54,11 +90,18 @@ class Run:
 class Seat:
     """One step or instance at work: its row in the record, and its part of the journal."""
 
-    __slots__ = ("_fan_out", "log", "row", "run")
+    __slots__ = ("_fan_out", "budgets", "clock_began", "log", "row", "run")
 
     def __init__(self, run: Run, row: StepRow, log: StepLog, outermost_fan_out: str | None) -> None:
         self.run, self.row, self.log = run, row, log
+        self.budgets: tuple[Budget, ...] = ()
+        self.clock_began = time.monotonic()
         self._fan_out = outermost_fan_out
+
+    @property
+    def age(self) -> float:
+        """Seconds that this attempt has been at work. Time spent parked does not count."""
+        return self.row.state.worked + time.monotonic() - self.clock_began
 
     def save(self) -> None:
         self.run.log.save(self.row)

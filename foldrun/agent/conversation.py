@@ -1,14 +1,15 @@
 """The agent loop. On a resume it reads its turns from the journal until it reaches a new one."""
 
-import time
-
 from msgspec.json import decode
 
+from foldrun.agent.compaction import summarise
 from foldrun.agent.context import Done, Failed, Seat
-from foldrun.agent.model_calls import call_model, why_unusable
+from foldrun.agent.history import NOT_RUN, History, without_reasoning
+from foldrun.agent.model_calls import call_model, described, why_unusable
 from foldrun.agent.structured import read_value
+from foldrun.agent.system_prompt import steady
 from foldrun.agent.tool_calls import Kit
-from foldrun.journal.stored import Opening, Said, encode
+from foldrun.journal.stored import Answered, Opening, Said, encode
 from foldrun.messages import Json, Message, ModelRequest, Reply, ToolCall, ToolResult, User
 from foldrun.workspace.plan import Limits
 
@@ -16,7 +17,6 @@ REPAIRS = 2
 # A provider that pauses a turn this often in a row is stuck, not working.
 PAUSES = 20
 WRAP_UP = "You have reached a limit and can call no more tools. Report what you have done and what is left."
-OVER_CALL_LIMIT = "Not run: the limit on tool calls has been reached."
 
 
 class Conversation:
@@ -24,13 +24,26 @@ class Conversation:
         self._seat, self._key, self._kit = seat, key, kit
         self._turn = 0
         self.messages: list[Message] = []
-        self._opening = self._open(Opening(system, kit.specs))
+        self._prompt = User("")
+        self._opening_name, self._opening = self._open(Opening(system, kit.specs))
+
+    def begin_with(self, history: History) -> None:
+        if not self._seat.log.has(key := f"{self._key}/origin"):
+            self._seat.log.write(key, "origin", history.origin)
+        copied = list(history.messages)
+        self.messages = copied if history.opening == self._opening_name else without_reasoning(copied)
+
+    def begin_with_summary(self, summary: str) -> None:
+        self._say(
+            "earlier", User("Go on from there.", shared=f"A summary of the conversation so far:\n{summary}")
+        )
 
     async def ask(
         self, prompt: User, limits: Limits, *, json: bool = False, schema: dict[str, Json] | None = None
     ) -> Done | Failed:
-        allowance = _Allowance(limits)
+        allowance = _Allowance(limits, self._seat.age - self._seat.row.state.worked)
         self._say("prompt", prompt)
+        self._prompt = self.messages[-1] if isinstance(self.messages[-1], User) else prompt
         repairs = REPAIRS
         while True:
             answer = await self._work(allowance, schema)
@@ -66,6 +79,39 @@ class Conversation:
     async def _next_reply(
         self, *, schema: dict[str, Json] | None = None, tools_refused: bool = False
     ) -> Reply | Failed:
+        compacted = self._seat.log.has(f"{self._next_key}/compacted")
+        answered = (await self._compact() if compacted else None) or await self._call(schema, tools_refused)
+        if isinstance(answered, Failed) and answered.overflow and not compacted and len(self.messages) > 1:
+            answered = await self._compact() or await self._call(schema, tools_refused)
+        if isinstance(answered, Failed):
+            return answered
+        self._turn += 1
+        record = self._seat.row.record
+        record.model, record.effort = answered.model, answered.effort
+        if unusable := why_unusable(answered.reply):
+            return unusable
+        self.messages.append(answered.reply.message)
+        return answered.reply
+
+    async def _compact(self) -> Failed | None:
+        """Replace the conversation with the step's own prompt and a summary of the rest."""
+        seat, key = self._seat, f"{self._next_key}/compacted"
+        if (text := seat.log.recall(key, "summary", str)) is None:
+            rest = [message for message in self.messages if message is not self._prompt]
+            summary = await summarise(seat, f"{self._next_key}/s", self._kit.model, rest)
+            if isinstance(summary, Failed):
+                return summary
+            parts = [
+                self._prompt.shared,
+                self._prompt.text,
+                f"A summary of the conversation so far:\n{summary}",
+            ]
+            await seat.log.commit(key, "summary", text := "\n\n".join(filter(None, parts)))
+        seat.run.note(seat.log, f"{self._kit.agent.name} outgrew its model's window, and was compacted")
+        self.messages = [User(text)]
+        return None
+
+    async def _call(self, schema: dict[str, Json] | None, tools_refused: bool) -> Answered | Failed:
         request = ModelRequest(
             model="",
             system=self._opening.system,
@@ -75,24 +121,16 @@ class Conversation:
             schema=schema,
             web_search=self._kit.web_search,
         )
-        answered = await call_model(self._seat, self._next_key, self._kit.model, request)
-        if isinstance(answered, Failed):
-            return answered
-        self._turn += 1
-        self._seat.row.record.model = answered.model
-        if unusable := why_unusable(answered.reply):
-            return unusable
-        self.messages.append(answered.reply.message)
-        return answered.reply
+        return await call_model(self._seat, self._next_key, self._kit.agent.name, self._kit.model, request)
 
     async def _answer_calls(self, calls: tuple[ToolCall, ...], allowance: "_Allowance") -> Failed | None:
         self._seat.save()
         allowed = allowance.take_calls(len(calls))
-        results = await self._kit.answer(self._seat, f"{self._key}/t{self._turn}", calls[:allowed])
+        results = await self._kit.answer(f"{self._key}/t{self._turn}", calls[:allowed])
         if isinstance(results, Failed):
             return results
         self.messages += results
-        self.messages += [ToolResult(call.id, OVER_CALL_LIMIT, True) for call in calls[allowed:]]
+        self.messages += [ToolResult(call.id, NOT_RUN, True) for call in calls[allowed:]]
         return None
 
     def _overdue(self, allowance: "_Allowance") -> str | None:
@@ -100,8 +138,8 @@ class Conversation:
         if seconds is None:
             return None
         # Where the journal shows what happened next, the clock has no say.
-        log = self._seat.log
-        if log.has(f"{self._next_key}/wrap-up") or (not log.has(self._next_key) and allowance.age > seconds):
+        log, late = self._seat.log, self._seat.age - allowance.began > seconds
+        if log.has(f"{self._next_key}/wrap-up") or (late and not log.has(self._next_key)):
             return f"wrap-up-after: {seconds:g}s"
         return None
 
@@ -110,19 +148,22 @@ class Conversation:
         reply = await self._next_reply(tools_refused=True)
         if isinstance(reply, Failed):
             return reply if reply.cause != "work" else Failed(f"reached its limit ({limit}); {reply.reason}")
-        self.messages += [ToolResult(call.id, OVER_CALL_LIMIT, True) for call in reply.message.calls]
+        self.messages += [ToolResult(call.id, NOT_RUN, True) for call in reply.message.calls]
         return Failed(f"reached its limit ({limit})", report=reply.message.text or None)
 
     @property
     def _next_key(self) -> str:
         return f"{self._key}/t{self._turn + 1}"
 
-    def _open(self, opening: Opening) -> Opening:
+    def _open(self, opening: Opening) -> tuple[str, Opening]:
         log, key = self._seat.log, f"{self._key}/opening"
         if name := log.get(key, str):
-            return decode(log.run.text(name), type=Opening)
-        log.write(key, "system", log.run.keep(encode(opening)))
-        return opening
+            return name, decode(log.run.text(name), type=Opening)
+        log.request(
+            key, lambda: f"{described(self._kit.model)}\n{self._kit.described()}\n\n{steady(opening.system)}"
+        )
+        log.write(key, "system", name := log.run.keep(encode(opening)))
+        return name, opening
 
     def _say(self, purpose: str, message: User) -> None:
         log, key = self._seat.log, f"{self._next_key}/{purpose}"
@@ -130,6 +171,9 @@ class Conversation:
             message = User(said.text, said.shared and log.run.text(said.shared))
         else:
             message = User(self._seat.run.secrets.mask(message.text), message.shared)
+            if message.shared:
+                log.request(f"{key}/shared", lambda: message.shared)
+            log.request(key, lambda: message.text)
             log.write(key, "prompt", Said(message.text, message.shared and log.run.keep(message.shared)))
         self.messages.append(message)
 
@@ -137,14 +181,9 @@ class Conversation:
 class _Allowance:
     """How much of its soft limits one ask has used."""
 
-    def __init__(self, limits: Limits) -> None:
-        self.limits = limits
+    def __init__(self, limits: Limits, began: float) -> None:
+        self.limits, self.began = limits, began
         self.turns = self._calls = 0
-        self._began = time.monotonic()
-
-    @property
-    def age(self) -> float:
-        return time.monotonic() - self._began
 
     def take_calls(self, wanted: int) -> int:
         most = self.limits.max_tool_calls

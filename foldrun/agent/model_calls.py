@@ -1,13 +1,19 @@
-"""One journaled call of a model. Turns, consults and judges all come through here."""
+"""One journaled call of a model. Turns, consults, judges and summaries all come through here."""
+
+import time
+from functools import cache, partial
 
 from msgspec.structs import replace
 
+from foldrun.agent.budget import Budget
 from foldrun.agent.context import Failed, Seat
-from foldrun.journal.stored import Answered
-from foldrun.messages import ModelRequest, Reply, User
+from foldrun.agent.system_prompt import steady
+from foldrun.journal.stored import Answered, encode
+from foldrun.messages import Assistant, ModelRequest, Reply, Usage, User
 from foldrun.providers.errors import ProviderError
 from foldrun.workspace.plan import ModelChoice
 
+CHARACTERS_A_TOKEN = 3
 UNUSABLE = {
     "truncated": "the reply hit the model's token limit before it was finished; ask for less, or raise the "
     "limit under the provider's `params:`",
@@ -15,32 +21,30 @@ UNUSABLE = {
 }
 
 
-async def call_model(seat: Seat, key: str, choice: ModelChoice, request: ModelRequest) -> Answered | Failed:
-    """The reply to `request`, whose model and effort are filled in here."""
+async def call_model(
+    seat: Seat, key: str, who: str, choice: ModelChoice, request: ModelRequest
+) -> Answered | Failed:
+    """The reply that the agent `who` gives to `request`, whose model and effort come from `choice`."""
     if (recorded := seat.log.get(key, Answered)) is not None:
         return recorded
-    candidate = seat.run.models.resolve(choice)
-    request = replace(request, model=candidate.model, effort=candidate.effort)
-
-    def on_retry(reason: str, delay: float) -> None:
-        seat.tell("retry", f"{reason}; asking again in {delay:.1f} s")
-
-    try:
-        reply = await candidate.endpoint.complete(request, on_retry)
-    except ProviderError as error:
-        return Failed(str(error), "paused")
-    answered = Answered(reply, candidate.model, candidate.endpoint.cost(candidate.model, reply.usage))
-    seat.count(answered)
-    seat.run.log.charge(reply.usage, answered.cost)
-    await seat.log.commit(key, "reply", answered)
+    answered = _stand_in(seat, key, who) or await _within_budgets(seat, choice, request)
+    if isinstance(answered, Answered):
+        seat.count(answered)
+        seat.run.log.charge(answered.reply.usage, answered.cost)
+        await seat.log.commit(key, "reply", answered)
     return answered
 
 
-async def ask_once(seat: Seat, key: str, choice: ModelChoice, system: str, question: str) -> str | Failed:
+async def ask_once(
+    seat: Seat, key: str, who: str, choice: ModelChoice, system: str, question: str
+) -> str | Failed:
     """One toolless call outside the step's own conversation, charged to the step."""
     mask = seat.run.secrets.mask
-    request = ModelRequest(model="", system=mask(system), messages=[User(mask(question))])
-    answered = await call_model(seat, key, choice, request)
+    system, question = mask(system), mask(question)
+    seat.log.request(key, lambda: f"{described(choice)}\n{steady(system)}\n\n{question}")
+    answered = await call_model(
+        seat, key, who, choice, ModelRequest(model="", system=system, messages=[User(question)])
+    )
     if isinstance(answered, Failed):
         return answered
     return why_unusable(answered.reply) or answered.reply.message.text
@@ -52,3 +56,71 @@ def why_unusable(reply: Reply) -> Failed | None:
     if reply.stop != "paused" and not reply.message.calls and not reply.message.text.strip():
         return Failed("the model's reply was empty")
     return None
+
+
+def described(choice: ModelChoice) -> str:
+    return f"model: {choice.model}, effort: {choice.effort or 'unset'}"
+
+
+def _stand_in(seat: Seat, key: str, who: str) -> Answered | None:
+    if (played := seat.log.played(key, Answered)) is not None:
+        return replace(played, cost=0.0)
+    seat.log.must_be_live(key)
+    if seat.run.rehearsal and (given := seat.run.rehearsal.reply(who, seat.log.key)) is not None:
+        return Answered(Reply(Assistant(given), "done", Usage()), "given", 0.0)
+    return None
+
+
+async def _within_budgets(seat: Seat, choice: ModelChoice, request: ModelRequest) -> Answered | Failed:
+    if not seat.budgets:
+        return await _call(seat, choice, request)
+    worst_case = cache(partial(_worst_case, seat, choice, request))
+    admitted: list[Budget] = []
+    cost = None
+    try:
+        for budget in seat.budgets:
+            if not await budget.admit(worst_case):
+                return _spent(seat, budget)
+            admitted.append(budget)
+        answered = await _call(seat, choice, request)
+        if isinstance(answered, Answered):
+            cost = worst_case() if answered.cost is None else answered.cost
+        return answered
+    finally:
+        for budget in admitted:
+            budget.release(cost)
+
+
+async def _call(seat: Seat, choice: ModelChoice, request: ModelRequest) -> Answered | Failed:
+    def on_retry(reason: str, delay: float) -> None:
+        seat.tell("retry", f"{reason}; asking again in {delay:.1f} s" if delay else reason)
+
+    began = time.monotonic()
+    try:
+        used, reply = await seat.run.models.complete(choice, request, on_retry)
+    except ProviderError as error:
+        return Failed(str(error), "paused", overflow=error.kind == "overflow")
+    cost = used.endpoint.cost(used.model, reply.usage)
+    return Answered(
+        reply, used.model, cost, used.endpoint.name, used.effort, round(time.monotonic() - began, 3)
+    )
+
+
+def _worst_case(seat: Seat, choice: ModelChoice, request: ModelRequest) -> float:
+    candidate = seat.run.models.resolve(choice)
+    prompt = len(encode([request.system, request.tools, request.messages])) // CHARACTERS_A_TOKEN
+    return (
+        candidate.endpoint.cost(
+            candidate.model, Usage(prompt, candidate.endpoint.output_cap(candidate.model))
+        )
+        or 0
+    )
+
+
+def _spent(seat: Seat, budget: Budget) -> Failed:
+    seat.run.exhausted.add(budget.key)
+    reason = (
+        f"{budget.owner} has spent ${budget.spent:.4g} of its budget of ${budget.limit:g}; "
+        f"to raise it: foldrun resume {seat.run.log.id} --budget DOLLARS"
+    )
+    return Failed(reason, "spent" if budget.key.startswith("agent:") else "final")

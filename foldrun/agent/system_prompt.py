@@ -1,10 +1,14 @@
 """The system prompt: the same bytes for every instance of a step, so that prompt caches hit."""
 
+import re
 from collections.abc import Container, Sequence
 
 from foldrun.workspace.plan import Agent, Document, Persona
 
 HEADINGS = {"skill": "Skills", "knowledge": "Knowledge", "memory": "Memory"}
+OPEN_THEM = "Use open_document to read any of these that bears on your work."
+_DATE = re.compile(r"\s*Today is \d{4}-\d\d-\d\d\.\Z")
+_MEMORY = re.compile(rf"\n\nMemory:(?:\n- .*)+(?=(?:\n\n{OPEN_THEM})?\Z)")
 
 
 def system_prompt(agent: Agent, documents: Sequence[Document], date: str, tools: Container[str]) -> str:
@@ -15,12 +19,21 @@ def system_prompt(agent: Agent, documents: Sequence[Document], date: str, tools:
         if lines := [_index_line(document) for document in documents if document.kind == kind]:
             parts.append("\n".join([f"{heading}:", *lines]))
     if documents and "open_document" in tools:
-        parts.append("Use open_document to read any of these that bears on your work.")
+        parts.append(OPEN_THEM)
     return _dated(parts, date)
 
 
 def colleague_prompt(colleague: Persona, date: str) -> str:
     return _dated([colleague.body.strip(), "A colleague asks you one question. Answer it directly."], date)
+
+
+def undated(system: str) -> str:
+    return _DATE.sub("", system)
+
+
+def steady(system: str) -> str:
+    """Without what changes from run to run by itself: the date, and what agents have remembered."""
+    return _MEMORY.sub("", undated(system)).removesuffix(f"\n\n{OPEN_THEM}")
 
 
 def _index_line(document: Document) -> str:

@@ -1,19 +1,22 @@
 """The tool calls of one turn: journaled before and after, and never made twice."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Sequence
 from itertools import groupby
 
-import msgspec
-
-from foldrun.agent.context import Failed, Seat
-from foldrun.agent.model_calls import ask_once
-from foldrun.agent.system_prompt import colleague_prompt
-from foldrun.messages import ToolCall, ToolResult, ToolSpec
+from foldrun.agent import own_tools
+from foldrun.agent.asking import ask
+from foldrun.agent.context import PARKED, Failed, Seat
+from foldrun.agent.outbox import Outbox
+from foldrun.catalog.tools import ASK_USER
+from foldrun.journal.records import Waiting
+from foldrun.journal.stored import Ran, Returned, encode
+from foldrun.messages import ToolCall, ToolResult
 from foldrun.system.bench import Bench
 from foldrun.tools.base import Output, Tool
-from foldrun.tools.calling import call_tool, only_reads
-from foldrun.workspace.plan import Agent, ModelChoice, Persona
+from foldrun.tools.calling import call_tool, canonical, only_reads
+from foldrun.workspace.plan import Agent, ModelChoice, ScriptTool
 
 OUTCOME_UNKNOWN = (
     "The run was interrupted during this call, so its outcome is unknown: it may or may not have taken "
@@ -21,29 +24,37 @@ OUTCOME_UNKNOWN = (
 )
 
 
-class _Question(msgspec.Struct):
-    question: str
-
-
 class Kit:
-    """Everything that one agent may call."""
+    """Everything that one agent may call, in one attempt."""
 
-    def __init__(self, agent: Agent, model: ModelChoice, bench: Bench, tools: Sequence[Tool]) -> None:
-        self.model = model
-        self.bench = bench
+    def __init__(
+        self, seat: Seat, agent: Agent, model: ModelChoice, bench: Bench, tools: Sequence[Tool]
+    ) -> None:
+        self._seat, self.agent, self.model, self.bench = seat, agent, model, bench
+        self._outbox = Outbox(seat)
         self.web_search = "WebSearch" in agent.grants.builtin
         self.tools = {tool.spec.name: tool for tool in tools}
-        colleagues = {consult_name(colleague.name): colleague for colleague in agent.colleagues}
-        self.colleagues = {name: who for name, who in colleagues.items() if name not in agent.grants.denied}
-        self.specs = (*(tool.spec for tool in tools), *_consult_specs(self.colleagues))
+        self._colleagues = own_tools.colleagues_of(agent)
+        self.specs = (*(tool.spec for tool in tools), *own_tools.specs(agent))
 
-    async def answer(self, seat: Seat, turn_key: str, calls: Sequence[ToolCall]) -> list[ToolResult] | Failed:
+    def described(self) -> str:
+        """The grants as the files state them, which a replay can know with no server to ask."""
+        grants = self.agent.grants
+        names = [*grants.builtin, *(spec.name for spec in own_tools.specs(self.agent))]
+        lines = [f"tools: {', '.join(names) or 'none'}"]
+        for tool in grants.declared:
+            arguments = encode(tool.parameters) if isinstance(tool, ScriptTool) else ""
+            lines.append(f"tool {tool.name}: {tool.description} {arguments}".strip())
+        return "\n".join(lines)
+
+    async def answer(self, turn_key: str, calls: Sequence[ToolCall]) -> list[ToolResult] | Failed:
         """Results in the order of the calls. Neighbouring calls that change nothing run at once."""
         results: list[ToolResult] = []
+        first_question = next((call for call in calls if call.name == ASK_USER), None)
         for harmless, run in groupby(enumerate(calls), lambda pair: self._is_harmless(pair[1])):
-            keyed = [(f"{turn_key}/c{index}", call) for index, call in run]
-            for batch in [keyed] if harmless else [[pair] for pair in keyed]:
-                for result in await self._at_once(seat, batch):
+            keyed = [(f"{turn_key}/c{index}", call, call is first_question) for index, call in run]
+            for batch in [keyed] if harmless else [[each] for each in keyed]:
+                for result in await self._at_once(batch):
                     if isinstance(result, Failed):
                         return result
                     results.append(result)
@@ -53,71 +64,87 @@ class Kit:
         tool = self.tools.get(call.name)
         return tool is None or only_reads(tool, call.arguments)
 
-    async def _at_once(self, seat: Seat, batch: list[tuple[str, ToolCall]]) -> list[ToolResult | Failed]:
+    async def _at_once(self, batch: list[tuple[str, ToolCall, bool]]) -> list[ToolResult | Failed]:
         if len(batch) == 1:
-            return [await self._call(seat, *batch[0])]
+            return [await self._call(*batch[0])]
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(self._call(seat, key, call)) for key, call in batch]
+            tasks = [group.create_task(self._call(*each)) for each in batch]
         return [task.result() for task in tasks]
 
-    async def _call(self, seat: Seat, key: str, call: ToolCall) -> ToolResult | Failed:
-        if (recorded := seat.log.get(key, ToolResult)) is not None:
-            return recorded
-        seat.doing(call.name)
-        output = await self._perform(seat, key, call)
-        if isinstance(output, Failed):
-            return output
-        result = ToolResult(call.id, output.text, output.is_error, output.attachments)
-        await seat.log.commit(key, "result", result)
-        return result
+    async def _call(self, key: str, call: ToolCall, may_ask: bool) -> ToolResult | Failed:
+        log = self._seat.log
+        # A consult is replayed through its own request, so that a changed colleague is noticed.
+        consult = call.name in self._colleagues and log.has(f"{key}/consult")
+        returned = log.get(key, Returned) if consult else log.recall(key, "result", Returned)
+        if returned is None:
+            if not consult:
+                log.must_be_live(key)
+            self._seat.doing(call.name)
+            began = time.monotonic()
+            output = await self._perform(key, call, may_ask)
+            if isinstance(output, Failed):
+                return output
+            result = ToolResult(call.id, output.text, output.is_error, output.attachments)
+            returned = Returned(result, call.name, output.wrote, round(time.monotonic() - began, 3))
+            await log.commit(key, "result", returned)
+        if (tool := self.tools.get(call.name)) and tool.outward and not returned.result.is_error:
+            self._outbox.count(call.name, canonical(call.arguments))
+        return returned.result
 
-    async def _perform(self, seat: Seat, key: str, call: ToolCall) -> Output | Failed:
-        if colleague := self.colleagues.get(call.name):
-            return await _consult(seat, key, colleague, call)
-        tool = self.tools.get(call.name)
-        if tool is None:
-            known = ", ".join(spec.name for spec in self.specs) or "none"
-            causes = "".join(f" Note that {t.spec.description}" for t in self.tools.values() if t.unavailable)
-            return Output(
-                f"You have no tool named {call.name!r}. Your tools: {known}.{causes}", is_error=True
-            )
+    async def _perform(self, key: str, call: ToolCall, may_ask: bool) -> Output | Failed:
+        seat = self._seat
+        if colleague := self._colleagues.get(call.name):
+            return await own_tools.consult(seat, key, colleague, call)
+        if call.name == ASK_USER and self.agent.can_ask_user:
+            return await own_tools.ask_user(seat, key, call, may_ask=may_ask)
+        if (tool := self.tools.get(call.name)) is None:
+            return self._no_such_tool(call.name)
+        if not self.agent.grants.asked.isdisjoint((call.name, tool.source)) and (
+            no := await self._ask(key, call)
+        ):
+            return no
         if not only_reads(tool, call.arguments):
+            seat.run.writes += 1
+            if tool.outward:
+                return await self._send(key, tool, call)
             if seat.log.has(f"{key}/begun"):
                 return Output(OUTCOME_UNKNOWN, is_error=True)
             await seat.log.commit(f"{key}/begun", "intent", call.name)
-        return self._fit_for_the_model(seat, await call_tool(tool, call.arguments, self.bench))
+        return self._fit_for_the_model(await call_tool(tool, call.arguments, self.bench))
 
-    def _fit_for_the_model(self, seat: Seat, output: Output) -> Output:
+    async def _ask(self, key: str, call: ToolCall) -> Output | Failed | None:
+        """None if a person lets the call be made."""
+        question = f"May {self.agent.name} call {call.name} with these arguments?"
+        asked = Waiting(
+            agent=self.agent.name, kind="approve", question=question, preview=canonical(call.arguments)
+        )
+        decision = await ask(self._seat.run, self._seat.log, f"{key}/allowed", asked)
+        if decision is None:
+            return PARKED
+        return (
+            None if decision.passes else Output(f"A person refused this call. {decision.words}".strip(), True)
+        )
+
+    async def _send(self, key: str, tool: Tool, call: ToolCall) -> Output | Failed:
+        async def perform() -> Ran:
+            output = await call_tool(tool, call.arguments, self.bench)
+            return Ran(not output.is_error, output.text, unsure=output.unsure)
+
+        what = canonical(call.arguments)
+        ran = await self._outbox.send(key, call.name, what, what, perform)
+        return ran if isinstance(ran, Failed) else Output(ran.reason or ran.output, not ran.passed)
+
+    def _no_such_tool(self, name: str) -> Output:
+        known = ", ".join(spec.name for spec in self.specs) or "none"
+        causes = "".join(
+            f" Note that {tool.spec.description}" for tool in self.tools.values() if tool.unavailable
+        )
+        return Output(f"You have no tool named {name!r}. Your tools: {known}.{causes}", is_error=True)
+
+    def _fit_for_the_model(self, output: Output) -> Output:
         for attachment in output.attachments:
-            endpoint = seat.run.models.resolve(self.model).endpoint
+            endpoint = self._seat.run.models.resolve(self.model).endpoint
             if not endpoint.accepts(attachment.media_type):
                 cause = f"{attachment.name} is {attachment.media_type}, which {endpoint.name} cannot take."
                 return Output(f"{cause}\n{output.text}".strip(), is_error=True)
         return output
-
-
-def consult_name(colleague: str) -> str:
-    return "consult_" + "".join(c if c.isascii() and c.isalnum() else "_" for c in colleague)[:56]
-
-
-def _consult_specs(colleagues: Mapping[str, Persona]) -> list[ToolSpec]:
-    question = {"type": "string", "description": "The whole question: they see nothing else."}
-    parameters = {"type": "object", "properties": {"question": question}, "required": ["question"]}
-    return [
-        ToolSpec(name, f"Ask {who.name} one question. {who.description}".strip(), parameters)
-        for name, who in colleagues.items()
-    ]
-
-
-async def _consult(seat: Seat, key: str, colleague: Persona, call: ToolCall) -> Output | Failed:
-    try:
-        question = msgspec.json.decode(call.arguments, type=_Question).question
-    except msgspec.DecodeError as error:
-        return Output(f"Invalid arguments: {error}", is_error=True)
-    system = colleague_prompt(colleague, seat.run.spec.date)
-    answer = await ask_once(seat, f"{key}/consult", colleague.model, system, question)
-    if isinstance(answer, str):
-        return Output(answer)
-    if answer.cause == "final":
-        return answer
-    return Output(seat.run.secrets.mask(f"{colleague.name} could not answer: {answer.reason}"), is_error=True)

@@ -19,9 +19,12 @@ COMMANDS = {
     "graph": "planning",
     "run": "running",
     "resume": "running",
+    "rerun": "running",
+    **dict.fromkeys(("approve", "reject", "answer", "send", "stop"), "deciding"),
     "runs": "reading",
     "status": "reading",
     "logs": "reading",
+    "eval": "evaluating",
     "lsp": "editor",
 }
 

@@ -24,6 +24,21 @@ def workspace_root() -> Path:
     return find_root(start_folder())
 
 
+def text_or_stdin(text: str) -> str:
+    from foldrun.workspace.text import decode
+
+    return decode(sys.stdin.buffer.read()) if text == "-" else text
+
+
+def this_user() -> str:
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "someone"
+
+
 def print_json(value: object) -> None:
     sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value), indent=2))
     sys.stdout.buffer.write(b"\n")

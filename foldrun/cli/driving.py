@@ -2,27 +2,34 @@
 
 import asyncio
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 import click
 
-from foldrun.cli.common import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_PARKED, print_json
+from foldrun.cli.common import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_PARKED, print_json, this_user
 from foldrun.cli.reading import open_journal
 from foldrun.cli.view.summary import print_result, print_summary
 from foldrun.cli.view.watch import watching
 from foldrun.journal.progress import Progress, RunBegan, Watcher
+from foldrun.journal.records import RunSummary
+from foldrun.journal.store import Journal
+from foldrun.runs.deciding import decide
 from foldrun.runs.reading import record, summary
+from foldrun.runs.service import carry_on
 
-EXIT_CODES = {"completed": 0, "parked": EXIT_PARKED, "interrupted": EXIT_INTERRUPTED}
+EXIT_CODES = {"completed": 0, "running": 0, "parked": EXIT_PARKED, "interrupted": EXIT_INTERRUPTED}
 Action = Callable[[Watcher], Awaitable[str]]
 
 
 def drive(action: Action, *, quiet: bool, as_json: bool) -> NoReturn:
     run_id = _watch(action, quiet)
     journal = open_journal()
-    run = summary(journal, run_id)
+    while _decided_here(run := summary(journal, run_id), journal):
+        _watch(partial(carry_on, journal.root, run_id), quiet)
     if as_json:
         print_json(record(journal, run_id))
     elif run.status == "completed" and run.result:
@@ -30,6 +37,23 @@ def drive(action: Action, *, quiet: bool, as_json: bool) -> NoReturn:
     if not quiet or run.status != "completed":
         print_summary(run)
     click.get_current_context().exit(EXIT_CODES.get(run.status, EXIT_FAILED))
+
+
+def _decided_here(run: RunSummary, journal: Journal) -> bool:
+    """On a terminal, ask the person what the run waits for."""
+    if run.status != "parked" or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    from foldrun.cli.view.asking import ask_at_terminal
+
+    decided = False
+    for gate in (gate for gate in run.waiting if gate.kind not in ("event", "wait")):
+        if (said := ask_at_terminal(gate)) is None:
+            break
+        decide(journal, run.id, *said, this_user(), gate.id)
+        decided = True
+        if said[0] == "reject":  # which may make the other questions moot
+            break
+    return decided
 
 
 def _watch(action: Action, quiet: bool) -> str:

@@ -11,6 +11,7 @@ from foldrun.cli.completion import run_ids
 if TYPE_CHECKING:
     from foldrun.journal.store import Journal
 
+named_run = click.argument("name", metavar="RUN", shell_complete=run_ids)
 run_argument = click.argument("name", metavar="[RUN]", default="last", shell_complete=run_ids)
 
 

@@ -1,31 +1,74 @@
 """The commands that drive a run."""
 
-import sys
+import math
+from pathlib import Path
 from typing import Any
 
 import click
 
-from foldrun.cli.common import json_option, workspace_root
-from foldrun.cli.completion import run_ids, targets
+from foldrun.cli.common import json_option, text_or_stdin, workspace_root
+from foldrun.cli.completion import targets
+from foldrun.cli.reading import named_run
 from foldrun.diagnostics import UserError
 
-provider_option = click.option(
-    "--provider", metavar="NAME", help="Use this provider instead of the files' own."
+
+def _dollars(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:
+    try:
+        if text is None or 0 <= (amount := float(text.strip().removeprefix("$"))) < math.inf:
+            return None if text is None else amount
+    except ValueError:
+        pass
+    raise click.BadParameter(f"{text!r} is not an amount of dollars, such as 2 or 0.50")
+
+
+def _pairs(ctx: click.Context, param: click.Parameter, inputs: tuple[str, ...]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in inputs:
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise UserError(f"--input {text} has no value", f"write --input {text}=VALUE")
+        if name.strip() in pairs:
+            raise UserError(f"--input {name} is given twice", "give a list as JSON, such as '[1, 2]'")
+        pairs[name.strip()] = value
+    return pairs
+
+
+task_option = click.option(
+    "--task",
+    metavar="TEXT",
+    callback=lambda ctx, param, text: text and text_or_stdin(text),
+    help="What to work on; every step gets it. `-` reads stdin.",
 )
+input_option = click.option(
+    "--input",
+    "inputs",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_pairs,
+    help="One of the flow's `inputs:`.",
+)
+budget_option = click.option(
+    "--budget", metavar="DOLLARS", callback=_dollars, help="The most to spend in all."
+)
+profile_option = click.option("--profile", metavar="NAME", help="Bind the roles as this profile does.")
+provider_option = click.option("--provider", metavar="NAME", help="Use this provider, not the files' own.")
+test_option = click.option("--test", is_flag=True, help="Describe outward calls, and write only to copies.")
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 
 
 @click.command()
-@click.argument("name", shell_complete=targets)
-@click.option("--task", metavar="TEXT", help="What to work on; every step gets it. `-` reads stdin.")
-@click.option("--input", "inputs", metavar="NAME=VALUE", multiple=True, help="One of the flow's `inputs:`.")
-@click.option("--test", is_flag=True, help="Describe outward calls, and write only to copies.")
+@click.argument("target", metavar="NAME", shell_complete=targets)
+@task_option
+@input_option
+@budget_option
+@profile_option
 @provider_option
+@test_option
+@click.option("--record", metavar="FILE", type=Path, help="Keep the run's requests and results in FILE.")
+@click.option("--replay", metavar="FILE", type=Path, help="Run from a recording: no key, network or script.")
 @quiet_option
 @json_option
-def run(
-    name: str, task: str | None, inputs: tuple[str, ...], quiet: bool, as_json: bool, **options: Any
-) -> None:
+def run(quiet: bool, as_json: bool, **order: Any) -> None:
     """Run a flow, or one agent.
 
     The result goes to stdout and progress to stderr. Where a flow and an agent share a name, write
@@ -37,43 +80,56 @@ def run(
       git diff | foldrun run reviewer --task -
     """
     from foldrun.cli.driving import drive
-    from foldrun.runs.driver import Order, start
-    from foldrun.workspace.text import decode
+    from foldrun.runs.service import Order, start
 
     root = workspace_root()
-    task = decode(sys.stdin.buffer.read()) if task == "-" else task
-    order = Order(target=name, task=task, inputs=_pairs(inputs), **options)
-    drive(lambda watch: start(root, order, watch), quiet=quiet, as_json=as_json)
+    drive(lambda watch: start(root, Order(**order), watch), quiet=quiet, as_json=as_json)
 
 
 @click.command()
-@click.argument("name", metavar="RUN", shell_complete=run_ids)
+@named_run
+@budget_option
 @provider_option
 @quiet_option
 @json_option
-def resume(name: str, provider: str | None, quiet: bool, as_json: bool) -> None:
+def resume(name: str, quiet: bool, as_json: bool, **changes: Any) -> None:
     """Go on with a run from its last journaled turn.
 
-    Nothing that finished is paid for again.
+    Nothing that finished is paid for again. --budget raises the budget that ran out.
 
     \b
     Example:
-      foldrun resume last
+      foldrun resume last --budget 5
     """
     from foldrun.cli.driving import drive
-    from foldrun.runs import driver
+    from foldrun.runs import service
 
-    root = workspace_root()
-    drive(lambda watch: driver.resume(root, name, watch, provider=provider), quiet=quiet, as_json=as_json)
+    root, order = workspace_root(), service.Order(target=name, **changes)
+    drive(lambda watch: service.resume(root, name, order, watch), quiet=quiet, as_json=as_json)
 
 
-def _pairs(inputs: tuple[str, ...]) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for text in inputs:
-        name, equals, value = text.partition("=")
-        if not equals:
-            raise UserError(f"--input {text} has no value", f"write --input {text}=VALUE")
-        if name.strip() in pairs:
-            raise UserError(f"--input {name} is given twice", "give a list as JSON, such as '[1, 2]'")
-        pairs[name.strip()] = value
-    return pairs
+@click.command()
+@named_run
+@click.option("--from", "redo_from", metavar="N", type=int, help="Reuse nothing from group N on.")
+@task_option
+@input_option
+@budget_option
+@profile_option
+@provider_option
+@test_option
+@quiet_option
+@json_option
+def rerun(name: str, redo_from: int | None, quiet: bool, as_json: bool, **changes: Any) -> None:
+    """Run again on today's files, paying only for the steps that changed.
+
+    It keeps that run's task and inputs unless you give others.
+
+    \b
+    Example:
+      foldrun rerun last --from 3
+    """
+    from foldrun.cli.driving import drive
+    from foldrun.runs import service
+
+    root, order = workspace_root(), service.Order(target=name, **changes)
+    drive(lambda watch: service.rerun(root, name, order, watch, redo_from), quiet=quiet, as_json=as_json)

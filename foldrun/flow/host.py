@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from foldrun.steps.job import Handle, Job, Outcome
+from foldrun.steps.job import Handle, Job, Outcome, Passage
 from foldrun.steps.markers import Presence
 
 
@@ -11,6 +11,8 @@ class Host(Protocol):
     async def run(self, job: Job) -> Outcome:
         """Run a step, or a whole fan-out. Asked again after a resume, it gives what was recorded."""
         ...
+
+    async def pass_gates(self, job: Job) -> Passage: ...
 
     async def skip(self, job: Job, reason: str) -> None: ...
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from foldrun.flow.host import Host
 from foldrun.flow.routing import markers_of, markers_sought, skipped_by_routing
-from foldrun.steps.job import Frame, Handle, Job, Outcome, Revision, Trail, latest, work_of
+from foldrun.steps.job import Frame, Handle, Job, Outcome, Passage, Revision, Trail, latest, work_of
 from foldrun.workspace.plan import AgentStep, Flow, Step
 
 Visit = list[tuple[Job, Outcome]]
@@ -19,6 +19,8 @@ class Walked(Struct, frozen=True, kw_only=True):
     result: Trail | None = None
     error: str | None = None
     final: bool = False
+    rejected: bool = False
+    parked: bool = False
     stops: bool = False
 
 
@@ -51,8 +53,8 @@ class _Walk:
         while index < len(self._groups):
             self._before[index] = self._trail
             visit = await self._visit(index)
-            if failure := await self._failure(visit, index):
-                return failure
+            if ending := await self._ending(visit, index):
+                return ending
             if any(outcome.status == "again" for _, outcome in visit):
                 index = self._turn_loop(index, visit)
                 continue
@@ -60,8 +62,8 @@ class _Walk:
             self._extend_trail(visit)
             if not _stops(visit) and (picks := self._picked_jobs(visit)):
                 visit = await self._run_together(picks)
-                if failure := await self._failure(visit, index):
-                    return failure
+                if ending := await self._ending(visit, index):
+                    return ending
                 self._extend_trail(visit)
             if _stops(visit):
                 await self._skip_after(index, "an earlier step ended the flow")
@@ -81,10 +83,25 @@ class _Walk:
         for job in jobs:
             if job.step.id in skipped:
                 await self._host.skip(job, skipped[job.step.id])
-        ran = await self._run_together([job for job in jobs if job.step.id not in skipped])
-        self._last_work.update({job.step.id: outcome.handle for job, outcome in ran if outcome.handle})
+        ran = await self._through_gates([job for job in jobs if job.step.id not in skipped])
+        self._last_work.update({job.step.id: o.handle for job, o in ran if o.handle and not o.handle.words})
         by_id = kept | {job.step.id: (job, outcome) for job, outcome in ran}
         return [by_id[step.id] for step in group.steps if step.id in by_id]
+
+    async def _through_gates(self, jobs: list[Job]) -> Visit:
+        """Gates hold their whole group, so that one refusal leaves all of it undone."""
+        if not (gated := [job for job in jobs if job.step.gates]):
+            return await self._run_together(jobs)
+        async with asyncio.TaskGroup() as group:
+            tasks = {job.key: group.create_task(self._host.pass_gates(job)) for job in gated}
+        passages = {key: task.result() for key, task in tasks.items()}
+        if refused := [job for job in gated if passages[job.key].status in ("rejected", "expired")]:
+            for job in jobs:
+                await self._host.skip(job, passages[(job if job in refused else refused[0]).key].told[0])
+            return [(job, _refused(job, passages[job.key])) for job in refused]
+        if any(passage.status == "parked" for passage in passages.values()):
+            return [(job, Outcome(status="parked")) for job in gated]
+        return await self._run_together([replace(job, passage=passages.get(job.key)) for job in jobs])
 
     def _jobs(self, index: int) -> list[Job]:
         self._visits += 1
@@ -117,14 +134,18 @@ class _Walk:
             tasks = [group.create_task(self._host.run(job)) for job in jobs]
         return [(job, task.result()) for job, task in zip(jobs, tasks, strict=True)]
 
-    async def _failure(self, visit: Visit, index: int) -> Walked | None:
+    async def _ending(self, visit: Visit, index: int) -> Walked | None:
+        """How the walk ends here, if it does."""
         failed = [(job, outcome) for job, outcome in visit if outcome.status == "failed"]
+        rejected = any(outcome.rejected for _, outcome in failed)
+        if not rejected and any(outcome.status == "parked" for _, outcome in visit):
+            return Walked(parked=True)
         if fatal := [(job, outcome) for job, outcome in failed if outcome.final or not job.step.optional]:
             await self._skip_after(index, "an earlier step failed")
             error = "\n".join(
                 f"step {job.step.group} ({job.step.name}): {outcome.error}" for job, outcome in fatal
             )
-            return Walked(error=error, final=any(outcome.final for _, outcome in fatal))
+            return Walked(error=error, final=any(outcome.final for _, outcome in fatal), rejected=rejected)
         for job, outcome in failed:
             if outcome.handle:
                 await self._host.settle(job, outcome.handle)
@@ -206,6 +227,15 @@ class _Walk:
 
     def _result(self) -> Trail | None:
         return work_of(self._own_latest())
+
+
+def _refused(job: Job, passage: Passage) -> Outcome:
+    loop, (why,) = job.step.loop, passage.told
+    if loop and not loop.until and not job.last_round:
+        return Outcome(
+            status="again", handle=Handle(key=job.key, agent=job.step.name, produced=False, words=why)
+        )
+    return Outcome(status="failed", error=why, final=True, rejected=True)
 
 
 def _stops(visit: Visit) -> bool:

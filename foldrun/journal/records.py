@@ -46,9 +46,10 @@ class StepRecord(Struct, kw_only=True):
 
 
 class Waiting(Struct, kw_only=True):
-    id: str
+    id: str = ""
     agent: str
-    kind: str
+    step: str = ""  # its key
+    kind: str  # approve, ask, event, wait, or outward for a call that might go out twice
     question: str | None = None
     preview: str = ""
     due_at: float | None = None  # when a wait ends or a gate expires

@@ -8,6 +8,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             flow TEXT NOT NULL,
             status TEXT NOT NULL,
             test INTEGER NOT NULL,
+            listed INTEGER NOT NULL,
+            lineage TEXT NOT NULL,
+            stop INTEGER NOT NULL DEFAULT 0,
             fence INTEGER NOT NULL DEFAULT 1,
             started_at REAL NOT NULL,
             ended_at REAL,
@@ -40,13 +43,34 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             key TEXT NOT NULL,
             position TEXT NOT NULL,
             fan_out TEXT,
+            agent TEXT NOT NULL,
             status TEXT NOT NULL,
             record TEXT NOT NULL,
             state TEXT NOT NULL,
             PRIMARY KEY (run, key)
         )""",
         "CREATE INDEX steps_by_fan_out ON steps (run, fan_out, position)",
+        "CREATE INDEX steps_by_agent ON steps (run, agent, position)",
+        """CREATE TABLE gates (
+            seq INTEGER PRIMARY KEY AUTOINCREMENT,
+            run INTEGER NOT NULL,
+            id TEXT NOT NULL,
+            basis TEXT NOT NULL,
+            question TEXT NOT NULL,
+            decision TEXT,
+            UNIQUE (run, id)
+        )""",
+        "CREATE INDEX gates_by_basis ON gates (run, basis)",
+        # A lineage is a run and its reruns, named after the first of them.
+        """CREATE TABLE outward (
+            lineage TEXT NOT NULL,
+            place TEXT NOT NULL,
+            id TEXT NOT NULL,
+            call TEXT NOT NULL,
+            result TEXT,
+            PRIMARY KEY (lineage, place, id)
+        )""",
     ),
 )
 
-TABLES_OF_A_RUN = ("texts", "events", "steps")
+TABLES_OF_A_RUN = ("texts", "events", "steps", "gates")

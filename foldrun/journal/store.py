@@ -9,7 +9,7 @@ from msgspec.json import Decoder, decode
 from foldrun.diagnostics import UserError
 from foldrun.journal.database import Database, JournalError, Row
 from foldrun.journal.records import RunStatus, RunSummary, StepRecord, Tokens
-from foldrun.journal.stored import Ending, Event, RunSpec, StepRow, StepState, encode
+from foldrun.journal.stored import Basis, Ending, Event, RunSpec, StepRow, StepState, encode
 
 SHORTEST_PREFIX = 4
 _RUN = (
@@ -23,7 +23,7 @@ _record, _state, _ending = Decoder(StepRecord), Decoder(StepState), Decoder(Endi
 
 class Journal:
     def __init__(self, root: Path) -> None:
-        self.folder = root / ".foldrun"
+        self.root, self.folder = root, root / ".foldrun"
         try:
             self.folder.mkdir(exist_ok=True, mode=0o700)
             if not (ignore := self.folder / ".gitignore").exists():
@@ -45,7 +45,7 @@ class Journal:
         """The id of the run that `name` means: an id, a prefix of one, or `last`."""
         name = name.strip().lower()
         if name == "last":
-            found = list(self.db.rows("SELECT id FROM runs ORDER BY n DESC LIMIT 1"))
+            found = list(self.db.rows("SELECT id FROM runs WHERE listed = 1 ORDER BY n DESC LIMIT 1"))
         elif len(name) < SHORTEST_PREFIX:
             raise NoSuchRun(f"{name!r} is too short to name a run", "give four or more characters, or `last`")
         else:
@@ -63,11 +63,15 @@ class Journal:
             )
         return str(found[0][0])
 
-    def create(self, run_id: str, flow: str, spec: RunSpec, sources: dict[str, str]) -> None:
+    def create(
+        self, run_id: str, flow: str, spec: RunSpec, sources: dict[str, str], *, listed: bool = True
+    ) -> None:
+        """An eval's runs are not `listed`: they are found only by id."""
         with self.db.transaction():
             self.db.change(
-                "INSERT INTO runs (id, flow, status, test, started_at) VALUES (?, ?, 'running', ?, ?)",
-                *(run_id, flow, int(spec.test), time.time()),
+                "INSERT INTO runs (id, flow, status, test, listed, lineage, started_at) "
+                "VALUES (?, ?, 'running', ?, ?, ?, ?)",
+                *(run_id, flow, int(spec.test), int(listed), spec.lineage or run_id, time.time()),
             )
             self.save_setup(run_id, spec, sources)
 
@@ -82,12 +86,37 @@ class Journal:
         """Make the caller the run's only writer: an earlier owner's next write fails on the fence."""
         with self.db.transaction():
             self.db.change(
-                "UPDATE runs SET status = 'running', fence = fence + 1, ended_at = NULL, ending = NULL "
+                "UPDATE runs SET status = 'running', fence = fence + 1, stop = 0, ended_at = NULL "
                 "WHERE id = ?",
                 run_id,
             )
             # The walk decides afresh what it skips.
             self.db.change("DELETE FROM steps WHERE run = ? AND status = 'skipped'", self.number(run_id))
+
+    def ask_to_stop(self, run_id: str) -> None:
+        self.db.change("UPDATE runs SET stop = 1 WHERE id = ?", run_id)
+
+    def is_asked_to_stop(self, run: int) -> bool:
+        return self.db.row("SELECT 1 FROM runs WHERE n = ? AND stop = 1", run) is not None
+
+    def mark_stopped(self, run_id: str) -> None:
+        """For a run that no process is driving."""
+        self.db.change(
+            "UPDATE runs SET status = 'stopped', ended_at = ? "
+            "WHERE id = ? AND status IN ('running', 'parked', 'interrupted')",
+            *(time.time(), run_id),
+        )
+
+    def ending(self, run_id: str) -> Ending:
+        return _ending.decode(self._run_row("SELECT ending FROM runs", run_id)[0] or "{}")
+
+    def spent(self, run: int, inside: str = "") -> float:
+        """Dollars that the run has spent, or that the steps whose keys begin with `inside` have."""
+        if not inside:
+            return float(next(self.db.rows("SELECT cost FROM runs WHERE n = ?", run))[0])
+        sql = "SELECT record FROM steps WHERE run = ? AND key >= ? AND key < ?"
+        rows = self.db.rows(sql, run, inside, inside + "\U0010ffff")
+        return sum(_record.decode(record).cost_usd or 0 for (record,) in rows)
 
     def number(self, run_id: str) -> int:
         return int(self._run_row("SELECT n FROM runs", run_id)[0])
@@ -99,7 +128,10 @@ class Journal:
         return self._summary(self._run_row(_RUN, run_id))
 
     def summaries(self, limit: int | None = None) -> list[RunSummary]:
-        return [self._summary(row) for row in self.db.rows(f"{_RUN} ORDER BY n DESC LIMIT ?", limit or 2**62)]
+        return [
+            self._summary(row)
+            for row in self.db.rows(f"{_RUN} WHERE listed = 1 ORDER BY n DESC LIMIT ?", limit or 2**62)
+        ]
 
     def spec(self, run_id: str) -> RunSpec:
         return decode(self.text(self.number(run_id), "spec"), type=RunSpec)
@@ -132,6 +164,18 @@ class Journal:
         states = ((key, _state.decode(state)) for key, state in self.db.rows(sql, run, fan_out))
         return {key for key, state in states if not (state.again or state.stops or state.picks)}
 
+    def latest_step(self, run: int, agent: str, first: str, before: str) -> StepRow | None:
+        """The agent's last step between those positions that has a reply."""
+        sql = f"{_STEP} AND agent = ? AND position >= ? AND position < ? ORDER BY position DESC"
+        rows = map(_step_row, self.db.rows(sql, run, agent, first, before))
+        return next((row for row in rows if row.record.result is not None and row.record.attempts), None)
+
+    def bases(self, run: int) -> Iterator[tuple[str, Basis]]:
+        """What each completed step was given, by key."""
+        sql = "SELECT key, state FROM steps WHERE run = ? AND status = 'completed' ORDER BY position"
+        states = ((key, _state.decode(state)) for key, state in self.db.rows(sql, run))
+        return ((key, state.basis) for key, state in states if state.basis)
+
     def events_of_step(self, run: int, step: str) -> list[Event]:
         return [Event(*row) for row in self.db.rows(f"{_EVENT} AND step = ? ORDER BY seq", run, step)]
 
@@ -146,7 +190,7 @@ class Journal:
 
     def _summary(self, row: Row) -> RunSummary:
         run_id, flow, status, started_at, ended_at, cost, unpriced, input_, output, cached, test, stored = row
-        ending = _ending.decode(stored or "{}")
+        ending = _ending.decode((stored if status != "running" else None) or "{}")
         return RunSummary(
             id=run_id,
             flow=flow,
@@ -160,7 +204,7 @@ class Journal:
             ended_at=ended_at,
             resumable=is_resumable(status) and not ending.final,
             test=bool(test),
-            notes=ending.notes,
+            notes=[*ending.lasting_notes, *ending.notes],
             delivered=ending.delivered,
         )
 

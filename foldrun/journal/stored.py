@@ -6,11 +6,17 @@ import msgspec
 from msgspec import Struct
 
 from foldrun.journal.records import StepRecord
-from foldrun.messages import Json, Reply, ToolSpec
+from foldrun.messages import Json, Reply, ToolResult, ToolSpec
 
-# paused: the provider or the budget stopped it, so a resume goes on at the same turn.
-# final: nothing may excuse it, not `?`, `retry`, `tolerate` or `on-fail`.
-Cause = Literal["work", "check", "paused", "final"]
+Cause = Literal[
+    "work",  # a resume gives it fresh attempts
+    "check",  # the same, and it can turn a loop
+    "paused",  # something outside stopped it, so a resume goes on at the same turn
+    "spent",  # the same, but its own budget ran out, so a retry would be no use
+    "final",  # the same, and nothing excuses it: not `?`, `retry`, `tolerate` or `on-fail`
+    "rejected",  # final, and the run cannot be resumed
+    "parked",  # no failure: it waits for a decision
+]
 
 _encoder = msgspec.json.Encoder()
 
@@ -34,8 +40,18 @@ class RunSpec(Struct, kw_only=True):
     date: str
     task: str | None = None
     inputs: dict[str, Json] = {}
+    stated: list[str] = []  # the inputs that were given, not defaults
+    files: dict[str, str] = {}  # where each file input came from
     provider: str | None = None
+    profile: str | None = None
+    budgets: dict[str, float] = {}  # limits that replace the files'; the run's own is under ""
     test: bool = False
+    record: str | None = None
+    replay: str | None = None
+    lineage: str | None = None  # for a rerun: the first run of its line
+    ancestors: list[str] = []  # newest first
+    reuses: list[str] = []  # those of them whose work it may take
+    redo_from: int | None = None
     outline: list[Slot] = []
 
 
@@ -43,8 +59,26 @@ class Ending(Struct, kw_only=True, omit_defaults=True):
     result: str | None = None
     error: str | None = None
     final: bool = False
+    lasting_notes: list[str] = []  # a resume keeps these
     notes: list[str] = []
     delivered: list[str] = []
+    exhausted: list[str] = []
+    surroundings: dict[str, str] | None = None  # signatures of storage/ and the workdirs as it left them
+
+
+class Basis(Struct, frozen=True, array_like=True):
+    """Digests of what a step was given."""
+
+    instructions: str
+    prompt: str
+    model: str
+    tools: str
+    checks: str
+
+    @property
+    def work(self) -> tuple[str, ...]:
+        """What decides the reply. Checks only judge it."""
+        return self.instructions, self.prompt, self.model, self.tools
 
 
 class StepState(Struct, kw_only=True, omit_defaults=True):
@@ -57,6 +91,11 @@ class StepState(Struct, kw_only=True, omit_defaults=True):
     stops: bool = False
     replaced: bool = False  # an `on-fail` agent took it over
     picks: list[tuple[str, str]] = []
+    worked: float = 0  # seconds of this attempt before it parked
+    basis: Basis | None = None
+    worth: float | None = 0.0  # what a reused step cost when it ran
+    trusted: bool = False  # it was reused although its programs' reads are unknown
+    why_run: str | None = None  # why a rerun could not reuse it
 
 
 class StepRow(Struct):
@@ -93,6 +132,38 @@ class Answered(Struct, frozen=True):
     reply: Reply
     model: str
     cost: float | None
+    provider: str = ""
+    effort: str | None = None
+    took: float = 0
+
+
+class Returned(Struct, frozen=True, omit_defaults=True):
+    result: ToolResult
+    tool: str
+    wrote: str | None = None
+    took: float = 0
+
+
+class Origin(Struct, frozen=True):
+    """The conversation that another began as a copy of."""
+
+    step: str
+    conversation: str
+
+
+class Failure(Struct, frozen=True):
+    reason: str
+    cause: Cause
+
+
+class Decision(Struct, frozen=True):
+    verdict: Literal["approved", "answered", "elapsed", "rejected", "expired"]
+    words: str = ""
+    author: str = ""
+
+    @property
+    def passes(self) -> bool:
+        return self.verdict not in ("rejected", "expired")
 
 
 class Items(Struct, frozen=True):
@@ -109,3 +180,4 @@ class Ran(Struct, frozen=True, omit_defaults=True):
     passed: bool
     output: str = ""
     reason: str = ""
+    unsure: bool = False  # it was cut off, so it may have taken effect all the same

@@ -14,7 +14,7 @@ _TOTALS = (
 )
 _EVENT = "INSERT INTO events (run, step, key, kind, at, data) VALUES (?, ?, ?, ?, ?, ?)"
 _STEP = (
-    "INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run, key) DO UPDATE SET "
+    "INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run, key) DO UPDATE SET "
     "position = excluded.position, status = excluded.status, record = excluded.record, state = excluded.state"
 )
 

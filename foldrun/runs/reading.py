@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.json import decode
 from msgspec.structs import asdict
 
+from foldrun.journal import gates
 from foldrun.journal.ownership import is_driven
 from foldrun.journal.records import RunRecord, RunSummary, StepRecord
 from foldrun.journal.store import Journal
@@ -28,7 +29,7 @@ def record(journal: Journal, run_id: str) -> RunRecord:
     steps = [row.record for row in rows]
     if run.status != "running":
         for step in steps:
-            if step.status == "running":
+            if step.status == "running" or (step.status == "waiting" and not run.waiting):
                 step.status, step.note = "pending", "it was under way when the run ended"
     return RunRecord(**asdict(run), steps=[*steps, *_not_reached(journal, run, steps)])
 
@@ -40,6 +41,8 @@ def _completed(journal: Journal, run: RunSummary) -> RunSummary:
         run = journal.summary(run.id)
         if run.status == "running":
             run.status, run.resumable = "interrupted", True
+    if run.status in ("running", "parked", "interrupted"):
+        run.waiting = gates.waiting(journal.db, journal.number(run.id))
     return run
 
 

@@ -1,7 +1,5 @@
 """The plan of a run that is taken up again."""
 
-from pathlib import Path
-
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import RunSpec
 from foldrun.workspace.loading import load_plan
@@ -10,11 +8,11 @@ from foldrun.workspace.survey import every_step, tools_of
 from foldrun.workspace.text import read_text
 
 
-def reload_plan(journal: Journal, root: Path, run_id: str, spec: RunSpec) -> tuple[Plan, tuple[str, ...]]:
+def reload_plan(journal: Journal, run_id: str, spec: RunSpec, *, mended: bool) -> tuple[Plan, list[str]]:
     """The run's own snapshot, with today's scripts for its failed steps, and what to say about it."""
-    sources = journal.sources(run_id)
+    root, sources = journal.root, journal.sources(run_id)
     plan, _ = load_plan(root, spec.target, sources=sources)
-    failed = {row.record.agent for row in journal.failed_steps(journal.number(run_id))}
+    failed = {row.record.agent for row in journal.failed_steps(journal.number(run_id)) if mended}
     scripts = {
         path
         for step in every_step(plan.flow)
@@ -30,4 +28,4 @@ def reload_plan(journal: Journal, root: Path, run_id: str, spec: RunSpec) -> tup
     if changed := {path: text for path, text in today.items() if text != sources[path]}:
         plan, _ = load_plan(root, spec.target, sources=sources | changed)
         said.append(f"reread for a failed step: {', '.join(changed)}")
-    return plan, tuple(said)
+    return plan, said

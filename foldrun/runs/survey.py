@@ -1,18 +1,23 @@
 """What a plan needs, found before anything is spent."""
 
 import re
+from collections.abc import Iterator
+from pathlib import Path
 
+from foldrun.agent.models import Models
 from foldrun.diagnostics import UserError
+from foldrun.journal.stored import RunSpec
+from foldrun.messages import Usage
 from foldrun.workspace.plan import (
     AgentStep,
     Flow,
     FlowStep,
     McpTool,
+    ModelChoice,
     Plan,
     ScriptTool,
-    Step,
 )
-from foldrun.workspace.survey import WRITING_TOOLS, every_step, tools_of
+from foldrun.workspace.survey import WRITING_TOOLS, every_step, models_used, tools_of
 
 
 def secrets_used(flow: Flow) -> set[str]:
@@ -48,41 +53,49 @@ def needs_sandbox(flow: Flow) -> bool:
     )
 
 
-def missing_workdirs(plan: Plan) -> list[str]:
-    """Those that nothing in the flow could create before they are needed."""
-    first = plan.flow.groups[0].steps if plan.flow.groups else ()
-    workdirs = {step.workplace.workdir for step in first if step.workplace.workdir}
-    return sorted(workdir for workdir in workdirs if not (plan.root / workdir).is_dir())
+def require_workplaces(plan: Plan) -> None:
+    # A later group's workdir may be made by an earlier step.
+    for step in plan.flow.groups[0].steps if plan.flow.groups else ():
+        if (workdir := step.workplace.workdir) and not (plan.root / Path(workdir).expanduser()).is_dir():
+            raise UserError(
+                f"the workdir {workdir} is not a folder", "it is a path from the workspace's root"
+            )
+    if needs_sandbox(plan.flow):
+        from foldrun.system.sandbox import require_sandbox
+
+        require_sandbox()
 
 
-def refuse_unsupported(plan: Plan, test: bool) -> None:
-    """An option that is ignored is worse than one that is refused: a skipped gate publishes something."""
-    for step in every_step(plan.flow):
-        for option, used in _unsupported(plan, step, test).items():
-            if used:
+def providers_taken(plan: Plan, spec: RunSpec, models: Models) -> str:
+    """Which providers the run will call. Raises UserError for a missing key, model or price."""
+    labels = dict.fromkeys(models.resolve(choice).endpoint.label for choice in models_used(plan.flow))
+    for choice in _under_a_budget(plan.flow, "" in spec.budgets):
+        for candidate in models.candidates(choice):
+            if candidate.endpoint.cost(candidate.model, Usage(1, 1)) is None:
                 raise UserError(
-                    f"{step.span.path}:{step.span.line}: this version of foldrun cannot run {option}",
-                    "remove it to run this flow",
+                    f"a budget cannot hold on {candidate.model}, whose price is not known",
+                    f"add `prices: {{{candidate.model}: {{input: N, output: N}}}}` to its provider",
                 )
+    return "; ".join(labels)
 
 
-def _unsupported(plan: Plan, step: Step, test: bool) -> dict[str, object]:
-    found: dict[str, object] = {
-        "a gate or a wait": step.gates,
-        "`steer:`": step.steer,
-        "`budget:`": plan.flow.budget or (isinstance(step, FlowStep) and step.flow.budget),
-        "profiles": plan.profile,
-        "an outward tool": not test and any(tool.outward for tool in tools_of(step)),
-    }
-    if isinstance(step, AgentStep):
-        agent = step.agent
-        found |= {
-            "`continue:`": step.continues,
-            "`compact:`": step.compact is not None,
-            "an agent's `budget:`": agent.budget,
-            "`can-ask-user:`": agent.can_ask_user,
-            "`runner:`": agent.runner,
-            "a tool that asks first": agent.grants.asked,
-            "a provider's `fallback:`": step.model.provider and step.model.provider.fallback,
-        }
-    return found
+def _under_a_budget(flow: Flow, stated: bool) -> Iterator[ModelChoice]:
+    if stated or flow.budget is not None:
+        yield from models_used(flow)
+        return
+    for step in every_step(flow):
+        if isinstance(step, FlowStep) and step.flow.budget is not None:
+            yield from models_used(step.flow)
+        elif isinstance(step, AgentStep) and step.agent.budget is not None:
+            yield from (step.model, *(colleague.model for colleague in step.agent.colleagues))
+
+
+def refuse_unsupported(plan: Plan) -> None:
+    """An option that is ignored is worse than one that is refused."""
+    for step in every_step(plan.flow):
+        used = {"steer": step.steer, "runner": isinstance(step, AgentStep) and step.agent.runner}
+        if option := next(filter(used.get, used), None):
+            where = f"{step.span.path}:{step.span.line}"
+            raise UserError(
+                f"{where}: this version of foldrun cannot run `{option}:`", "remove it to run this flow"
+            )

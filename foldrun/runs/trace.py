@@ -6,10 +6,9 @@ from msgspec.json import decode
 
 from foldrun.journal.records import LogEntry
 from foldrun.journal.store import Journal
-from foldrun.journal.stored import Answered, Event, Opening, Ran, Said
-from foldrun.messages import ToolResult
+from foldrun.journal.stored import Answered, Decision, Event, Failure, Opening, Ran, Returned, Said
 
-PLAIN_KINDS = ("note", "retry", "failed")
+PLAIN_KINDS = ("note", "retry", "summary")
 
 
 def trace(journal: Journal, run_id: str, step: str | None = None) -> Iterator[LogEntry]:
@@ -24,6 +23,13 @@ def trace(journal: Journal, run_id: str, step: str | None = None) -> Iterator[Lo
 def _entries(journal: Journal, run: int, event: Event) -> Iterator[tuple[str, str, str]]:
     if event.kind in PLAIN_KINDS:
         yield event.kind, decode(event.data, type=str), ""
+    elif event.kind == "failed":
+        yield "failed", decode(event.data, type=Failure).reason, ""
+    elif event.kind == "asked":
+        yield "gate", decode(event.data, type=str), ""
+    elif event.kind == "gate":
+        decision = decode(event.data, type=Decision)
+        yield "gate", decision.words, " by ".join(filter(None, [decision.verdict, decision.author]))
     elif event.kind == "system":
         opening = decode(journal.text(run, decode(event.data, type=str)), type=Opening)
         yield "system", opening.system, ", ".join(tool.name for tool in opening.tools)
@@ -37,7 +43,7 @@ def _entries(journal: Journal, run: int, event: Event) -> Iterator[tuple[str, st
         yield "reply", message.text, answered.model + tokens
         yield from (("call", call.arguments, call.name) for call in message.calls)
     elif event.kind == "result":
-        result = decode(event.data, type=ToolResult)
+        result = decode(event.data, type=Returned).result
         yield "result", result.text, "error" if result.is_error else ""
     elif event.kind in ("script", "check"):
         ran = decode(event.data, type=Ran)

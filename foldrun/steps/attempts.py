@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from foldrun.agent.context import Done, Failed, Run, Seat
 from foldrun.diagnostics import UserError
 from foldrun.journal.database import JournalError
-from foldrun.journal.effects import StepLog
+from foldrun.journal.effects import Drift, NotRecorded, StepLog
 from foldrun.journal.records import StepRecord, Tokens
-from foldrun.journal.stored import Answered, StepRow, StepState
+from foldrun.journal.stored import Answered, Failure, StepRow, StepState
 from foldrun.steps.job import Handle, Job, Outcome, Pick
+from foldrun.steps.leavings import keep_outputs, runs_programs
 from foldrun.steps.markers import is_value, read_picks, stands_alone
 from foldrun.steps.results import presence_in
 from foldrun.steps.verify import verify
@@ -21,6 +22,7 @@ from foldrun.workspace.plan import AgentStep, FlowStep
 Body = Callable[[Seat, Job], Awaitable[Done | Failed]]
 SETTLED = "settled"  # later steps have built on this failure, so a resume leaves it be
 REPORT_IN_FEEDBACK = 20_000
+INEXCUSABLE = ("final", "rejected")
 
 
 async def run_step(run: Run, job: Job, body: Body) -> Outcome:
@@ -30,7 +32,7 @@ async def run_step(run: Run, job: Job, body: Body) -> Outcome:
     # A failure stays while its `on-fail` agent is at work or has mended it.
     if row is None or (_is_open(run, row) and (rescuer is None or _may_retry(run, rescuer))):
         row = await _attempts(run, job, row, body)
-    if rescue is None or row.record.status != "failed" or row.state.again or row.state.cause == "final":
+    if rescue is None or row.record.status != "failed" or row.state.again or row.state.cause in INEXCUSABLE:
         if rescuer:
             rescuer.state.replaced = True
             run.log.save(rescuer)
@@ -88,21 +90,36 @@ async def _attempts(run: Run, job: Job, saved: StepRow | None, body: Body) -> St
         if isinstance(ending, Done):
             _complete(seat, job, ending)
             break
+        if ending.cause == "parked":
+            record.status, state.worked = "waiting", seat.age
+            break
         record.error, record.result = run.secrets.mask(ending.reason), ending.report
-        seat.log.write("", "failed", record.error)
-        if record.attempts >= state.last_attempt or ending.cause == "final":
+        seat.log.write(f"a{record.attempts}/failed", "failed", Failure(record.error, ending.cause))
+        if not _tries_again(seat, ending):
             loop = job.step.loop
             record.status, state.cause = "failed", ending.cause
             state.again = bool(loop and not loop.until and not job.last_round and ending.cause == "check")
             break
         seat.tell("retry", f"attempt {record.attempts} failed, trying again: {record.error.splitlines()[0]}")
         _next_attempt(seat.row)
+        seat.clock_began = time.monotonic()
+    if job.frame.fan_out is None and runs_programs(job.step):
+        keep_outputs(run, seat.log, record.started_at)
     _leave(seat)
     return seat.row
 
 
+def _tries_again(seat: Seat, failure: Failed) -> bool:
+    attempt = seat.row.record.attempts
+    if failure.cause in (*INEXCUSABLE, "spent"):
+        return False
+    # The run that was recorded may have had further attempts from a resume.
+    recorded = any(seat.log.played(f"a{attempt + 1}/{first}?", str) for first in ("opening", "script"))
+    return recorded or attempt < seat.row.state.last_attempt
+
+
 def _leave(seat: Seat) -> None:
-    seat.row.record.ended_at = time.time()
+    seat.row.record.ended_at = None if seat.row.record.status == "waiting" else time.time()
     seat.save()
     del seat.run.seats[seat.log.key]
 
@@ -115,15 +132,16 @@ def _take_seat(run: Run, job: Job, saved: StepRow | None) -> Seat:
         record.attempts, record.started_at = 1, time.time()
         state.last_attempt = 1 + step.retry
     elif record.status == "failed":
-        if state.cause not in ("paused", "final"):
+        if state.cause in ("work", "check"):
             _next_attempt(row)
-        state.last_attempt = record.attempts + step.retry
+        state.last_attempt, state.worked = record.attempts + step.retry, 0
     record.status, record.error, record.result, record.ended_at = "running", None, None, None
     state.cause, state.replaced = None, False
     if isinstance(step, AgentStep):
-        candidate = run.models.resolve(step.model)
+        candidate = run.candidate(step.model) or step.model
         record.model, record.model_from = candidate.model, step.model.model_from
-        record.effort, record.effort_from = candidate.effort, step.model.effort_from
+        record.effort = candidate.effort
+        record.effort_from = step.model.effort_from or (step.model.model_from if candidate.effort else None)
         record.delegates = [delegate.name for delegate in step.delegates] or None
     seat = Seat(run, row, run.log.step(job.key), job.frame.fan_out)
     run.seats[job.key] = seat
@@ -131,11 +149,15 @@ def _take_seat(run: Run, job: Job, saved: StepRow | None) -> Seat:
         record.tokens, record.cost_usd = Tokens(), 0.0
         for answered in seat.log.of_kind("reply", Answered):
             seat.count(answered)
+    seat.budgets = job.frame.budgets
+    if isinstance(step, AgentStep):
+        seat.budgets += run.budget(f"agent:{step.name}", step.name, step.agent.budget, record.cost_usd or 0)
     return seat
 
 
 def _next_attempt(row: StepRow) -> None:
     row.state.feedback = _feedback(row)
+    row.state.worked = 0
     row.record.attempts += 1
     row.record.error = row.record.result = None
 
@@ -150,14 +172,23 @@ def _feedback(row: StepRow) -> str:
 
 
 async def _attempt(seat: Seat, job: Job, body: Body) -> Done | Failed:
+    timeout = None if seat.run.log.replaying else job.step.timeout
     try:
-        async with asyncio.timeout(job.step.timeout) as clock:
+        async with asyncio.timeout(timeout and timeout - seat.row.state.worked) as clock:
             ending = await body(seat, job)
-            if isinstance(ending, Done) and job.step.verify and not ending.rehearsed:
+            if isinstance(ending, Done) and job.step.verify and not ending.vouched:
                 return await verify(seat, job, ending) or ending
             return ending
     except JournalError:
         raise
+    except Drift as drift:
+        # A call that the recorded run never finished: it failed there, and so it does here.
+        then = seat.log.played(f"a{seat.row.record.attempts}/failed", Failure)
+        return (
+            Failed(then.reason, then.cause)
+            if then and isinstance(drift, NotRecorded)
+            else Failed(str(drift), "final")
+        )
     except UserError as error:
         return Failed(str(error), "paused")
     except OSError as error:
@@ -204,6 +235,8 @@ def _approves(marker: str, done: Done, *, json: bool) -> bool:
 
 def _outcome(job: Job, row: StepRow) -> Outcome:
     record, state = row.record, row.state
+    if record.status == "waiting":
+        return Outcome(status="parked")
     completed = record.status == "completed"
     return Outcome(
         status="again" if state.again else "completed" if completed else "failed",
@@ -214,7 +247,8 @@ def _outcome(job: Job, row: StepRow) -> Outcome:
             json=job.step.json or record.data is not None,
         ),
         error=record.error,
-        final=state.cause == "final",
+        final=state.cause in INEXCUSABLE,
+        rejected=state.cause == "rejected",
         stops=state.stops,
         picks=tuple(Pick(job.key, agent, instruction, job.frame.item) for agent, instruction in state.picks),
     )

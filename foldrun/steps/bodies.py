@@ -3,26 +3,27 @@
 from functools import partial
 
 from msgspec import Struct
-from msgspec.json import decode
+from msgspec.structs import replace
 
 from foldrun.agent.context import Done, Failed, Run, Seat
 from foldrun.agent.conversation import Conversation
+from foldrun.agent.outbox import Outbox
 from foldrun.agent.structured import read_value
 from foldrun.agent.system_prompt import system_prompt
 from foldrun.agent.tool_calls import Kit
-from foldrun.journal.stored import Ran, encode
+from foldrun.journal.stored import Basis, Ran
+from foldrun.steps.basis import agent_basis, script_basis
 from foldrun.steps.briefing import Briefing, first_message
+from foldrun.steps.continuing import history_for, summary_for
 from foldrun.steps.handoff import Handoffs
-from foldrun.steps.job import Job, work_of
-from foldrun.steps.results import records_of
+from foldrun.steps.job import Job
+from foldrun.steps.reuse import Earlier
+from foldrun.steps.script_io import as_ran, script_input
 from foldrun.steps.workplace import bench_for
-from foldrun.system.processes import Finished
 from foldrun.tools.script import run_script
 from foldrun.tools.toolbox import not_made
 from foldrun.workspace.documents import documents_in_scope
 from foldrun.workspace.plan import AgentStep, Document, ToolStep
-
-OUTPUT_IN_A_FAILURE = 20_000
 
 
 class Prepared(Struct, frozen=True):
@@ -36,68 +37,68 @@ def documents_for(run: Run, step: AgentStep) -> tuple[Document, ...]:
     return (*step.agent.skills, *documents_in_scope(run.plan.root, run.plan.library, step.agent.folder))
 
 
-async def attempt_agent(
-    seat: Seat, handoffs: Handoffs, job: Job, step: AgentStep, shared: Prepared
-) -> Done | Failed:
-    run, record = seat.run, seat.row.record
-    for note in shared.briefing.notes:
-        run.note(seat.log, note)
-    bench = await bench_for(run, job, record)
-    held = partial(handoffs.open, job) if shared.briefing.withheld else None
-    kit = Kit(
-        step.agent, step.model, bench, await run.toolbox.tools_for(step.agent, bench, shared.documents, held)
-    )
-    readable = not kit.tools.keys().isdisjoint(("open_document", "Read", "Bash"))
-    system = system_prompt(step.agent, shared.documents if readable else (), run.spec.date, kit.tools)
-    conversation = Conversation(seat, f"a{record.attempts}", run.secrets.mask(system), kit)
-    prompt = await first_message(run, job, shared.briefing, seat.row.state.feedback)
-    return await conversation.ask(prompt, step.limits, json=step.json, schema=step.schema)
+class Bodies:
+    def __init__(self, run: Run, handoffs: Handoffs) -> None:
+        self._run, self._handoffs = run, handoffs
+        self._earlier = Earlier(run) if run.spec.reuses else None
 
+    async def agent(self, seat: Seat, job: Job, step: AgentStep, shared: Prepared) -> Done | Failed:
+        run, record = self._run, seat.row.record
+        for note in shared.briefing.notes:
+            run.note(seat.log, note)
+        bench = await bench_for(run, job, record)
+        held = partial(self._handoffs.open, job) if shared.briefing.withheld else None
+        tools = await run.toolbox.tools_for(step.agent, bench, shared.documents, held)
+        kit = Kit(seat, step.agent, step.model, bench, tools)
+        readable = not kit.tools.keys().isdisjoint(("open_document", "Read", "Bash"))
+        system = system_prompt(step.agent, shared.documents if readable else (), run.spec.date, kit.tools)
+        prompt = await first_message(run, job, shared.briefing, seat.row.state.feedback)
+        history = await history_for(seat, job, step)
+        if seat.row.state.basis is None:
+            basis = agent_basis(run, step, kit, system, prompt, history)
+            if reused := await self._reuse(seat, job, basis, kit):
+                return reused
+        conversation = Conversation(seat, f"a{record.attempts}", run.secrets.mask(system), kit)
+        if history and step.compact is not None:
+            summary = await summary_for(seat, job, step, history)
+            if isinstance(summary, Failed):
+                return summary
+            conversation.begin_with_summary(summary)
+        elif history:
+            conversation.begin_with(history)
+        return await conversation.ask(prompt, step.limits, json=step.json, schema=step.schema)
 
-async def attempt_script(seat: Seat, job: Job, step: ToolStep) -> Done | Failed:
-    rehearsed = step.tool.outward and seat.run.spec.test
+    async def script(self, seat: Seat, job: Job, step: ToolStep) -> Done | Failed:
+        run, key = self._run, f"a{seat.row.record.attempts}/script"
+        given = await script_input(run, job)
+        if step.tool.outward and run.spec.test:
+            return Done(not_made(step.name, given.shown), vouched=True)
+        seat.log.request(key, lambda: given.steady)
+        if seat.row.state.basis is None:
+            basis = script_basis(run, step, given.steady)
+            if reused := await self._reuse(seat, job, basis, None):
+                value = read_value(reused.text, step.schema) if step.json else Done(reused.text)
+                return replace(value, vouched=reused.vouched) if isinstance(value, Done) else value
 
-    async def perform() -> Ran:
-        stdin = await _script_input(seat.run, job)
-        if rehearsed:
-            return Ran(True, not_made(step.name, [s["result"] for s in decode(stdin)["previous"]]))
-        bench = await bench_for(seat.run, job, seat.row.record)
-        return as_ran(await run_script(step.tool, bench, stdin=stdin), "the script")
+        async def perform() -> Ran:
+            run.writes += 1
+            bench = await bench_for(run, job, seat.row.record)
+            return as_ran(await run_script(step.tool, bench, stdin=given.stdin), "the script")
 
-    ran = await seat.log.effect(f"a{seat.row.record.attempts}/script", "script", Ran, perform)
-    if rehearsed:
-        return Done(ran.output, rehearsed=True)
-    if not ran.passed:
-        return Failed(ran.reason, "check", ran.output or None)
-    return read_value(ran.output, step.schema) if step.json else Done(ran.output)
+        if step.tool.outward and not seat.log.has(key):
+            seat.log.must_be_live(key)
+            ran = await Outbox(seat).send(key, step.tool.name, given.steady, given.shown, perform)
+            if isinstance(ran, Failed):
+                return ran
+            await seat.log.commit(key, "script", ran)
+        else:
+            ran = await seat.log.effect(key, "script", Ran, perform)
+        if not ran.passed:
+            return Failed(ran.reason, "check", ran.output or None)
+        return read_value(ran.output, step.schema) if step.json else Done(ran.output)
 
-
-def as_ran(finished: Finished, what: str) -> Ran:
-    stdout = finished.stdout.removesuffix("\n")
-    if finished.code == 0 and not finished.timed_out:
-        return Ran(True, stdout)
-    ending = "ran out of time" if finished.timed_out else f"exited with {finished.code}"
-    output = "\n".join(
-        _both_ends(text.strip()) for text in (finished.stdout, finished.stderr) if text.strip()
-    )
-    return Ran(False, stdout, f"{what} {ending}:\n{output}" if output else f"{what} {ending}")
-
-
-def _both_ends(text: str) -> str:
-    if len(text) <= OUTPUT_IN_A_FAILURE:
-        return text
-    half = OUTPUT_IN_A_FAILURE // 2
-    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
-
-
-async def _script_input(run: Run, job: Job) -> str:
-    group = None if job.fan_out else work_of(job.trail)
-    handles = [handle for handle in (group.handles if group else ()) if handle.key not in job.frame.hidden]
-    # Encoded one at a time: a fan-out's records would take several times the room as objects.
-    previous = ",".join(
-        [encode(record) for handle in handles for record in await records_of(run.log, handle)]
-    )
-    item = job.frame.item
-    inputs = job.frame.defaults | run.spec.inputs
-    head = encode({"task": run.spec.task, "inputs": inputs, "item": item.value if item else None})
-    return f'{head[:-1]},"previous":[{previous}]}}'
+    async def _reuse(self, seat: Seat, job: Job, basis: Basis, kit: Kit | None) -> Done | None:
+        reused = await self._earlier.reuse(seat, job, basis, kit) if self._earlier else None
+        seat.row.state.basis = basis
+        self._run.log.save(seat.row)
+        return reused

@@ -28,6 +28,7 @@ async def brief(run: Run, handoffs: Handoffs, job: Job, step: AgentStep) -> Brie
         handoff.text,
         *job.frame.briefing,
         step.instruction and f"Your step:\n{step.instruction}",
+        *(job.passage.told if job.passage else ()),
         await critique(handoffs, job),
         *_expectations(job, step),
     ]

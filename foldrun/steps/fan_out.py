@@ -15,6 +15,7 @@ from foldrun.journal.stored import Items
 from foldrun.steps.attempts import SETTLED, Body, new_row, run_step, skip
 from foldrun.steps.items import gather_items
 from foldrun.steps.job import Handle, Item, Job, Outcome, Pick
+from foldrun.steps.leavings import keep_outputs
 from foldrun.workspace.plan import AgentStep, FanOut
 
 FAILURES_IN_A_ROW = 20
@@ -39,13 +40,20 @@ async def run_fan_out(run: Run, job: Job, each: FanOut, body: Body) -> Outcome:
             skip(run, job, "there were no items")
             return Outcome(status="skipped")
         run.log.forget(job.key)
-        log.write("dropped", "count", items.dropped)
+        if items.dropped:
+            log.write("dropped", "count", items.dropped)
         _note_dropped(run, log, job, items.dropped)
         frame = replace(
             job.frame, hidden=job.frame.hidden | set(items.sources), fan_out=job.frame.fan_out or job.key
         )
-        outcome = await _Instances(run, replace(job, frame=frame), each, log, items).run(body)
-    log.write("outcome", "outcome", outcome)
+        began, writes = time.time(), run.writes
+        try:
+            outcome = await _Instances(run, replace(job, frame=frame), each, log, items).run(body)
+        finally:
+            if job.frame.fan_out is None and (run.writes > writes or run.spec.reuses):
+                keep_outputs(run, log, began)
+    if outcome.status != "parked":
+        log.write("outcome", "outcome", outcome)
     return outcome
 
 
@@ -56,7 +64,7 @@ class _Instances:
         percent = each.tolerate_percent
         self._tolerated = each.tolerate if percent is None else int(len(self._items) * percent / 100 + 1e-9)
         self._completed = self._failed = self._in_a_row = 0
-        self._again = self._stops = False
+        self._again = self._stops = self._parked = False
         self._first_failure: tuple[int, Outcome] | None = None
         self._final: Outcome | None = None
         self._picks: list[tuple[int, tuple[Pick, ...]]] = []
@@ -89,11 +97,10 @@ class _Instances:
 
     def _width(self) -> int:
         step = self._job.step
-        if self._each.parallel:
-            return self._each.parallel
-        if isinstance(step, AgentStep):
-            return self._run.models.resolve(step.model).endpoint.concurrency
-        return DEFAULT_WIDTH
+        candidate = self._run.candidate(step.model) if isinstance(step, AgentStep) else None
+        if candidate and self._each.parallel:
+            candidate.endpoint.widen(self._each.parallel)
+        return self._each.parallel or (candidate.endpoint.concurrency if candidate else DEFAULT_WIDTH)
 
     async def _work(self, waiting: Iterator[int], body: Body) -> None:
         while not self._halted() and (index := next(waiting, None)):
@@ -110,6 +117,9 @@ class _Instances:
         )
 
     def _count(self, index: int, outcome: Outcome) -> None:
+        if outcome.status == "parked":
+            self._parked = True
+            return
         self._stops |= outcome.stops
         self._again |= outcome.status == "again"
         if outcome.picks:
@@ -120,8 +130,8 @@ class _Instances:
             return
         self._failed += 1
         self._in_a_row += 1
-        if outcome.final:
-            self._final = self._final or outcome
+        if outcome.rejected or (outcome.final and not self._final):
+            self._final = outcome
         if self._first_failure is None or index < self._first_failure[0]:
             self._first_failure = (index, outcome)
 
@@ -130,6 +140,8 @@ class _Instances:
         return passed or self._final is not None or self._in_a_row >= FAILURES_IN_A_ROW
 
     def _outcome(self, unstarted: int) -> Outcome:
+        if self._parked and not self._final:
+            return Outcome(status="parked")
         job, total = self._job, len(self._items)
         handle = Handle(
             key=job.key, agent=job.step.name, fanned=True, produced=self._completed > 0, json=job.step.json
@@ -141,7 +153,11 @@ class _Instances:
                 count += f" and {unstarted:,} were not started" if unstarted else ""
                 cause = self._final.error if self._final else f"item {index}: {first.error}"
                 return Outcome(
-                    status="failed", handle=handle, error=f"{count}; {cause}", final=bool(self._final)
+                    status="failed",
+                    handle=handle,
+                    error=f"{count}; {cause}",
+                    final=bool(self._final),
+                    rejected=bool(self._final and self._final.rejected),
                 )
             self._run.note(self._log, f"{job.step.name}: {count}, within `tolerate:`")
         picks = tuple(pick for _, picks in sorted(self._picks, key=lambda pair: pair[0]) for pick in picks)

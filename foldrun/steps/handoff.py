@@ -92,6 +92,8 @@ class Handoffs:
         return texts, None
 
     async def _render_one(self, handle: Handle, limit: int) -> str:
+        if handle.words:
+            return f"<gate before={handle.agent}>\n{handle.words}\n</gate>"
         parts, size = [], 0
         for record in await records_of(self._log, handle):
             parts.append(quote(record))

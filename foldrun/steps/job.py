@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from foldrun.agent.budget import Budget
 from foldrun.messages import Json
 from foldrun.workspace.plan import Step
 
@@ -17,6 +18,7 @@ class Handle(Struct, frozen=True, kw_only=True):
     fanned: bool = False
     produced: bool = True  # there is a reply, not only failures
     json: bool = False
+    words: str | None = None  # said in place of any record, by a gate that was rejected
 
 
 class Trail(Struct, frozen=True, kw_only=True):
@@ -65,6 +67,8 @@ class Frame(Struct, frozen=True, kw_only=True):
     item: Item | None = None
     fan_out: str | None = None  # the outermost one
     hidden: frozenset[str] = frozenset()  # the replies that supplied the items
+    group: int | None = None  # of the flow that was started
+    budgets: tuple[Budget, ...] = ()
     markers: tuple[str, ...] = ()  # what the caller will look for in this flow's result
 
 
@@ -74,6 +78,15 @@ class Revision(Struct, frozen=True):
     own: Handle | None
     critique: tuple[Handle, ...]
     alone: bool = False  # no earlier group is repeated with it
+
+
+class Passage(Struct, frozen=True):
+    """How a step's gates were met."""
+
+    status: Literal["passed", "parked", "rejected", "expired"]
+    told: tuple[str, ...] = ()  # for the step's prompt, or why it was not let through
+    said: str | None = None  # the last note, answer or payload, as it was given
+    answer: str | None = None  # the same, leaving notes aside
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -86,6 +99,7 @@ class Job(Struct, frozen=True, kw_only=True):
     last_round: bool = True  # its loop, if it has one, may not turn again
     revision: Revision | None = None
     markers: tuple[str, ...] = ()  # what later steps will look for in its reply
+    passage: Passage | None = None
     fan_out: str | None = None  # the fan-out that it is an instance of
     takeover: str | None = None  # the failure that an `on-fail` agent takes over from
 
@@ -98,9 +112,10 @@ class Pick(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
-    status: Literal["completed", "failed", "again", "skipped"]
+    status: Literal["completed", "failed", "again", "skipped", "parked"]
     handle: Handle | None = None
     error: str | None = None
     final: bool = False  # not even `?` excuses this failure
+    rejected: bool = False
     stops: bool = False
     picks: tuple[Pick, ...] = ()

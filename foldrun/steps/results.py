@@ -1,6 +1,6 @@
 """Reading back what steps produced."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from foldrun.agent.context import Done
 from foldrun.journal.effects import RunLog
@@ -38,11 +38,10 @@ async def find_markers(log: RunLog, handles: Iterable[Handle], markers: Sequence
     return found
 
 
-async def result_of(log: RunLog, group: Trail | None) -> Done:
+async def result_of(log: RunLog, group: Trail | None, hidden: Container[str] = ()) -> Done:
     """A flow's result: its one reply as it is, or several under headings."""
-    records = [
-        record for handle in (group.handles if group else ()) for record in await replies_of(log, handle)
-    ]
+    handles = [handle for handle in (group.handles if group else ()) if handle.key not in hidden]
+    records = [record for handle in handles for record in await replies_of(log, handle) if record.result]
     if len(records) == 1:
         return Done(records[0].result or "", records[0].data)
     return Done("\n\n".join(f"## {label(record)}\n\n{record.result}" for record in records))

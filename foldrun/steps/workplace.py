@@ -14,7 +14,7 @@ async def bench_for(run: Run, job: Job, record: StepRecord | None = None) -> Ben
     """Makes the step's worktree if it has one, and names that in `record`."""
     step, place = job.step, job.step.workplace
     workdir = Path(place.workdir) if place.workdir else None
-    if place.worktree:
+    if place.worktree and not run.log.replaying:
         # Later rounds and attempts revise the same work, so they share the first one's tree.
         key = re.sub(r"[@^]\d+", "", job.key) if place.worktree == "step" else ""
         tree = await run.folder.worktree(place.workdir or ".", key)

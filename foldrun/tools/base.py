@@ -4,13 +4,19 @@ from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
 
+from foldrun.diagnostics import UserError
 from foldrun.messages import Attachment, Json, ToolSpec
+
+
+class CutOff(UserError):
+    """A call ended without an answer, and may have taken effect."""
 
 
 class Output(Struct, frozen=True):
     text: str
     is_error: bool = False
     attachments: tuple[Attachment, ...] = ()
+    unsure: bool = False  # it was cut off, so it may have taken effect all the same
     wrote: str | None = None  # the file that a built-in changed, such as outputs/a.md or workspace/state/b
 
 

@@ -9,7 +9,7 @@ from foldrun.messages import Json
 from foldrun.system import files
 from foldrun.system.bench import Bench
 from foldrun.system.paths import RESULTS
-from foldrun.tools.base import Output, Tool
+from foldrun.tools.base import CutOff, Output, Tool
 from foldrun.tools.paging import page
 from foldrun.workspace.schemas import schema_errors
 
@@ -25,7 +25,7 @@ async def call_tool(tool: Tool, arguments: str, bench: Bench) -> Output:
             return Output(_rest(given, bench))
         output = await tool.run(_checked(given, tool))
     except UserError as error:
-        output = Output(str(error), is_error=True)
+        output = Output(str(error), is_error=True, unsure=isinstance(error, CutOff))
     except OSError as error:
         output = Output(f"{tool.spec.name} failed: {error.strerror or error}", is_error=True)
     # JSON can carry half of a surrogate pair, which neither the journal nor a provider takes.
@@ -40,6 +40,15 @@ def only_reads(tool: Tool, arguments: str) -> bool:
         return _REST_OF in given or (not tool.outward and tool.read_only) or _reads(tool, given)
     except UserError:
         return True
+
+
+def canonical(arguments: str) -> str:
+    """The same text for the same arguments, however the model ordered and spaced them."""
+    try:
+        text = json.dumps(_parse(arguments), ensure_ascii=False, sort_keys=True, indent=1)
+    except UserError:
+        return arguments
+    return text.encode(errors="replace").decode()
 
 
 def _reads(tool: Tool, given: dict[str, Json]) -> bool:

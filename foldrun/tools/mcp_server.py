@@ -8,6 +8,7 @@ from mcp import ClientSession, MCPError, types
 from foldrun.diagnostics import UserError
 from foldrun.messages import Json
 from foldrun.system.run_folder import RunFolder
+from foldrun.tools.base import CutOff
 from foldrun.tools.mcp_transports import Http, Stdio
 from foldrun.workspace.plan import McpTool
 
@@ -80,14 +81,15 @@ class _Connection:
             raise
         except TimeoutError:
             self._retired = True
-            raise UserError(
+            raise CutOff(
                 f"{name} timed out after {self._tool.timeout:g}s on the MCP server {self._tool.name}",
                 "the next call starts a new session",
             ) from None
         except Exception as error:  # the SDK raises many kinds for what a server may send
             lost = isinstance(error, MCPError) and error.code == types.CONNECTION_CLOSED
             self._retired |= lost or self._transport.refused
-            raise self._failure(f"failed in {name}", self._error or error) from error
+            failure = self._failure(f"failed in {name}", self._error or error)
+            raise (CutOff(failure.message, failure.hint) if lost else failure) from error
         finally:
             self._calls -= 1
             if self._retired and not self._calls:  # other steps' calls may still be answered

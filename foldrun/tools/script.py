@@ -61,7 +61,8 @@ def script_tool(tool: ScriptTool, bench: Bench) -> Tool:
         # The cause goes first, where a cut cannot take it.
         stdout = f"stdout:\n{finished.stdout}" if finished.stdout.strip() else ""
         headline = f"{tool.name} " + ("timed out" if finished.timed_out else f"exited with {finished.code}")
-        return Output("\n".join(filter(None, [headline, stderr, stdout])), is_error=True)
+        cut_off = finished.timed_out or finished.code < 0
+        return Output("\n".join(filter(None, [headline, stderr, stdout])), is_error=True, unsure=cut_off)
 
     # An argument that the file does not list would reach the script as a flag its author never offered.
     parameters = {"type": "object", "properties": {}, "additionalProperties": False, **tool.parameters}

@@ -1,6 +1,7 @@
 """Turns an agent's grants into the tools that it is offered."""
 
 import asyncio
+import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
@@ -36,8 +37,9 @@ BUILTINS = {
 class Toolbox:
     """One for each run. It owns whatever its tools keep open between calls."""
 
-    def __init__(self, warn: Callable[[str], None]) -> None:
-        self._warn = warn
+    def __init__(self, warn: Callable[[str], None], *, offline: bool = False) -> None:
+        """`offline` is for a replay, which connects to nothing and so cannot list a server's tools."""
+        self._warn, self._offline = warn, offline
         self._connections = AsyncExitStack()
         self._connected: dict[Span, asyncio.Task[list[Tool]]] = {}
         self._granted: dict[tuple[Bench, Span], dict[str, Tool]] = {}
@@ -80,6 +82,8 @@ class Toolbox:
     async def _declared(self, tool: AnyTool, bench: Bench) -> list[Tool]:
         if isinstance(tool, ScriptTool):
             made = [script_tool(tool, bench)]
+        elif self._offline:
+            made = []
         else:
             if tool.span not in self._connected:
                 self._connected[tool.span] = asyncio.create_task(self._connect(tool, bench))
@@ -136,14 +140,10 @@ def _rehearsed(tool: Tool, declared: AnyTool) -> Tool:
     async def run(arguments: dict[str, Json]) -> Output:
         if not tool.outward and (isinstance(declared, ScriptTool) or tool.reads(arguments)):
             return await tool.run(arguments)
-        return Output(not_made(tool.spec.name, arguments))
+        return Output(not_made(tool.spec.name, json.dumps(arguments, ensure_ascii=False)))
 
     return replace(tool, run=run, outward=False)
 
 
-def not_made(name: str, given: Json) -> str:
-    import json
-
-    return (
-        f"Test run: {name} was not called. It would have been given {json.dumps(given, ensure_ascii=False)}"
-    )
+def not_made(name: str, given: str) -> str:
+    return f"Test run: {name} was not called. It would have been given:\n{given}"

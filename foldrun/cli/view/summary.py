@@ -10,16 +10,15 @@ from foldrun.diagnostics import UserError
 from foldrun.journal.records import RunSummary, Waiting
 
 _FILES_SHOWN = 10
+_GATES_SHOWN = 10
 _PREVIEW_LINES = 12
 _LABEL_WIDTH = 9
 _VALUE_COLUMN = _LABEL_WIDTH + 3
 _WAITS_FOR = {
     "approve": "waits for approval",
     "ask": "has a question",
-    "question": "has a question",
     "event": "waits for an event",
     "wait": "waits",
-    "tool": "wants to call a tool",
     "outward": "wants to make an outward call",
 }
 
@@ -75,7 +74,9 @@ def _labelled(run: RunSummary) -> Iterator[tuple[str, str]]:
         if more := len(run.delivered) - len(files):
             files.append(f"and {plural(more, 'more file')}")
         yield "outputs", "\n".join(files)
-    for waiting in run.waiting:
+    if (more := len(run.waiting) - _GATES_SHOWN) > 0:
+        yield "waiting", f"{more:,} more than these: foldrun status {run.id} --json"
+    for waiting in run.waiting[:_GATES_SHOWN]:
         gate = f" --gate {quote(waiting.id)}" if len(run.waiting) > 1 else ""
         yield from _waiting(waiting, run.id, gate)
     yield "trace", f"foldrun logs {run.id}"
@@ -91,7 +92,7 @@ def _waiting(waiting: Waiting, run_id: str, gate: str) -> Iterator[tuple[str, st
     if waiting.preview:
         yield "preview", _preview(waiting.preview, run_id)
     match waiting.kind:
-        case "ask" | "question":
+        case "ask":
             yield "answer", f"foldrun answer {run_id} TEXT{gate}"
         case "event":
             yield "send", f"foldrun send {run_id} TEXT{gate}"
@@ -100,6 +101,8 @@ def _waiting(waiting: Waiting, run_id: str, gate: str) -> Iterator[tuple[str, st
         case _:
             yield "approve", f"foldrun approve {run_id}{gate}"
             yield "reject", f"foldrun reject {run_id}{gate}"
+    if waiting.kind == "outward":
+        yield "answer", f"foldrun answer {run_id} TEXT{gate}"
 
 
 def _preview(text: str, run_id: str) -> str:

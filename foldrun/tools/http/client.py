@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from foldrun.diagnostics import UserError
 from foldrun.system.secrets import Secrets
-from foldrun.tools.base import Output
+from foldrun.tools.base import CutOff, Output
 from foldrun.tools.http import bodies
 from foldrun.tools.http.scope import Pairs, Scope
 from foldrun.workspace.plan import HttpTool
@@ -118,12 +118,12 @@ class ApiClient:
                 finally:
                     await response.aclose()
         except TimeoutError:
-            raise UserError(f"{name} timed out after {self._tool.timeout:g} s", doubt) from None
+            raise CutOff(f"{name} timed out after {self._tool.timeout:g} s", doubt) from None
         except httpx.ConnectError as error:
             raise UserError(f"cannot connect to {name}: {bodies.cause(error)}") from None
         except (httpx.HTTPError, UserError) as error:
             words = error.message if isinstance(error, UserError) else bodies.cause(error)
-            raise UserError(f"the call to {name} failed: {words}", doubt) from None
+            raise CutOff(f"the call to {name} failed: {words}", doubt) from None
 
     async def _wait_for_turn(self) -> None:
         if self._tool.rate:

@@ -1,0 +1,91 @@
+"""Outward calls: made at most once within a run and its reruns, unless a person says otherwise."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+from foldrun.agent.asking import ask
+from foldrun.agent.context import PARKED, Failed, Seat
+from foldrun.journal import outward
+from foldrun.journal.effects import digest
+from foldrun.journal.outward import Sending
+from foldrun.journal.records import Waiting
+from foldrun.journal.stored import Ran
+
+UNKNOWN = (
+    "{tool} was cut off in mid-call, so it may or may not have taken effect. If it did, answer with its "
+    "result. If it did not, approve to call it again, or reject to leave it."
+)
+DIFFERENT = (
+    "{tool} has already been called here with something different. Approve to send this as well, or "
+    "reject to leave it. Answering gives the step a result without sending."
+)
+
+
+class Outbox:
+    """The outward calls of one attempt."""
+
+    def __init__(self, seat: Seat) -> None:
+        self._seat = seat
+        self._made: Counter[str] = Counter()
+
+    def count(self, tool: str, what: str) -> None:
+        """Note a call that went out, now or before a resume."""
+        self._made.update([tool, f"{tool} {digest(what)}"])
+
+    async def send(
+        self, key: str, tool: str, what: str, shown: str, perform: Callable[[], Awaitable[Ran]]
+    ) -> Ran | Failed:
+        """`what` is compared with earlier calls, and `shown` is how a person sees it."""
+        log = self._seat.run.log
+        call = self._describe(tool, what)
+        step = re.sub(r"@\d+", "", call.round)
+        where = (self._seat.run.spec.lineage or log.id, f"{step} {tool}")
+        earlier = outward.sendings(log.journal.db, *where)
+        for sent, result in earlier:
+            if result and (sent.digest, sent.occurrence) == (call.digest, call.occurrence):
+                self._seat.run.note(
+                    self._seat.log, f"{tool} had already been called so, and was not called again"
+                )
+                return result
+        doubts = [sent for sent, result in earlier if result is None and sent.digest == call.digest]
+        if doubts or any(_in_its_place(sent, call) for sent, _ in earlier):
+            question = (UNKNOWN if doubts else DIFFERENT).format(tool=tool)
+            asked = Waiting(
+                agent=self._seat.row.record.agent, kind="outward", question=question, preview=shown
+            )
+            gate = f"{key}/unknown-{doubts[-1].id}" if doubts else f"{key}/instead"
+            decision = await ask(self._seat.run, self._seat.log, gate, asked)
+            if decision is None:
+                return PARKED
+            if not decision.passes:
+                return Ran(
+                    False, reason=f"a person chose not to have {tool} called. {decision.words}".strip()
+                )
+            known = Ran(True, decision.words) if decision.verdict == "answered" else None
+            for doubt in doubts:
+                log.queue(*outward.ending(*where, doubt, known))
+            if known:
+                return known
+        log.queue(*outward.beginning(*where, call))
+        await log.writer.durable()
+        ran = await perform()
+        if not ran.unsure:
+            log.queue(*outward.ending(*where, call, ran if ran.passed else None))
+        return ran
+
+    def _describe(self, tool: str, what: str) -> Sending:
+        seat = self._seat
+        return Sending(
+            id=str(time.time_ns()),
+            round=re.sub(r"\^\d+|\+[^/>]+", "", seat.log.key),
+            attempt=f"{seat.run.log.id} {seat.log.key} {seat.row.record.attempts}",
+            digest=digest(what),
+            occurrence=self._made[f"{tool} {digest(what)}"],
+            ordinal=self._made[tool],
+        )
+
+
+def _in_its_place(sent: Sending, call: Sending) -> bool:
+    return sent.round == call.round and sent.attempt != call.attempt and sent.ordinal >= call.ordinal

@@ -1,0 +1,79 @@
+"""The commands that answer a waiting run, or stop one."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import click
+
+from foldrun.cli.common import json_option, print_json, text_or_stdin, this_user, workspace_root
+from foldrun.cli.reading import named_run, open_journal
+from foldrun.cli.running import quiet_option
+
+if TYPE_CHECKING:
+    from foldrun.runs.deciding import Verb
+
+gate_option = click.option("--gate", metavar="ID", help="Which gate, where several are waiting.")
+note_option = click.option("--note", "words", metavar="TEXT", default="", help="Words for the agents.")
+text_argument = click.argument("words", metavar="TEXT")
+
+
+def _command(
+    verb: "Verb",
+    words_parameter: Callable[[Callable[..., None]], Callable[..., None]],
+    about: str,
+    example: str,
+) -> click.Command:
+    def carry_out(name: str, words: str, gate: str | None, quiet: bool, as_json: bool) -> None:
+        from foldrun.cli.driving import drive
+        from foldrun.runs.deciding import decide
+        from foldrun.runs.service import carry_on
+
+        root, journal = workspace_root(), open_journal()
+        run_id = journal.find(name)
+        decide(journal, run_id, verb, text_or_stdin(words), this_user(), gate)
+        drive(lambda watch: carry_on(root, run_id, watch), quiet=quiet, as_json=as_json)
+
+    help_ = f"{about}\n\nA TEXT of `-` is read from stdin.\n\n\b\nExample:\n  foldrun {verb} {example}"
+    return click.command(verb, help=help_)(
+        named_run(words_parameter(gate_option(quiet_option(json_option(carry_out)))))
+    )
+
+
+approve = _command(
+    "approve", note_option, "Approve what a run waits for, and carry it on.", 'last --note "Skip the intro"'
+)
+reject = _command(
+    "reject",
+    note_option,
+    "Reject what a run waits for.\n\nUnder `loop:` the work goes round again; otherwise the run fails.",
+    'last --note "Make it shorter"',
+)
+answer = _command(
+    "answer", text_argument, "Answer a run's question, and carry it on.", 'last "The short one"'
+)
+send = _command(
+    "send", text_argument, "Deliver the payload that `wait: event` waits for.", "last - < event.json"
+)
+
+
+@click.command()
+@named_run
+@json_option
+def stop(name: str, as_json: bool) -> None:
+    """End a run's calls and processes, from any terminal.
+
+    `foldrun resume` can take it up again.
+
+    \b
+    Example:
+      foldrun stop last
+    """
+    from foldrun.runs import deciding
+    from foldrun.runs.reading import record, summary
+
+    journal = open_journal()
+    deciding.stop(journal, run_id := journal.find(name))
+    if as_json:
+        print_json(record(journal, run_id))
+    else:
+        click.echo(f"run {run_id} {summary(journal, run_id).status}", err=True)

@@ -1,0 +1,147 @@
+"""A recording: a run's requests and results as a JSON file that reads well in a diff."""
+
+import base64
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.json import decode
+
+from foldrun.diagnostics import UserError
+from foldrun.journal.store import Journal
+from foldrun.journal.stored import Event, encode
+from foldrun.messages import Json
+
+FORMAT = 1
+# What came from outside the engine. Everything else is worked out again on replay.
+RECORDED_KINDS = (
+    "request",
+    "reply",
+    "result",
+    "script",
+    "check",
+    "gate",
+    "items",
+    "failed",
+    "summary",
+    "heard",
+)
+TIMINGS = ("took",)
+_LINES, _PAIRS, _TEXT = "$lines", "$pairs", "$text"
+
+
+class _File(Struct, kw_only=True):
+    foldrun_recording: int
+    target: str = ""
+    steps: dict[str, list[tuple[str, str, Json]]] = {}  # key, kind, value
+    texts: dict[str, Json] = {}  # requests that several steps share
+    outputs: dict[str, Json] = {}
+
+
+class Recording(Struct):
+    steps: dict[str, dict[str, Event]]
+    outputs: dict[str, bytes]
+
+
+def dump(journal: Journal, run_id: str, outputs: dict[str, bytes]) -> bytes:
+    run = journal.number(run_id)
+    by_step: defaultdict[str, dict[str, Event]] = defaultdict(dict)
+    for event in journal.events(run):
+        if event.key and event.kind in RECORDED_KINDS:
+            by_step[event.step][event.key] = event
+    uses = Counter(e.data for events in by_step.values() for e in events.values() if e.kind == "request")
+    file = _File(foldrun_recording=FORMAT, target=journal.spec(run_id).target)
+    for step in sorted(by_step, key=_flow_order(journal, run).__getitem__):
+        file.steps[step] = []
+        for event in _steady_order(list(by_step[step].values())):
+            value = _split(decode(event.data))
+            if event.kind == "request":
+                name, value = value, _split(journal.text(run, value))
+                if uses[event.data] > 1:
+                    file.texts[name], value = value, {_TEXT: name}
+            elif event.kind in ("reply", "result"):
+                value = {name: part for name, part in value.items() if name not in TIMINGS}
+            file.steps[step].append((event.key, event.kind, value))
+    file.outputs = {path: _stored_file(content) for path, content in sorted(outputs.items())}
+    return msgspec.json.format(msgspec.json.encode(file), indent=1) + b"\n"
+
+
+def load(path: Path) -> Recording:
+    from foldrun.workspace.text import read_text
+
+    hint = "make one with `foldrun run NAME --record FILE`"
+    try:
+        plain = decode(read_text(path))
+        if plain["foldrun_recording"] > FORMAT:
+            raise UserError(f"{path} was recorded by a newer foldrun", "upgrade foldrun")
+        file = msgspec.convert(plain, _File)
+        texts = {name: encode(_joined(text)) for name, text in file.texts.items()}
+        steps = {
+            step: {key: Event(0, step, key, kind, 0, _data(value, texts)) for key, kind, value in events}
+            for step, events in file.steps.items()
+        }
+        return Recording(steps, {name: _file_bytes(value) for name, value in file.outputs.items()})
+    except (msgspec.DecodeError, LookupError, TypeError, ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not a foldrun recording: {error}", hint) from error
+
+
+def _flow_order(journal: Journal, run: int) -> defaultdict[str, str]:
+    positions: defaultdict[str, str] = defaultdict(str)
+    for row in journal.steps(run):
+        positions[row.record.key] = row.position
+        if row.fan_out:
+            positions.setdefault(row.fan_out, row.position.rpartition(".")[0])
+    return positions
+
+
+def _steady_order(events: list[Event]) -> list[Event]:
+    """Calls that ran at once are listed by number, whichever ended first."""
+    first_seen: dict[str, int] = {}
+    for event in events:
+        first_seen.setdefault(_turn_of_call(event.key), event.seq)
+    return sorted(events, key=lambda event: (first_seen[_turn_of_call(event.key)], event.key))
+
+
+def _turn_of_call(key: str) -> str:
+    turn, is_call, _ = key.partition("/c")
+    return turn + is_call
+
+
+def _split(value: Json) -> Json:
+    """Text of several lines becomes a list of them."""
+    if isinstance(value, str):
+        return {_LINES: value.split("\n")} if "\n" in value else value
+    if isinstance(value, list):
+        return [_split(part) for part in value]
+    if not isinstance(value, dict):
+        return value
+    if value.keys() & {_LINES, _PAIRS, _TEXT}:
+        return {_PAIRS: [[name, _split(part)] for name, part in value.items()]}
+    return {name: _split(part) for name, part in value.items()}
+
+
+def _joined(value: Json) -> Json:
+    if isinstance(value, list):
+        return [_joined(part) for part in value]
+    if not isinstance(value, dict):
+        return value
+    if _LINES in value:
+        return "\n".join(value[_LINES])
+    return {name: _joined(part) for name, part in (value[_PAIRS] if _PAIRS in value else value.items())}
+
+
+def _data(value: Json, texts: dict[str, str]) -> str:
+    return texts[value[_TEXT]] if isinstance(value, dict) and _TEXT in value else encode(_joined(value))
+
+
+def _stored_file(content: bytes) -> Json:
+    try:
+        return _split(content.decode())
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(content).decode()}
+
+
+def _file_bytes(value: Json) -> bytes:
+    joined = _joined(value)
+    return joined.encode() if isinstance(joined, str) else base64.b64decode(joined["base64"])

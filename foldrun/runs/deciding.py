@@ -1,0 +1,77 @@
+"""What people tell a run from outside. It only goes into the journal, so any process may do it."""
+
+import time
+from contextlib import suppress
+from typing import Literal
+
+from foldrun.diagnostics import UserError
+from foldrun.journal import gates
+from foldrun.journal.ownership import AlreadyDriven, owning
+from foldrun.journal.records import Waiting
+from foldrun.journal.store import Journal
+from foldrun.journal.stored import Decision
+from foldrun.runs.reading import summary
+
+Verb = Literal["approve", "reject", "answer", "send"]
+# What each kind of gate takes. The first is what passes it.
+VERBS: dict[str, tuple[Verb, ...]] = {
+    "approve": ("approve", "reject"),
+    "ask": ("answer", "reject"),
+    "event": ("send", "reject"),
+    "wait": ("reject",),
+    "outward": ("approve", "answer", "reject"),
+}
+STOP_PATIENCE_SECONDS = 20
+
+
+class Conflict(UserError):
+    """The run is not in a state that allows this."""
+
+
+def decide(
+    journal: Journal, run_id: str, verb: Verb, words: str, author: str, gate_id: str | None = None
+) -> Decision:
+    """Record the decision, and return the one that counts: a gate that is overdue has expired."""
+    gate = _the_gate(journal, run_id, gate_id)
+    if verb not in VERBS[gate.kind]:
+        fix = (
+            f"resume {run_id}` once it is due" if gate.kind == "wait" else f"{VERBS[gate.kind][0]} {run_id}`"
+        )
+        raise Conflict(f"{gate.agent} waits at a gate that `{verb}` does not fit", f"use `foldrun {fix}")
+    if verb in ("answer", "send") and not words.strip():
+        raise UserError(f"there is no text to {verb}")
+    if gate.kind != "wait" and gate.due_at is not None and gate.due_at <= time.time():
+        decision = Decision("expired")
+    else:
+        verdict: Literal["approved", "rejected", "answered"]
+        verdict = "approved" if verb == "approve" else "rejected" if verb == "reject" else "answered"
+        decision = Decision(verdict, words, author)
+    sql, values = gates.deciding(journal.number(run_id), gate.id, decision)
+    if not journal.db.change(sql, *values):
+        raise Conflict("someone else has just decided that gate")
+    return decision
+
+
+def stop(journal: Journal, run_id: str) -> None:
+    """Return once the run has stopped."""
+    if (status := summary(journal, run_id).status) in ("completed", "failed"):
+        raise Conflict(f"run {run_id} has already ended: it {status}")
+    journal.ask_to_stop(run_id)
+    with suppress(AlreadyDriven), owning(journal.folder, run_id, STOP_PATIENCE_SECONDS):
+        journal.mark_stopped(run_id)
+        return
+    raise Conflict(
+        f"run {run_id} was asked to stop, but its process has not answered", "it stops when it does"
+    )
+
+
+def _the_gate(journal: Journal, run_id: str, wanted: str | None) -> Waiting:
+    run = summary(journal, run_id)
+    if not run.waiting:
+        raise Conflict(f"run {run_id} is not waiting for anything; its status is {run.status}")
+    found = [gate for gate in run.waiting if wanted in (None, gate.id, gate.step, gate.agent)]
+    if len(found) == 1:
+        return found[0]
+    listed = ", ".join(f"{gate.id} ({gate.step})" for gate in (found or run.waiting)[:20])
+    problem = "several gates are waiting" if found else f"no waiting gate is named {wanted!r}"
+    raise Conflict(problem, f"pick one with --gate: {listed}")

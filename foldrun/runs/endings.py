@@ -1,0 +1,112 @@
+"""What is done as a run comes to rest: its outputs, its summary and its recording."""
+
+import os
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from foldrun.agent.context import Run
+from foldrun.diagnostics import UserError
+from foldrun.journal.effects import RECORD_AGAIN
+from foldrun.journal.records import RunStatus
+from foldrun.journal.stored import Ending, RunSpec
+from foldrun.steps.leavings import runs_programs
+from foldrun.steps.reuse import surroundings
+from foldrun.system import files, traces
+from foldrun.workspace.survey import every_step
+
+if TYPE_CHECKING:
+    from foldrun.journal.recording import Recording
+
+REASONS_SHOWN = 8
+
+
+def recording_to_replay(spec: RunSpec) -> "Recording | None":
+    if spec.record and (os.path.isdir(spec.record) or not _may_be_replaced(Path(spec.record))):
+        raise UserError(f"{spec.record} exists and is not a recording", "name another file")
+    if not spec.replay:
+        return None
+    from foldrun.journal.recording import load
+
+    return load(Path(spec.replay))
+
+
+def complete(run: Run, result: str, recording: "Recording | None") -> tuple[RunStatus, Ending]:
+    if recording and (unused := _never_replayed(run, recording)):
+        return "failed", Ending(error=f"the recording has steps that did not run: {unused} ({RECORD_AGAIN})")
+    try:
+        for path, content in recording.outputs.items() if recording else ():
+            with files.replacing(run.folder.bench("replay", None).writable(f"outputs/{path}")) as draft:
+                draft.write_bytes(content)
+        delivery = run.folder.deliver()
+    except (UserError, OSError) as error:
+        return "failed", Ending(result=result, error=f"the outputs could not be copied: {error}")
+    return "completed", Ending(result=result, delivered=delivery.copied, notes=delivery.notes)
+
+
+def describe(run: Run, status: RunStatus, ending: Ending) -> None:
+    """Add what a reader, a resume or a rerun will want to know."""
+    ending.lasting_notes = list(run.notes)
+    ending.exhausted = sorted(run.exhausted)
+    if run.spec.ancestors and status != "interrupted":
+        ending.notes += _reuse_report(run)
+    if run.spec.test:
+        ending.notes.append(f"a test run: nothing was sent, and what it wrote is in {run.folder.path}")
+    if run.spec.record:
+        ending.notes.append(f"recorded in {run.spec.record}")
+    if not run.log.replaying and any(runs_programs(step, reading=True) for step in every_step(run.plan.flow)):
+        ending.surroundings = surroundings(run)
+
+
+def publish(run: Run) -> None:
+    """Hand the run, now that it is all on disk, to whoever asked for a copy."""
+    if any(name.startswith("OTEL_") for name in os.environ):
+        from foldrun.runs.telemetry import export
+
+        export(run)
+    if run.spec.record:
+        from foldrun.journal.recording import dump
+
+        outputs = {
+            path: (run.folder.outputs / path).read_bytes() for path in traces.contents(run.folder.outputs)
+        }
+        with files.replacing(Path(run.spec.record)) as draft:
+            draft.write_bytes(dump(run.log.journal, run.log.id, outputs))
+
+
+def _may_be_replaced(file: Path) -> bool:
+    if not file.exists():
+        return True
+    with file.open("rb") as opened:
+        head = opened.read(200)
+    return not head.strip() or b"foldrun_recording" in head
+
+
+def _never_replayed(run: Run, recording: "Recording") -> str:
+    ran = {event.step for event in run.log.journal.events(run.log.number)}
+    return ", ".join([step for step in recording.steps if step not in ran][:REASONS_SHOWN])
+
+
+def _reuse_report(run: Run) -> list[str]:
+    reused = trusted = 0
+    saved: float | None = 0.0
+    ran: Counter[tuple[str, str]] = Counter()
+    for row in run.log.journal.steps(run.log.number):
+        if row.record.reused:
+            reused += 1
+            trusted += row.state.trusted
+            saved = None if saved is None or row.state.worth is None else saved + row.state.worth
+        elif row.state.basis:
+            ran[row.record.agent, row.state.why_run or "nothing could be reused"] += 1
+    amount = "an unknown amount" if saved is None else f"${saved:.4g}"
+    report = [f"reused {reused:,} of {reused + ran.total():,} steps, saving {amount}"]
+    for (agent, why), times in list(ran.items())[:REASONS_SHOWN]:
+        report.append(f"ran {agent}{f' ({times:,} times)' if times > 1 else ''}: {why}")
+    if len(ran) > REASONS_SHOWN:
+        report.append(f"and {len(ran) - REASONS_SHOWN:,} more, which `foldrun status` lists")
+    if trusted:
+        report.append(
+            f"{trusted:,} of the reused steps ran a shell, script or server, whose reads cannot be known; "
+            "their programs, storage/ and workdir are unchanged, and --from N runs them again"
+        )
+    return report

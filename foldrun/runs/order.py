@@ -1,0 +1,28 @@
+"""What someone asks to have run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from foldrun.messages import Json
+
+if TYPE_CHECKING:
+    from foldrun.agent.rehearsal import Rehearsal
+    from foldrun.workspace.plan import Verify
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    target: str
+    task: str | None = None
+    inputs: Mapping[str, Json] = {}
+    typed: bool = False  # the inputs are JSON values already, not text from a command line
+    provider: str | None = None
+    profile: str | None = None
+    budget: float | None = None
+    test: bool = False
+    record: Path | None = None
+    replay: Path | None = None
+    rehearsal: "Rehearsal | None" = None
+    checks: "tuple[Verify, ...]" = ()  # an eval's assertions on the result

@@ -1,0 +1,186 @@
+"""Starting runs and carrying them on. Each returns the run's id once the run has come to rest."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+from msgspec.json import decode
+from msgspec.structs import replace
+
+from foldrun.agent.context import Failed
+from foldrun.check import checked_plan
+from foldrun.diagnostics import UserError
+from foldrun.journal import gates
+from foldrun.journal.ownership import AlreadyDriven, owning
+from foldrun.journal.progress import Notice, Watcher
+from foldrun.journal.store import Journal
+from foldrun.journal.stored import Ran, RunSpec, Slot, encode
+from foldrun.messages import Json
+from foldrun.runs.driver import Drive
+from foldrun.runs.order import Order
+from foldrun.runs.snapshot import reload_plan
+from foldrun.workspace.inputs import bind_inputs
+from foldrun.workspace.names import fold
+from foldrun.workspace.plan import Plan
+
+__all__ = ["Order", "carry_on", "checked", "rerun", "resume", "start"]
+
+
+async def start(root: Path, order: Order, watch: Watcher) -> str:
+    """Whatever is refused leaves no run behind."""
+    return (await checked(root, order, watch))[0]
+
+
+async def checked(root: Path, order: Order, watch: Watcher) -> tuple[str, list[Ran | Failed]]:
+    """Start a run, and also give the verdicts of the order's checks on its result."""
+    plan, warnings = checked_plan(root, order.target, provider=order.provider, profile=order.profile)
+    spec = _spec(plan, order, bind_inputs(plan.flow.inputs, order.inputs, typed=order.typed))
+    said = [f"{len(warnings)} warning{'s' * (len(warnings) > 1)}: see `foldrun check`"] if warnings else []
+    drive = await _begin(plan, spec, order, watch, said)
+    return drive.id, drive.verdicts
+
+
+async def rerun(root: Path, name: str, changes: Order, watch: Watcher, redo_from: int | None = None) -> str:
+    """A new run of the same order on today's files. What `changes` sets replaces what that run was given."""
+    with closing(Journal(root)) as journal:
+        parent = journal.find(name)
+        with owning(journal.folder, parent):  # a live run's outward calls are still to come
+            then = journal.spec(parent)
+        reusable = [
+            run_id for run_id in (parent, *then.ancestors) if _may_reuse(journal, run_id, changes.test)
+        ]
+    order = replace(
+        changes,
+        task=then.task if changes.task is None else changes.task,
+        provider=changes.provider or then.provider,
+        profile=changes.profile or then.profile,
+        budget=then.budgets.get("") if changes.budget is None else changes.budget,
+    )
+    plan, _ = checked_plan(root, then.target, provider=order.provider, profile=order.profile)
+    if redo_from is not None and redo_from not in (numbers := [group.number for group in plan.flow.groups]):
+        raise UserError(
+            f"{plan.flow.name} has no group {redo_from}", f"it has {', '.join(map(str, numbers))}"
+        )
+    kept = dict(_inputs_given(plan, then, root / ".foldrun/runs" / parent))
+    stated = {
+        name: schema for name, schema in plan.flow.inputs.items() if name not in kept or name in order.inputs
+    }
+    inputs = bind_inputs(plan.flow.inputs, kept | bind_inputs(stated, order.inputs), typed=True)
+    spec = _spec(plan, replace(order, inputs=kept | dict(order.inputs)), inputs)
+    spec.lineage, spec.ancestors = then.lineage or parent, [parent, *then.ancestors]
+    spec.reuses, spec.redo_from = reusable, redo_from
+    said = [] if parent in reusable else [f"run {parent} was a test or a replay, so nothing of it is reused"]
+    return (await _begin(plan, spec, order, watch, said)).id
+
+
+async def resume(root: Path, name: str, changes: Order, watch: Watcher) -> str:
+    """Go on, giving failed steps another try. `changes` may name another provider or budget."""
+    with closing(Journal(root)) as journal:
+        with owning(journal.folder, run_id := journal.find(name)):
+            before = journal.summary(run_id)
+            if before.status == "completed":
+                watch(Notice(f"run {run_id} had already completed"))
+                return run_id
+            if before.status != "running" and not before.resumable:
+                raise UserError(
+                    f"run {run_id} cannot be resumed: {before.error}", f"try `foldrun rerun {run_id}`"
+                )
+            spec = journal.spec(run_id)
+            spec.provider = changes.provider or spec.provider
+            if changes.budget is not None:
+                spec.budgets.update(dict.fromkeys(journal.ending(run_id).exhausted or [""], changes.budget))
+            drive = await _take_up(journal, run_id, spec, watch, retries_failures=True)
+        await _follow_decisions(journal, drive, watch)
+    return run_id
+
+
+async def carry_on(root: Path, run_id: str, watch: Watcher) -> str:
+    """Go on after a decision. If another process is driving the run, that one will see the decision."""
+    with closing(Journal(root)) as journal:
+        if drive := await _carry_on(journal, run_id, watch):
+            await _follow_decisions(journal, drive, watch)
+    return run_id
+
+
+async def _carry_on(journal: Journal, run_id: str, watch: Watcher) -> Drive | None:
+    with suppress(AlreadyDriven), owning(journal.folder, run_id):
+        if journal.summary(run_id).status in ("parked", "running", "interrupted"):
+            return await _take_up(journal, run_id, journal.spec(run_id), watch, retries_failures=False)
+    return None
+
+
+async def _follow_decisions(journal: Journal, drive: Drive | None, watch: Watcher) -> None:
+    """Looked at only after the lock is let go: whoever decided while it was held left the run to us."""
+    while drive and drive.open_gates - {
+        gate.id for gate in gates.waiting(journal.db, journal.number(drive.id))
+    }:
+        drive = await _carry_on(journal, drive.id, watch)
+
+
+async def _begin(plan: Plan, spec: RunSpec, order: Order, watch: Watcher, said: list[str]) -> Drive:
+    drive = Drive(os.urandom(6).hex(), plan, spec, watch, order)
+    spec.task = spec.task and drive.secrets.mask(spec.task)
+    spec.inputs.update(decode(drive.secrets.mask(encode(spec.inputs))))
+    with closing(Journal(plan.root)) as journal:
+        with owning(journal.folder, drive.id):
+            for name, file in spec.files.items():
+                drive.folder.add_input(name, Path(file))
+            journal.create(drive.id, plan.flow.name, spec, plan.sources, listed=order.rehearsal is None)
+            await drive.run(journal, said)
+        await _follow_decisions(journal, drive, watch)
+    return drive
+
+
+async def _take_up(
+    journal: Journal, run_id: str, spec: RunSpec, watch: Watcher, *, retries_failures: bool
+) -> Drive:
+    plan, said = reload_plan(journal, run_id, spec, mended=retries_failures)
+    drive = Drive(run_id, plan, spec, watch, Order(target=spec.target))
+    notes = journal.ending(run_id).lasting_notes
+    journal.save_setup(run_id, spec, plan.sources)
+    journal.take_over(run_id)
+    await drive.run(journal, said, notes, retries_failures=retries_failures)
+    return drive
+
+
+def _spec(plan: Plan, order: Order, inputs: dict[str, Json]) -> RunSpec:
+    if order.record and order.replay:
+        raise UserError("--record and --replay do not go together")
+    files = {name: value for name, value in inputs.items() if value and _is_file(plan, name)}
+    return RunSpec(
+        target=plan.target,
+        date=time.strftime("%Y-%m-%d"),
+        task=order.task,
+        inputs=inputs | {name: f"inputs/{name}" for name in files},
+        files=files,
+        stated=[name for name in inputs if fold(name) in map(fold, order.inputs)],
+        provider=order.provider,
+        profile=order.profile,
+        budgets={} if order.budget is None else {"": order.budget},
+        test=order.test,
+        record=str(order.record.absolute()) if order.record else None,
+        replay=str(order.replay.absolute()) if order.replay else None,
+        outline=[Slot(step.id, step.name, step.group) for group in plan.flow.groups for step in group.steps],
+    )
+
+
+def _inputs_given(plan: Plan, then: RunSpec, folder: Path) -> Iterator[tuple[str, Json]]:
+    """Not the defaults, which may have been edited. A file is today's, or else the copy that the run took."""
+    for name in filter(plan.flow.inputs.__contains__, then.stated):
+        if file := then.files.get(name):
+            yield name, file if os.path.isfile(file) else str(folder / "inputs" / name)
+        else:
+            yield name, then.inputs[name]
+
+
+def _is_file(plan: Plan, name: str) -> bool:
+    return plan.flow.inputs.get(name, {}).get("type") == "file"
+
+
+def _may_reuse(journal: Journal, run_id: str, test: bool) -> bool:
+    with suppress(UserError):  # it has been pruned
+        spec = journal.spec(run_id)
+        return not spec.replay and (test or not spec.test)
+    return False

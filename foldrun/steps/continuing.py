@@ -1,0 +1,57 @@
+"""`continue:` and `compact:`: the conversation that a step starts from."""
+
+from foldrun.agent.compaction import summarise
+from foldrun.agent.context import Failed, Seat
+from foldrun.agent.history import History, read_history
+from foldrun.journal.stored import Origin, StepRow
+from foldrun.steps.job import Job
+from foldrun.workspace.plan import AgentStep
+
+
+async def history_for(seat: Seat, job: Job, step: AgentStep) -> History | None:
+    if not step.continues:
+        return None
+    row = await _latest_of(seat, job, step.continues.rpartition("/")[2])
+    if row is None:
+        if step.continues != step.name:
+            seat.run.note(
+                seat.log, f"{step.name} started afresh: {step.continues} has no conversation to continue"
+            )
+        return None
+    return await read_history(seat.run.log, Origin(row.record.key, f"a{row.record.attempts}"))
+
+
+async def summary_for(seat: Seat, job: Job, step: AgentStep, history: History) -> str | Failed:
+    """Kept with the fan-out, where there is one, so that its instances pay for one summary."""
+    run = seat.run
+    key = f"summary of {history.origin.step}"
+    log = run.log.step(job.fan_out) if job.fan_out else seat.log
+    async with run.locks[f"{log.key} {key}"]:
+        summary = run.summaries.get((log.key, key)) or log.recall(key, "summary", str)
+        if summary is None:
+            log.must_be_live(key)
+            made = await summarise(seat, "compact/s", step.model, history.messages, step.compact or "")
+            if isinstance(made, Failed):
+                return made
+            await log.commit(key, "summary", summary := made)
+        run.summaries[log.key, key] = summary
+    return summary
+
+
+async def _latest_of(seat: Seat, job: Job, agent: str) -> StepRow | None:
+    """From groups that had ended before this one began, so that no race decides it."""
+    log = seat.run.log
+    await log.writer.durable()
+    levels = job.position.split("/")
+    # A position alternates a place in a flow with the attempt at the flow nested there.
+    for depth in range(len(levels) - 1, -1, -2):
+        flow = "".join(f"{level}/" for level in levels[:depth])
+        if row := log.journal.latest_step(log.number, agent, flow, flow + levels[depth].partition(".")[0]):
+            return _for_the_same_item(seat, job, row)
+    return None
+
+
+def _for_the_same_item(seat: Seat, job: Job, row: StepRow) -> StepRow:
+    item, log = job.frame.item, seat.run.log
+    twin = log.journal.step(log.number, f"{row.fan_out}#{item.index}") if item and row.fan_out else None
+    return twin if twin and item and twin.record.item == item.value and twin.record.result else row
