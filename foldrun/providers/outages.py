@@ -6,8 +6,8 @@ from time import monotonic
 
 from foldrun.providers.endpoint import Endpoint
 from foldrun.providers.errors import ProviderError
+from foldrun.providers.retry import REST_SECONDS
 
-REST_SECONDS = 60  # after which a provider that was down gets another chance
 HOPELESS = 8  # refusals of the account in a row, after which it is not asked even as a last resort
 
 Scope = tuple[Endpoint, str | None]  # None stands for every model

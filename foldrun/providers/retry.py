@@ -6,6 +6,7 @@ from foldrun.providers.errors import Fault
 
 DEFAULT_RETRIES = 6
 LONGEST_BACKOFF = 30
+REST_SECONDS = 60  # after which a provider that stayed down gets another chance
 LONGEST_WAIT = 600  # past this, failing and resuming later beats holding a process open
 
 

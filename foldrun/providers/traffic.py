@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from time import monotonic
 
 from foldrun.messages import Reply
 from foldrun.providers.errors import Fault
 from foldrun.providers.limiter import Limiter
-from foldrun.providers.retry import LONGEST_WAIT, delay_after
+from foldrun.providers.retry import LONGEST_WAIT, REST_SECONDS, delay_after
 
 ALLOWANCE = 64  # retries after server errors, among all callers, between one reply and the next
 MOST_EXCUSED = 50  # ends a request that is refused for its size while others are served
@@ -29,7 +30,7 @@ class Traffic:
         self._spent = 0  # of the allowance
         self._lone_refusals = 0  # busy answers in a row, with one call at a time
         self._scout: Call | None = None  # retries for everybody once the allowance is spent
-        self._scout_failed = False
+        self._given_up_until = 0.0  # after a scout has failed
         self._news = asyncio.Event()
 
     def enter(self) -> Call:
@@ -62,7 +63,7 @@ class Traffic:
             raise
         else:
             self._replies += 1
-            self._spent, self._lone_refusals, self._scout_failed = 0, 0, False
+            self._spent, self._lone_refusals, self._given_up_until = 0, 0, 0
             self.limiter.grow()
             if self._scout:
                 self._recall_scout()
@@ -80,7 +81,8 @@ class Traffic:
         delay = delay_after(fault, call.retries, self._retries)
         call.retries += 1
         if delay is None:
-            self._scout_failed |= call is self._scout
+            if call is self._scout:
+                self._given_up_until = monotonic() + REST_SECONDS
             return None
         return delay if fault.kind == "busy" or await self._allowed(call) else None
 
@@ -99,7 +101,7 @@ class Traffic:
 
     async def _allowed(self, call: Call) -> bool:
         while self._spent >= ALLOWANCE and self._callers > 1 and call is not self._scout:
-            if self._scout_failed:
+            if monotonic() < self._given_up_until:
                 return False
             if self._scout:
                 await self._news.wait()

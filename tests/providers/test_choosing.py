@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import msgspec
 import pytest
 import yaml
 
@@ -11,7 +10,7 @@ from foldrun.catalog.presets import PRESETS
 from foldrun.catalog.settings import ProviderSettings
 from foldrun.diagnostics import UserError
 from foldrun.providers.target import request_url, resolve
-from support.client import Client
+from support.client import Client, Desk
 
 KEYS = {
     "OPENAI_API_KEY": "openai-key-123",
@@ -122,9 +121,10 @@ def test_the_manual_lists_every_preset_and_its_examples_work():
         assert f"| `{name}` |" in page and (preset.key_variable or "") in page
     examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     assert examples
-    for example in examples:
-        settings = msgspec.convert(yaml.safe_load(example)["provider"], ProviderSettings)
-        assert Client(name="ollama", variables={"LAB_KEY": "k"}).providers.endpoint(settings).model_id("max")
+    for example in map(yaml.safe_load, examples):
+        provider = example.pop("provider", None)
+        desk = Desk(provider, variables={"LAB_KEY": "k"}, **example)
+        assert desk.models.resolve(desk.choice("max" if provider else "planner")).model in ("mid-1", "big-1")
 
 
 def test_a_presets_models_fill_in_only_at_its_own_address():

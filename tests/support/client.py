@@ -1,10 +1,15 @@
 """Calls the provider layer directly, with no workspace or engine."""
 
 import asyncio
+from types import SimpleNamespace
 
+import msgspec
+
+from foldrun.agent.models import Models
 from foldrun.catalog.settings import ProviderSettings
 from foldrun.messages import ModelRequest, User
 from foldrun.providers.registry import Providers
+from foldrun.workspace.plan import ModelChoice
 
 KEY = "test-key-0a1b2c3d4e"
 
@@ -35,3 +40,23 @@ class Client:
 
     def ask(self, *messages, **fields):
         return self.run(self.complete(request(*messages, **fields)))
+
+
+class Desk(Client):
+    """Calls by way of candidates. The arguments are AGENTS.md's keys, then the command line's."""
+
+    def __init__(self, provider=None, providers=None, profile=None, profiles=None, variables=None, flags=()):
+        self.protected, self.retries = [], []
+        self.providers = Providers((variables or {}).get, self.protected.append, print)
+        self._own = msgspec.convert(provider, ProviderSettings | None)
+        named = msgspec.convert(providers or {}, dict[str, ProviderSettings])
+        plan = SimpleNamespace(providers=named, profile=profile, profiles=profiles or {})
+        self.models = Models(self.providers, plan, *(flags or (None, None)))
+
+    def choice(self, model="default", effort=None):
+        return ModelChoice(model=model, effort=effort, provider=self._own)
+
+    async def complete(self, asked=None, model="default"):
+        return await self.models.complete(
+            self.choice(model), asked or request(), lambda *retry: self.retries.append(retry)
+        )
