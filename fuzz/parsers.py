@@ -29,6 +29,11 @@ SEEDS = {
         "---\nprovider: &p\n  base: http://localhost\n  token: ${K}\nproviders:\n  x: {<<: *p}\n---\n",
         *(f"---\n{line}\n---\n1. [[b]]\n" for line in KEYED),
     ],
+    "eval": [
+        "## a\ntask: x [[b]]\n  y\ngiven:\n  - b: |\n    z\n  - gate: reject: no\nexpect:\n  - ran: b, c\n",
+        "## a\ninputs:\n  n: 1\ngiven:\n- b:\n  ```\n  {}\n  ```\n<!-- c -->\nexpect: matches: a+\n## b\n",
+        "## a\n**task:** 'x'\nexpect:\n  - fails: x\n  - run: true\n  - judge: >\n    ok\n\nProse.\n",
+    ],
     "csv": [
         'a,b\r\n"x ""y""",2\r\n',
         "sep=;\nTitle;\n;\na;b\n1;2",
@@ -70,6 +75,7 @@ def main() -> None:
         targets = {
             "flow": partial(definitions, ["flows/a.md"]),
             "frontmatter": partial(definitions, kinds),
+            "eval": lambda data: definitions(["evals/a.md"], b"---\nflow: b\n---\n" + data),
             "csv": partial(rows, Path(scratch, "rows.csv")),
         }
         atheris.Setup([sys.argv[0], corpus, *flags], targets[parser])

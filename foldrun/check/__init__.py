@@ -4,6 +4,7 @@ from pathlib import Path
 
 from foldrun.check import selection
 from foldrun.check.review import Review
+from foldrun.check.rules.evals import review_cases
 from foldrun.diagnostics import Diagnostic
 from foldrun.workspace.agents import Agents
 from foldrun.workspace.definitions import Kind
@@ -67,6 +68,8 @@ def _check(workspace: Workspace, chosen: selection.Selection, only: str | None =
             # Such a flow may take its items from its caller's JSON, so it is judged where it is called.
             is_called = callers.is_called(entry)
             review.flow(flows.resolve(entry, after_json=is_called), is_called=is_called)
+        elif entry.kind == "eval":
+            _check_cases(lookup, agents, flows, entry)
         review.file(entry.kind, entry.path)
         _check_targets(lookup, entry)
     # A run's warning that it leaves a skill out would repeat that skill's own error.
@@ -77,6 +80,14 @@ def _check(workspace: Workspace, chosen: selection.Selection, only: str | None =
     ]
 
 
+def _check_cases(lookup: Lookup, agents: Agents, flows: Flows, entry: Entry) -> None:
+    definition = lookup.use(entry)
+    kind: Kind = "flow" if "flow" in definition.settings else "agent"
+    if (ref := definition.settings.get(kind)) and (target := lookup.find(kind, ref.name)):
+        flow = flows.resolve(target, after_json=True) if kind == "flow" else flows.of_agent(target)
+        review_cases(lookup, agents.links, definition.cases, flow)
+
+
 def _check_targets(lookup: Lookup, entry: Entry) -> None:
     """The flow that a trigger follows, and what an eval runs."""
     definition = lookup.use(entry)
@@ -84,7 +95,9 @@ def _check_targets(lookup: Lookup, entry: Entry) -> None:
     for key, kind in targets.items():
         if ref := definition.settings.get(key):
             lookup.require(kind, ref)
-    names_one = ("flow" in definition.settings) != ("agent" in definition.settings)
+    named = [key for key in ("flow", "agent") if key in definition.settings]
+    # A value that cannot be read has its own finding.
+    names_one = len(named) == 1 and bool(definition.settings.get(named[0]) or definition.findings)
     if entry.kind == "eval" and not definition.broken and not names_one:
         hint = "give its frontmatter either flow: or agent:"
         lookup.report("incomplete-eval", definition.span, "an eval runs one flow or one agent", hint)

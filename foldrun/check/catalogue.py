@@ -14,6 +14,8 @@ class RuleInfo(Struct, frozen=True):
 
 # fmt: off
 _ERRORS = (
+    ("bad-case", "A line of an eval's case cannot be read, or its inputs do not fit the flow.",
+     "The case would test less than it seems to. The hint says what to write; see [Evals](evals.md)."),
     ("bad-cron", "A schedule is not a five-field cron line.",
      "The flow would never start. Give minute, hour, day of month, month and day of week, in quotes: "
      '`schedule: "0 9 * * mon"`.'),
@@ -40,6 +42,10 @@ _ERRORS = (
      "A link could mean either. Names match without case, hyphens, underscores or spaces. Rename one."),
     ("flow-cycle", "A flow runs itself, directly or through others.",
      "It would never end. To repeat steps, use `loop:`."),
+    ("empty-case", "An eval has no case, or a case has no assertion.",
+     "It could never fail. Start each case with a `## heading`, and give it `expect:`."),
+    ("not-in-flow", "A case names something that its flow does not have.",
+     "A `given:` reply would go unused, and `not-ran:` would always pass. Correct the name."),
     ("incomplete-eval", "An eval does not name one flow or one agent.",
      "Its cases have nothing to run. Give its frontmatter either `flow:` or `agent:`."),
     ("incomplete-option", "An option lacks the one that it depends on.",

@@ -41,7 +41,7 @@ def init(folder: Path, github: bool) -> None:
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(["agent", "flow", "tool", "skill"], case_sensitive=False))
+@click.argument("kind", type=click.Choice(["agent", "flow", "tool", "skill", "eval"], case_sensitive=False))
 @click.argument("name")
 def new(kind: "Kind", name: str) -> None:
     """Write a new definition to start from.

@@ -6,6 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from foldrun.diagnostics import UserError
+from foldrun.scaffold.first_case import first_case
 from foldrun.workspace.definitions import Kind
 from foldrun.workspace.index import Workspace
 
@@ -15,6 +16,7 @@ FILES: dict[Kind, dict[str, str]] = {
     "flow": {"flows/{name}.md": "flow.md"},
     "tool": {"tools/{name}/tool.md": "tool.md", "tools/{name}/run.py": "run.py"},
     "skill": {"skills/{name}/SKILL.md": "skill.md"},
+    "eval": {"evals/{name}.md": "eval.md"},
 }
 FIRST_AGENT = "assistant"
 
@@ -34,8 +36,9 @@ def create(root: Path, kind: Kind, given: str) -> list[str]:
         raise UserError(f"{in_the_way[0]} already exists", "choose another name")
     agents = [entry.name for entry in workspace.entries("agent")]
     made = create(root, "agent", FIRST_AGENT) if kind == "flow" and not agents else []
+    values = first_case(workspace, name) if kind == "eval" else {"agent": next(iter(agents), FIRST_AGENT)}
     for path, template in paths.items():
-        write_new(root / path, render(template, name=name, agent=agents[0] if agents else FIRST_AGENT))
+        write_new(root / path, render(template, name=name, **values))
     return [*made, *paths]
 
 

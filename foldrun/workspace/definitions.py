@@ -83,6 +83,17 @@ class Stray(Struct, frozen=True):
     indented: bool  # under a step, whose instruction it is then part of
 
 
+class Case(Struct, frozen=True, kw_only=True):
+    """One case of an eval."""
+
+    name: str
+    span: Span
+    task: Prose | None
+    inputs: tuple[Setting, ...]
+    given: tuple[Setting, ...]
+    expect: tuple[Setting, ...]  # a check of the result holds a Verify; the rest hold text
+
+
 class Fence(Struct, frozen=True):
     language: str
     code: str
@@ -96,6 +107,7 @@ class Definition(Struct, frozen=True, kw_only=True):
     body: Prose = Prose()
     steps: tuple[StepDefinition, ...] = ()  # a flow's, in file order
     strays: tuple[Stray, ...] = ()
+    cases: tuple[Case, ...] = ()  # an eval's
     fence: Fence | None = None  # a tool's first code block
     credentials: tuple[tuple[int, int], ...] = ()  # offsets of a provider's literal keys
     findings: tuple[Diagnostic, ...] = ()

@@ -5,6 +5,7 @@ from itertools import islice
 
 from foldrun.diagnostics import Diagnostic, Span
 from foldrun.workspace import frontmatter, keys, markdown
+from foldrun.workspace.cases import read_cases
 from foldrun.workspace.definitions import Definition, Kind, Prose, is_foreign
 from foldrun.workspace.directives import without_directives
 from foldrun.workspace.names import fold
@@ -33,6 +34,7 @@ def parse(kind: Kind, path: str, text: str) -> Definition:
     broken = bool(findings)
     settings = read_frontmatter(kind, entries, foreign, findings)
     steps, strays = read_steps(source, extent.body, findings) if kind == "flow" else ((), ())
+    cases = read_cases(source, extent.body, findings) if kind == "eval" and not broken else ()
     return Definition(
         kind=kind,
         path=path,
@@ -41,6 +43,7 @@ def parse(kind: Kind, path: str, text: str) -> Definition:
         body=_body(kind, source, extent.body),
         steps=steps,
         strays=strays,
+        cases=cases,
         fence=markdown.first_fence(text, extent.body) if kind == "tool" else None,
         credentials=tuple(sorted(set(credentials(entries)))),
         findings=tuple(findings),
@@ -50,9 +53,9 @@ def parse(kind: Kind, path: str, text: str) -> Definition:
 
 def _too_many_parts(kind: Kind, path: str, text: str, body: int) -> Diagnostic | None:
     """5 MB holds a million links or steps, which would take most of a minute to read."""
-    if kind == "flow" and any(islice(_LINK_OR_LINE.finditer(text, body), MAX_NODES, None)):
+    if kind in ("flow", "eval") and any(islice(_LINK_OR_LINE.finditer(text, body), MAX_NODES, None)):
         parts = "links, numbered lines and options"
-    elif kind in ("agent", "workspace", "eval") and text.count("[[", body) > MAX_NODES:
+    elif kind in ("agent", "workspace") and text.count("[[", body) > MAX_NODES:
         parts = "links"
     else:
         return None

@@ -1,0 +1,53 @@
+"""An eval's cases, against the flow that they run."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from foldrun.diagnostics import Span, UserError
+from foldrun.workspace import cast
+from foldrun.workspace.definitions import Case
+from foldrun.workspace.inputs import bind_inputs
+from foldrun.workspace.links import Links
+from foldrun.workspace.lookup import Lookup
+from foldrun.workspace.names import fold, quoted, suggest
+from foldrun.workspace.plan import Flow
+
+
+def review_cases(lookup: Lookup, links: Links, cases: Iterable[Case], flow: Flow) -> None:
+    stand_ins, runners = {fold(name): name for name in cast.stand_ins(flow)}, cast.runners(flow)
+    speakers = set(map(fold, cast.speakers(flow)))
+
+    def require(name: str, known: dict[str, str], span: Span) -> None:
+        if fold(name) not in known:
+            names = sorted(set(known.values()))
+            hint = f"it has: {', '.join(names[:12]) or 'none'}"
+            hint = suggest(name, names, hint) if lookup.may_suggest() else hint
+            lookup.report("not-in-flow", span, f"{quoted(name)} has no such part in {flow.name}", hint)
+
+    for case in cases:
+        if case.task:
+            links.expand(case.task, None)
+        for given in case.given:
+            require(given.key, stand_ins, given.key_span)
+            if fold(given.key) == "gate" and "gate" not in speakers and not cast.verdict_of(given.value)[0]:
+                hint = "write `gate: approve` or `gate: reject`, then any note"
+                lookup.report("bad-case", given.span, f"{quoted(given.value)} is not a decision", hint)
+        for check in case.expect:
+            if check.key in ("ran", "not-ran"):
+                require(check.value, runners, check.span)
+        try:
+            bind_inputs(flow.inputs, inputs_of(case, flow, lookup.workspace.root))
+        except UserError as error:
+            hint = "correct the case's inputs:" if "--" in error.hint or not error.hint else error.hint
+            lookup.report("bad-case", case.span, error.message, hint)
+
+
+def inputs_of(case: Case, flow: Flow, root: Path) -> dict[str, str]:
+    """A file is named from the workspace's root, so that an eval works from any folder."""
+    files = {fold(name) for name, schema in flow.inputs.items() if schema.get("type") == "file"}
+    inputs: dict[str, str] = {}
+    for given in case.inputs:
+        if given.key in inputs:
+            raise UserError(f"the input {given.key} is given twice", "give it once")
+        inputs[given.key] = str(root / given.value) if fold(given.key) in files else given.value
+    return inputs

@@ -1,0 +1,1 @@
+"""Running the cases in evals/, and reporting on them."""

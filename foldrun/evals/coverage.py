@@ -1,0 +1,45 @@
+"""The steps and branches of a flow, and those that a run took."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from foldrun.evals.keys import places
+from foldrun.evals.results import Branch
+from foldrun.journal.records import StepRecord
+from foldrun.workspace.plan import AgentStep, Flow, FlowStep, Step
+
+
+def branches(flow: Flow) -> Iterator[Branch]:
+    for step in (step for group in flow.groups for step in group.steps):
+        yield _branch(step)
+        if step.loop:
+            yield _branch(step, "a second round")
+        if step.on_fail:
+            yield _branch(step, f"on-fail: {step.on_fail.name}")
+        if isinstance(step, AgentStep):
+            yield from (_branch(step, f"delegate: {each.name}") for each in step.delegates)
+        elif isinstance(step, FlowStep):
+            yield from branches(step.flow)
+
+
+def taken(flow: Flow, records: Iterable[StepRecord]) -> Iterator[tuple[str, Branch]]:
+    """Each branch, with the name of what ran there."""
+    for record in records:
+        if record.status not in ("completed", "failed") and not record.attempts:
+            continue
+        for place in places(flow, record.key):
+            step = place.step
+            yield step.name, _branch(step)
+            if place.round and step.loop:
+                yield step.name, _branch(step, "a second round")
+            if step.on_fail and re.match(r"(?:\^\d+)?\+", place.rest):
+                yield step.on_fail.name, _branch(step, f"on-fail: {step.on_fail.name}")
+            if ">" in place.rest:
+                yield record.agent, _branch(step, f"delegate: {record.agent}")
+
+
+def _branch(step: Step, way: str = "") -> Branch:
+    route = f"case: {step.case}" if step.case else f"when: {step.when}" if step.when else ""
+    detail = way or route or ("else" if step.otherwise else "")
+    what = f"step {step.group}, {step.name}{f' ({detail})' if detail else ''}"
+    return Branch(step.span.path, step.span.line, what)

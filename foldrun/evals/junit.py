@@ -1,0 +1,37 @@
+"""A report as JUnit XML."""
+
+import re
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from foldrun.evals.results import CaseResult, Report
+
+# XML 1.0 cannot hold these, even escaped.
+_ILLEGAL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def junit(report: Report) -> bytes:
+    root = Element(
+        "testsuites", _counts([case for each in report.evals for case in each.cases]), name="foldrun"
+    )
+    for each in report.evals:
+        suite = SubElement(root, "testsuite", _counts(each.cases), name=each.name)
+        for case in each.cases:
+            place = {"classname": each.name, "file": each.path, "line": str(case.line)}
+            test = SubElement(suite, "testcase", place, name=case.name, time=f"{case.seconds:.3f}")
+            if case.problems:
+                tag = "error" if case.status == "error" else "failure"
+                problem = SubElement(test, tag, message=f"expected {case.problems[0].expected}")
+                problem.text = "\n\n".join(f"expected {p.expected}\ngot {p.got}" for p in case.problems)
+    indent(root)
+    text = _ILLEGAL.sub(lambda found: ascii(found[0])[1:-1], tostring(root, encoding="unicode"))
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'.encode()
+
+
+def _counts(cases: Sequence[CaseResult]) -> dict[str, str]:
+    return {
+        "tests": str(len(cases)),
+        "failures": str(sum(case.status == "failed" for case in cases)),
+        "errors": str(sum(case.status == "error" for case in cases)),
+        "time": f"{sum(case.seconds for case in cases):.3f}",
+    }
