@@ -1,0 +1,48 @@
+import pytest
+
+from support.model import Reply, call
+from support.project import DOLLARS_PER_CALL
+
+
+def dollars(calls):
+    return f"{calls * DOLLARS_PER_CALL:.4f}"
+
+
+def test_a_budget_holds_under_fan_out_and_can_be_raised(project, model):
+    project.write("storage/rows.csv", "n\n" + "".join(f"{n}\n" for n in range(30)))
+    model.on("worker", Reply("ok", delay=0.05))
+    flow = "1? [[worker]]\n   each: rows of storage/rows.csv\n   tolerate: 100%\n   retry: 2\n"
+    assert "--budget" in project.run(flow, "--budget", dollars(10), code=1).record["error"]
+    assert len(model.requests) == 10
+    project.drive("resume", "last", code=1)
+    assert len(model.requests) == 10
+    run = project.drive("resume", "last", "--budget", 1)
+    assert len(model.requests) == 30 and run.record["cost_usd"] == pytest.approx(30 * DOLLARS_PER_CALL)
+
+
+def test_an_agents_budget_counts_its_consults_and_the_step_goes_on_at_its_turn(project, model):
+    project.agent("expert")
+    project.agent("writer", f"agents: [expert]\nbudget: {dollars(2)}")
+    model.on("writer", Reply(calls=[("consult_expert", {"question": "?"})] * 3), "done")
+    project.run("1. [[writer]]\n   retry: 3\n", code=1)
+    assert model.order == ["writer", "expert"]
+    project.drive("resume", "last", "--budget", 1)
+    assert model.order == ["writer", *["expert"] * 3, "writer"]
+
+
+def test_a_nested_flows_budget_is_remembered_across_a_park(project, model):
+    project.flow(f"---\nbudget: {dollars(1)}\n---\n1. [[first]]\n2! [[second]]\n", "inner")
+    project.run("1. [[scout]]\n2. [[flow:inner]]\n", code=3)
+    assert "flow:inner has spent" in project.drive("approve", "last", code=1).record["error"]
+    assert model.order == ["scout", "first"]
+
+
+def test_a_budget_needs_a_price_and_an_unreported_cost_is_not_free(project, model):
+    project.flow("1. [[worker]]\n")
+    project.provider(prices=None)
+    refused = project.cli("run", "main", "--budget", 1)
+    assert refused.code == 2 and "price" in refused.err and not model.requests
+    assert project.run().record["cost_usd"] is None
+    project.provider()
+    model.on("worker", Reply(calls=call("nothing").calls, usage=None))
+    assert "budget" in project.run(None, "--budget", 0.01, code=1).record["error"]

@@ -1,0 +1,54 @@
+import pytest
+
+from support.model import call
+
+POST = "import sys\nopen('state/sent', 'a').write(sys.argv[2] + ';')\nprint('POSTED')"
+POST_PREVIOUS = (
+    "import json, sys\nopen('state/sent', 'a').write(json.load(sys.stdin)['previous'][0]['result'] + ';')"
+)
+
+
+@pytest.fixture
+def poster(project):
+    project.script("post", POST, "outward: true\nargs: {text: What to post}")
+    project.agent("poster", "tools: [post]")
+    return "1. [[poster]]\n   verify: contains: GOOD\n   retry: 1\n"
+
+
+def test_a_retry_gets_the_recorded_result_of_the_same_call(project, model, poster):
+    model.on("poster", call("post", text="A"), "bad", call("post", text="A"), call("post", text="B"), "GOOD")
+    project.run(poster)
+    assert project.read("state/sent") == "A;B;" and model.requests[-1].tool_results == ["POSTED\n"] * 2
+
+
+@pytest.mark.parametrize(("verb", "sent"), [("approve", "A;B;"), ("reject", "A;")])
+def test_a_retry_that_would_send_something_else_asks(project, model, poster, verb, sent):
+    model.on("poster", call("post", text="A"), "bad", call("post", text="B"), "GOOD")
+    (gate,) = project.run(poster, code=3).record["waiting"]
+    assert gate["kind"] == "outward" and '"B"' in gate["preview"]
+    project.drive(verb, "last")
+    assert project.read("state/sent") == sent
+
+
+def test_reruns_send_nothing_twice_and_ask_before_sending_anything_else(project, model):
+    project.script("post", POST_PREVIOUS, "outward: true")
+    model.on("writer", "ONE", "ONE", "TWO")
+    project.run("1. [[writer]]\n2. [[tool:post]]\n")
+    project.drive("rerun", "last", "--from", 1)
+    assert project.read("state/sent") == "ONE;"
+    assert "TWO" in project.drive("rerun", "last", "--from", 1, code=3).record["waiting"][0]["preview"]
+    project.drive("approve", "last")
+    project.run()
+    assert project.read("state/sent") == "ONE;TWO;TWO;"
+
+
+def test_a_call_that_failed_may_be_retried_but_one_that_was_cut_off_asks(project):
+    project.script("post", "open('state/sent', 'a').write('x')\nraise SystemExit(1)", "outward: true")
+    project.run("1. [[tool:post]]\n   retry: 1\n", code=1)
+    assert project.read("state/sent") == "xx"
+    project.script(
+        "post", "import time\nopen('state/sent', 'w').write('y')\ntime.sleep(9)", "outward: true\ntimeout: 1"
+    )
+    assert "may or may not" in project.run(code=3).record["waiting"][0]["question"]
+    assert project.drive("answer", "last", "IT-WENT").record["result"] == "IT-WENT"
+    assert project.read("state/sent") == "y"
