@@ -1,5 +1,6 @@
 import asyncio
 from collections import Counter
+from time import monotonic
 
 import pytest
 
@@ -36,13 +37,13 @@ def test_a_server_that_takes_few_at_once_fails_no_item(model, room):
     served = []
 
     def answer(request):
-        if sum(not earlier.ended for earlier in served[-64:]) >= room:
+        if sum(earlier.ended > monotonic() for earlier in served[-64:]) >= room:
             return Reply(status=429)
         served.append(request)
         return Reply("Hi", delay=0.003)
 
     model.on(None, answer)
-    assert fan_out(Client(model.url, retries=1), 100) == 0 and len(model.requests) < 260
+    assert fan_out(Client(model.url, retries=1), 100) == 0 and 100 < len(model.requests) < 260
 
 
 def test_a_failing_server_meets_no_storm_and_a_lone_call_keeps_its_retries(model):
