@@ -1,0 +1,59 @@
+"""Whether a run's spans are wanted, and how much of the run has been sent."""
+
+import os
+import time
+
+from msgspec import Struct
+from msgspec.json import decode
+
+from foldrun.agent.context import Run
+from foldrun.journal.progress import Notice
+from foldrun.journal.stored import encode
+
+_BOOKMARK = "telemetry"
+
+
+class Bookmark(Struct):
+    """Where the last export ended. It is stored among the run's texts, so fields are only added."""
+
+    traceparent: str = ""  # of the run's first span, under which later drives go
+    at: float = 0
+    seq: int = 0
+
+
+def export(run: Run) -> None:
+    if not (exporters := _exporters()):
+        return
+    try:
+        _export(run, exporters)
+    except ImportError:
+        run.watch(Notice("no spans were sent: OpenTelemetry needs `pip install 'foldrun[otel]'`"))
+    except Exception as error:  # the run is already on disk, and nothing here may fail it
+        run.watch(Notice(run.secrets.mask(f"not all spans were sent: {' '.join(str(error).split())}")))
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(f"OTEL_{name}", "").strip().lower()
+
+
+def _exporters() -> list[str]:
+    has_endpoint = _setting("EXPORTER_OTLP_ENDPOINT") or _setting("EXPORTER_OTLP_TRACES_ENDPOINT")
+    listed = _setting("TRACES_EXPORTER") or ("otlp" if has_endpoint else "")
+    names = list(dict.fromkeys(listed.replace(",", " ").split()))
+    return [] if _setting("SDK_DISABLED") == "true" or "none" in names else names
+
+
+def _export(run: Run, exporters: list[str]) -> None:
+    from foldrun.runs.otel import sending
+    from foldrun.runs.spans import spans_since
+
+    db, number = run.log.journal.db, run.log.number
+    stored = db.row("SELECT text FROM texts WHERE run = ? AND name = ?", number, _BOOKMARK)
+    last = decode(stored[0], type=Bookmark) if stored else Bookmark()
+    capture = _setting("INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
+    root = spans_since(run, last.at, last.seq, capture=capture in ("true", "span_only", "span_and_event"))
+    (seq,) = db.row("SELECT coalesce(max(seq), 0) FROM events WHERE run = ?", number) or (0,)
+    with sending(exporters, root, last.traceparent or os.environ.get("TRACEPARENT", "")) as traceparent:
+        # Before anything goes out: a request that seems to fail may have arrived.
+        bookmark = Bookmark(last.traceparent or traceparent, time.time(), seq)
+        db.change("INSERT OR REPLACE INTO texts VALUES (?, ?, ?)", number, _BOOKMARK, encode(bookmark))
