@@ -1,6 +1,6 @@
 """The commands that read the journal."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -25,14 +25,23 @@ def open_journal() -> "Journal":
 @click.option(
     "--limit", type=click.IntRange(1), help="Show only the newest N.  [default: 20; all with --json]"
 )
+@click.option("--prune", "age", metavar="AGE", help="Remove the runs that ended longer ago, such as 30d.")
 @json_option
-def runs(limit: int | None, as_json: bool) -> None:
-    """List runs, newest first.
+def runs(limit: int | None, age: str | None, as_json: bool) -> None:
+    """List runs, newest first, or remove old ones.
+
+    Pruning keeps live and parked runs, worktrees and their branches.
 
     \b
     Example:
       foldrun runs --limit 5
     """
+    if age is not None:
+        if limit:
+            raise click.UsageError("--prune and --limit do not go together")
+        _prune(_seconds(age), as_json)
+        return
+
     from foldrun.cli.view.records import print_runs
     from foldrun.runs.reading import summaries
 
@@ -40,6 +49,37 @@ def runs(limit: int | None, as_json: bool) -> None:
         print_json(summaries(open_journal(), limit))
     else:
         print_runs(summaries(open_journal(), limit or 20))
+
+
+def _seconds(age: str) -> float:
+    from foldrun.diagnostics import Span
+    from foldrun.workspace.nodes import Scalar
+    from foldrun.workspace.source import Mistake
+    from foldrun.workspace.values import duration
+
+    # A flow reads a bare 30 as seconds. Here it more likely means days, and the mistake cannot be undone.
+    if age[-1:].isalpha():
+        with suppress(Mistake):
+            return duration(Scalar(Span(""), age))
+    raise click.UsageError(f"--prune needs an age above zero with its unit, such as 30d or 12h, not {age!r}")
+
+
+def _prune(age: float, as_json: bool) -> None:
+    from foldrun.cli.view.figures import plural
+    from foldrun.cli.view.text import harmless
+    from foldrun.runs.pruning import prune
+
+    pruned = prune(open_journal(), age)
+    if as_json:
+        print_json(pruned)
+        return
+    lines = [
+        f"removed {plural(len(pruned.removed), 'run')}, freeing {pruned.freed_bytes / 1e6:,.1f} MB",
+        *(f"kept {kept.id}: {kept.reason}" for kept in pruned.kept),
+        *(f"kept the worktree {path}" for path in pruned.worktrees),
+        *pruned.notes,
+    ]
+    click.echo(harmless("\n".join(lines)))
 
 
 @click.command()

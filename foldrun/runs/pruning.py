@@ -1,0 +1,145 @@
+"""Removes old runs from the journal and the disk."""
+
+import os
+import shutil
+import stat
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from foldrun.diagnostics import UserError
+from foldrun.journal import gates
+from foldrun.journal.ownership import AlreadyDriven, is_driven, lock_file, owning
+from foldrun.journal.schema import TABLES_OF_A_RUN
+from foldrun.journal.store import Journal
+
+LOCKS_AT_ONCE = 100  # each is an open file
+# A killed run never wrote its end, so its last sign of life stands in.
+_LAST_SEEN = "coalesce(ended_at, (SELECT max(at) FROM events WHERE run = runs.n), started_at)"
+
+
+class Kept(Struct, frozen=True):
+    id: str
+    reason: str
+
+
+class Pruned(Struct):
+    removed: list[str] = []
+    kept: list[Kept] = []  # only those that were old enough to go
+    worktrees: list[str] = []  # of removed runs, left where they are
+    freed_bytes: int = 0
+    notes: list[str] = []
+
+
+def prune(journal: Journal, age: float) -> Pruned:
+    if (runs := journal.folder / "runs").is_symlink():
+        raise UserError(f"{runs} is a symlink, and pruning follows none", "link .foldrun itself instead")
+    cutoff, pruned = time.time() - age, Pruned()
+    old = [row[0] for row in journal.db.rows(f"SELECT id FROM runs WHERE {_LAST_SEEN} < ?", cutoff)]
+    needed = _needed_by_reruns(journal, set(old))
+    pruned.kept += [Kept(run_id, needed[run_id]) for run_id in old if run_id in needed]
+    old = [run_id for run_id in old if run_id not in needed]
+    size = _size_of_journal(journal)
+    for first in range(0, len(old), LOCKS_AT_ONCE):
+        _remove_runs(journal, old[first : first + LOCKS_AT_ONCE], cutoff, pruned)
+    journal.db.change("DELETE FROM outward WHERE lineage NOT IN (SELECT lineage FROM runs)")
+    _shrink(journal, pruned)
+    pruned.freed_bytes += max(0, size - _size_of_journal(journal))
+    return pruned
+
+
+def _needed_by_reruns(journal: Journal, old: set[str]) -> dict[str, str]:
+    """An unfinished rerun that stays may yet take work from the runs before it."""
+    sql = "SELECT id, n, status FROM runs WHERE lineage != id AND status != 'completed'"
+    return {
+        ancestor: f"the unfinished rerun {run_id} reuses it"
+        for run_id, number, status in list(journal.db.rows(sql))
+        if run_id not in old or _is_parked(journal, number, status) or is_driven(journal.folder, run_id)
+        for ancestor in journal.spec(run_id).reuses
+    }
+
+
+def _is_parked(journal: Journal, number: int, status: str) -> bool:
+    cut_off = status in ("running", "interrupted")
+    return status == "parked" or (cut_off and bool(gates.waiting(journal.db, number)))
+
+
+def _remove_runs(journal: Journal, run_ids: list[str], cutoff: float, pruned: Pruned) -> None:
+    gone: dict[str, int] = {}
+    sql = f"SELECT n, status FROM runs WHERE id = ? AND {_LAST_SEEN} < ?"
+    with ExitStack() as locks:
+        for run_id in run_ids:
+            try:
+                locks.enter_context(owning(journal.folder, run_id, patience=0))
+                # Read again under the lock: it may have been resumed, or pruned by someone else.
+                if (row := journal.db.row(sql, run_id, cutoff)) is None:
+                    continue
+                if _is_parked(journal, *row):
+                    pruned.kept.append(Kept(run_id, "it is parked"))
+                    continue
+                # The folder goes first, so that the next prune finishes one that was cut short.
+                _remove_folder(journal.folder / "runs" / run_id, pruned)
+                gone[run_id] = row[0]
+            except AlreadyDriven:
+                pruned.kept.append(Kept(run_id, "it is running"))
+            except OSError as error:
+                pruned.kept.append(Kept(run_id, f"its folder could not be removed: {error}"))
+        numbers = [(number,) for number in gone.values()]
+        with journal.db.transaction():
+            for table in TABLES_OF_A_RUN:
+                journal.db.change_many(f"DELETE FROM {table} WHERE run = ?", numbers)
+            journal.db.change_many("DELETE FROM runs WHERE n = ?", numbers)
+    for run_id in gone:
+        with suppress(OSError):
+            lock_file(journal.folder, run_id).unlink()
+    pruned.removed += gone
+
+
+def _is_folder(path: Path) -> bool:
+    return not path.is_symlink() and path.is_dir()
+
+
+def _remove_folder(folder: Path, pruned: Pruned) -> None:
+    home = folder / "worktrees"
+    if _is_folder(folder) and _is_folder(home) and (trees := sorted(filter(_is_folder, home.glob("*/*")))):
+        pruned.freed_bytes += sum(_remove(path) for path in list(folder.iterdir()) if path != home)
+        pruned.worktrees += map(str, trees)
+    elif os.path.lexists(folder):
+        pruned.freed_bytes += _remove(folder)
+
+
+def _remove(path: Path) -> int:
+    """Return how many bytes that freed."""
+    if not _is_folder(path):
+        size = path.lstat().st_size
+        path.unlink()
+        return size
+    size, pending = 0, [path]
+    while pending:
+        if stat.S_ISDIR((found := (entry := pending.pop()).lstat()).st_mode):
+            if ~found.st_mode & stat.S_IRWXU:
+                entry.chmod(stat.S_IRWXU)  # some build tools leave read-only folders
+            pending += entry.iterdir()
+        elif found.st_nlink == 1:
+            size += found.st_size
+    shutil.rmtree(path)
+    return size
+
+
+def _shrink(journal: Journal, pruned: Pruned) -> None:
+    if journal.db.row("PRAGMA freelist_count") == (0,):
+        return
+    running = list(journal.db.rows("SELECT id FROM runs WHERE status = 'running'"))
+    if any(is_driven(journal.folder, run_id) for (run_id,) in running):
+        # Rewriting the file would hold up that run's every write.
+        pruned.notes.append("a run is live, so the journal keeps its size until the next prune")
+        return
+    journal.db.change("VACUUM")
+    journal.db.row("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _size_of_journal(journal: Journal) -> int:
+    sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    return int((journal.db.row(sql) or (0,))[0])
