@@ -98,8 +98,9 @@ class _Instances:
     def _width(self) -> int:
         step = self._job.step
         candidate = self._run.candidate(step.model) if isinstance(step, AgentStep) else None
-        if candidate and self._each.parallel:
-            candidate.endpoint.widen(self._each.parallel)
+        if candidate and self._each.parallel and isinstance(step, AgentStep):
+            for possible in self._run.models.candidates(step.model):
+                possible.endpoint.widen(self._each.parallel)
         return self._each.parallel or (candidate.endpoint.concurrency if candidate else DEFAULT_WIDTH)
 
     async def _work(self, waiting: Iterator[int], body: Body) -> None:

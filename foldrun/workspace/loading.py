@@ -42,6 +42,7 @@ def draft_plan(lookup: Lookup, agents: Agents, target: str) -> Plan:
         library=workspace.library,
         target=f"{entry.kind}:{name}",
         flow=flow,
+        provider=agents.provider(None),
         providers=agents.providers,
         profile=lookup.defaults.settings.get("profile"),
         profiles=lookup.defaults.settings.get("profiles", {}),

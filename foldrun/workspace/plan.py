@@ -213,14 +213,20 @@ class Flow(Struct, frozen=True, kw_only=True):
     budget: float | None = None
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class ModelTables(Struct, frozen=True, kw_only=True):
+    """What AGENTS.md says about providers and profiles."""
+
+    provider: ProviderSettings | None = None
+    providers: dict[str, ProviderSettings] = {}
+    profile: str | None = None
+    profiles: dict[str, dict[str, tuple[str, ...]]] = {}
+
+
+class Plan(ModelTables, frozen=True, kw_only=True):
     root: Path
     library: Path | None = None
     target: str  # flow:weekly or agent:writer; resolves to this plan again
     flow: Flow
-    providers: dict[str, ProviderSettings] = {}
-    profile: str | None = None
-    profiles: dict[str, dict[str, tuple[str, ...]]] = {}
     # The text of every definition, script and schema that the plan was made from, by path, with
     # literal tokens removed. It is enough to make the same plan again.
     sources: dict[str, str] = {}

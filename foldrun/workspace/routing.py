@@ -10,7 +10,7 @@ from foldrun.catalog.settings import ProviderSettings
 from foldrun.catalog.tiers import tier_of
 from foldrun.diagnostics import UserError
 from foldrun.workspace.names import fold, quoted, suggest
-from foldrun.workspace.plan import ModelChoice, Plan
+from foldrun.workspace.plan import ModelChoice, ModelTables
 
 
 class Route(Struct, frozen=True):
@@ -26,8 +26,8 @@ def role_key(word: str) -> str:
 
 
 class Routing:
-    def __init__(self, plan: Plan, override: str | None, profile: str | None) -> None:
-        self._providers = plan.providers
+    def __init__(self, plan: ModelTables, override: str | None, profile: str | None) -> None:
+        self._providers, self._default = plan.providers, plan.provider
         self.profile = profile or plan.profile
         if profile and profile not in plan.profiles:
             known = f"the profiles are {', '.join(plan.profiles)}"
@@ -61,8 +61,9 @@ class Routing:
     def _named(self, name: str, own: ProviderSettings | None = None) -> ProviderSettings:
         if name in self._providers:
             return self._providers[name]
-        if own and name.lower() in ((own.name or "").lower(), preset_name(own)):
-            return own
+        for stated in filter(None, (own, self._default)):
+            if name.lower() in ((stated.name or "").lower(), preset_name(stated)):
+                return stated
         return ProviderSettings(name=name)
 
     def _with_fallbacks(self, first: Route) -> Iterator[Route]:

@@ -10,7 +10,8 @@ from foldrun.check.rules.places import span_at
 from foldrun.diagnostics import Diagnostic, Span
 from foldrun.workspace.definitions import Definition, Setting
 from foldrun.workspace.names import quoted, suggest
-from foldrun.workspace.plan import Agent, ModelChoice
+from foldrun.workspace.plan import Agent, ModelChoice, ModelTables
+from foldrun.workspace.routing import Routing, role_key
 
 
 class ModelRules:
@@ -23,7 +24,16 @@ class ModelRules:
         self._overridden = profile is not None
         self._profile: str | None = profile or get("profile")
         self._judged = {n: roles for n, roles in self._profiles.items() if not for_run or n == self._profile}
-        self._roles = {role for roles in self._profiles.values() for role in roles if not tier_of(role)}
+        self._roles = {
+            role_key(role): role for roles in self._profiles.values() for role in roles if not tier_of(role)
+        }
+        tables = ModelTables(
+            provider=get("provider"),
+            providers=self._providers,
+            profile=self._profile,
+            profiles=self._profiles,
+        )
+        self._routing = Routing(tables, None, None)
         # Unreadable or misspelt, these tables may hold any name.
         self._may_be_incomplete = any(finding.severity != "note" for finding in defaults.findings)
         self._prices: dict[tuple[str, str], bool] = {}
@@ -75,17 +85,19 @@ class ModelRules:
             return
         for settings in (definition.settings, *(step.options for step in definition.steps)):
             word = settings.get("model")
-            if word in self._roles:
+            if word and role_key(word) in self._roles:
                 yield from self._gaps(word)
             elif word and word.isalpha() and not tier_of(word) and self._profile:
                 message = f"no profile binds {quoted(word)}, so it would be sent as a model id"
-                hint = suggest(word, self._roles, "bind it under profiles:")
+                hint = suggest(word, self._roles.values(), "bind it under profiles:")
                 yield Diagnostic("unbound-role", settings.by_key["model"].span, message, hint, "warning")
 
     def _gaps(self, role: str) -> Iterator[Diagnostic]:
         if role not in self._roles_met:
             self._roles_met.add(role)
-            for name in (name for name, roles in self._judged.items() if not roles.get(role)):
+            for name, roles in self._judged.items():
+                if any(bound and role_key(other) == role_key(role) for other, bound in roles.items()):
+                    continue
                 message = (
                     f"the profile {quoted(name)} has no model for the role {quoted(role)}, which is in use"
                 )
@@ -110,7 +122,7 @@ class ModelRules:
     ) -> Iterator[Diagnostic]:
         if "WebSearch" not in agent.grants.builtin or agent.runner:
             return
-        providers = [provider for provider, _ in self._candidates(choice)]
+        providers = [route.settings for route in self._routing.routes(choice)]
         if providers and not any(map(has_web_search, providers)):
             tools: Setting = definition.settings.by_key["tools"]
             span = next(
@@ -120,22 +132,12 @@ class ModelRules:
             hint = "grant fetch, or use a provider that searches"
             yield Diagnostic("no-web-search", span, message, hint, "warning")
 
-    def _candidates(self, choice: ModelChoice) -> Iterator[tuple[ProviderSettings | None, str]]:
-        bound = self._profiles.get(self._profile or "", {}).get(choice.model, ())
-        for name, word, _ in map(parse_candidate, bound):
-            is_own = not name or (choice.provider and choice.provider.name == name)
-            yield (
-                self._providers.get(name) or (choice.provider if is_own else ProviderSettings(name=name)),
-                word,
-            )
-        if not bound and choice.model not in self._roles:
-            yield choice.provider, choice.model
-
     def _calls(self, choice: ModelChoice) -> Iterator[tuple[ProviderSettings, str]]:
         """Where the files settle it. Which key is set, only a run can tell."""
-        for provider, word in self._candidates(choice):
-            preset = preset_name(provider) if provider else None
-            if provider and (preset or provider.base_url):
+        for route in self._routing.routes(choice):
+            provider, word = route.settings, route.word
+            preset = preset_name(provider)
+            if (preset or provider.base_url) and role_key(word) not in self._roles:
                 known = PRESETS[preset] if preset else Preset()
                 models = known.models_at(provider.base_url or known.base_url or "", provider.models)
                 if model := model_for(models, word):
