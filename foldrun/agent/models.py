@@ -10,7 +10,7 @@ from foldrun.providers.endpoint import Endpoint
 from foldrun.providers.errors import MissingKey, ProviderError
 from foldrun.providers.outages import Outages
 from foldrun.providers.registry import Providers
-from foldrun.workspace.plan import ModelChoice, Plan
+from foldrun.workspace.plan import ModelChoice, ModelTables
 from foldrun.workspace.routing import Routing
 
 
@@ -22,7 +22,7 @@ class Candidate(Struct, frozen=True):
 
 class Models:
     def __init__(
-        self, providers: Providers, plan: Plan, override: str | None, profile: str | None = None
+        self, providers: Providers, plan: ModelTables, override: str | None, profile: str | None = None
     ) -> None:
         self.providers = providers
         self._routing = Routing(plan, override, profile)

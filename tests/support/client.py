@@ -1,7 +1,6 @@
 """Calls the provider layer directly, with no workspace or engine."""
 
 import asyncio
-from types import SimpleNamespace
 
 import msgspec
 
@@ -9,7 +8,7 @@ from foldrun.agent.models import Models
 from foldrun.catalog.settings import ProviderSettings
 from foldrun.messages import ModelRequest, User
 from foldrun.providers.registry import Providers
-from foldrun.workspace.plan import ModelChoice
+from foldrun.workspace.plan import ModelChoice, ModelTables
 
 KEY = "test-key-0a1b2c3d4e"
 
@@ -50,7 +49,7 @@ class Desk(Client):
         self.providers = Providers((variables or {}).get, self.protected.append, print)
         self._own = msgspec.convert(provider, ProviderSettings | None)
         named = msgspec.convert(providers or {}, dict[str, ProviderSettings])
-        plan = SimpleNamespace(providers=named, profile=profile, profiles=profiles or {})
+        plan = ModelTables(providers=named, profile=profile, profiles=profiles or {})
         self.models = Models(self.providers, plan, *(flags or (None, None)))
 
     def choice(self, model="default", effort=None):
