@@ -65,6 +65,7 @@ class Run:
         self.writes = 0  # goes up whenever something may have changed a file
         self.programs: dict[Span, str] = {}  # a digest of each declared tool
         self.summaries: dict[tuple[str, str], str] = {}
+        self.held_back: dict[str, asyncio.Event] = {}  # by fan-out: set to start all its instances
         self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def candidate(self, choice: ModelChoice) -> Candidate | None:
@@ -90,11 +91,12 @@ class Run:
 class Seat:
     """One step or instance at work: its row in the record, and its part of the journal."""
 
-    __slots__ = ("_fan_out", "budgets", "clock_began", "log", "row", "run")
+    __slots__ = ("_fan_out", "budgets", "cache_is_warm", "clock_began", "log", "row", "run")
 
     def __init__(self, run: Run, row: StepRow, log: StepLog, outermost_fan_out: str | None) -> None:
         self.run, self.row, self.log = run, row, log
         self.budgets: tuple[Budget, ...] = ()
+        self.cache_is_warm: asyncio.Event | None = None  # other instances wait for this one's first reply
         self.clock_began = time.monotonic()
         self._fan_out = outermost_fan_out
 

@@ -1,5 +1,8 @@
 """The agent loop. On a resume it reads its turns from the journal until it reaches a new one."""
 
+from functools import lru_cache
+
+from msgspec import Raw
 from msgspec.json import decode
 
 from foldrun.agent.compaction import summarise
@@ -86,6 +89,8 @@ class Conversation:
         if isinstance(answered, Failed):
             return answered
         self._turn += 1
+        if self._seat.cache_is_warm:
+            self._seat.cache_is_warm.set()
         record = self._seat.row.record
         record.model, record.effort = answered.model, answered.effort
         if unusable := why_unusable(answered.reply):
@@ -162,7 +167,7 @@ class Conversation:
         log.request(
             key, lambda: f"{described(self._kit.model)}\n{self._kit.described()}\n\n{steady(opening.system)}"
         )
-        log.write(key, "system", name := log.run.keep(encode(opening)))
+        log.write(key, "system", name := log.run.keep(_as_stored(opening.system, encode(opening.tools))))
         return name, opening
 
     def _say(self, purpose: str, message: User) -> None:
@@ -176,6 +181,12 @@ class Conversation:
             log.request(key, lambda: message.text)
             log.write(key, "prompt", Said(message.text, message.shared and log.run.keep(message.shared)))
         self.messages.append(message)
+
+
+@lru_cache(64)
+def _as_stored(system: str, tools: str) -> str:
+    """Encoded once for all the instances of a fan-out."""
+    return encode({"system": system, "tools": Raw(tools)})
 
 
 class _Allowance:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Container, Sequence
+from functools import lru_cache
 
 from foldrun.workspace.plan import Agent, Document, Persona
 
 HEADINGS = {"skill": "Skills", "knowledge": "Knowledge", "memory": "Memory"}
 OPEN_THEM = "Use open_document to read any of these that bears on your work."
-_DATE = re.compile(r"\s*Today is \d{4}-\d\d-\d\d\.\Z")
+_DATE = re.compile(r"Today is \d{4}-\d\d-\d\d\.\Z")
 _MEMORY = re.compile(rf"\n\nMemory:(?:\n- .*)+(?=(?:\n\n{OPEN_THEM})?\Z)")
 
 
@@ -27,8 +28,9 @@ def colleague_prompt(colleague: Persona, date: str) -> str:
     return _dated([colleague.body.strip(), "A colleague asks you one question. Answer it directly."], date)
 
 
+@lru_cache(64)
 def undated(system: str) -> str:
-    return _DATE.sub("", system)
+    return _DATE.sub("", system).rstrip()
 
 
 def steady(system: str) -> str:

@@ -86,6 +86,7 @@ class Kit:
                 return output
             result = ToolResult(call.id, output.text, output.is_error, output.attachments)
             returned = Returned(result, call.name, output.wrote, round(time.monotonic() - began, 3))
+            self._seat.run.writes += not self._is_harmless(call)
             await log.commit(key, "result", returned)
         if (tool := self.tools.get(call.name)) and tool.outward and not returned.result.is_error:
             self._outbox.count(call.name, canonical(call.arguments))
@@ -104,7 +105,6 @@ class Kit:
         ):
             return no
         if not only_reads(tool, call.arguments):
-            seat.run.writes += 1
             if tool.outward:
                 return await self._send(key, tool, call)
             if seat.log.has(f"{key}/begun"):

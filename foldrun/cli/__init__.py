@@ -1,5 +1,6 @@
 """The `foldrun` command. Each command imports what it needs when it runs, so that start-up stays quick."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -86,4 +87,9 @@ def foldrun(folder: Path) -> None:
 def main() -> None:
     # Bytes that are not text cannot be stored or sent, and would otherwise fail far from here.
     arguments = [word.encode(errors="replace").decode() for word in sys.argv[1:]]
-    foldrun.main(arguments, prog_name="foldrun", windows_expand_args=False)
+    # Start-up makes many objects and almost no garbage, so collecting as often as usual finds nothing.
+    gc.set_threshold(100_000, 20, 20)
+    try:
+        foldrun.main(arguments, prog_name="foldrun", windows_expand_args=False)
+    finally:
+        gc.freeze()  # spares the interpreter a last walk over everything as it exits

@@ -2,8 +2,9 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from foldrun.journal.schema import MIGRATIONS
 
 Row = tuple[Any, ...]
 PATIENCE_SECONDS = 60
+ROWS_A_STATEMENT = 32
 
 
 class JournalError(UserError):
@@ -42,9 +44,15 @@ class Database:
         with self._explained():
             return self._connection.execute(sql, values).rowcount
 
-    def change_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        with self._explained():
-            self._connection.executemany(sql, rows)
+    def insert(self, sql: str, rows: Sequence[Row]) -> None:
+        """`sql` has {} where the rows go.
+
+        Many rows go in one statement, since a thread has to win the interpreter back after each.
+        """
+        for at in range(0, len(rows), ROWS_A_STATEMENT):
+            some = rows[at : at + ROWS_A_STATEMENT]
+            marks = f"({', '.join('?' * len(some[0]))})"
+            self.change(sql.format(", ".join([marks] * len(some))), *chain.from_iterable(some))
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

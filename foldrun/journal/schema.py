@@ -29,7 +29,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (run, name)
         )""",
         """CREATE TABLE events (
-            seq INTEGER PRIMARY KEY AUTOINCREMENT,
+            seq INTEGER PRIMARY KEY,
             run INTEGER NOT NULL,
             step TEXT NOT NULL,
             key TEXT NOT NULL,
@@ -49,7 +49,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             state TEXT NOT NULL,
             PRIMARY KEY (run, key)
         )""",
-        "CREATE INDEX steps_by_fan_out ON steps (run, fan_out, position)",
+        "CREATE INDEX steps_by_fan_out ON steps (run, fan_out, position) WHERE fan_out IS NOT NULL",
         "CREATE INDEX steps_by_agent ON steps (run, agent, position)",
         """CREATE TABLE gates (
             seq INTEGER PRIMARY KEY AUTOINCREMENT,

@@ -77,8 +77,8 @@ class Journal:
 
     def save_setup(self, run_id: str, spec: RunSpec, sources: dict[str, str]) -> None:
         run = self.number(run_id)
-        self.db.change_many(
-            "INSERT INTO texts VALUES (?, ?, ?) ON CONFLICT (run, name) DO UPDATE SET text = excluded.text",
+        self.db.insert(
+            "INSERT INTO texts VALUES {} ON CONFLICT (run, name) DO UPDATE SET text = excluded.text",
             [(run, "spec", encode(spec)), (run, "sources", encode(sources))],
         )
 

@@ -12,9 +12,9 @@ _TOTALS = (
     "UPDATE runs SET cost = cost + ?, unpriced = unpriced + ?, input = input + ?, output = output + ?, "
     "cached = cached + ? WHERE n = ? AND fence = ?"
 )
-_EVENT = "INSERT INTO events (run, step, key, kind, at, data) VALUES (?, ?, ?, ?, ?, ?)"
+_EVENT = "INSERT INTO events (run, step, key, kind, at, data) VALUES {}"
 _STEP = (
-    "INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run, key) DO UPDATE SET "
+    "INSERT INTO steps VALUES {} ON CONFLICT (run, key) DO UPDATE SET "
     "position = excluded.position, status = excluded.status, record = excluded.record, state = excluded.state"
 )
 
@@ -109,8 +109,8 @@ class Writer:
                 totals = (batch.cost, batch.unpriced, batch.input, batch.output, batch.cached)
                 if not self._db.change(_TOTALS, *totals, self._run, self._fence):
                     raise JournalError("another process has taken this run over")
-                self._db.change_many(_EVENT, batch.events)
-                self._db.change_many(_STEP, batch.steps.values())
+                self._db.insert(_EVENT, batch.events)
+                self._db.insert(_STEP, list(batch.steps.values()))
                 for sql, values in batch.statements:
                     self._db.change(sql, *values)
         except Exception as failure:

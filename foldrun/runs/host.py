@@ -12,8 +12,8 @@ from foldrun.flow.walker import walk
 from foldrun.journal.effects import StepLog
 from foldrun.steps import attempts, results
 from foldrun.steps.attempts import Body
-from foldrun.steps.bodies import Bodies, Prepared, documents_for
-from foldrun.steps.briefing import brief, critique, own_last_work
+from foldrun.steps.bodies import Bodies, Prepared
+from foldrun.steps.briefing import critique, own_last_work
 from foldrun.steps.fan_out import run_fan_out
 from foldrun.steps.gates import pass_gates
 from foldrun.steps.handoff import Handoffs
@@ -56,8 +56,7 @@ class LocalHost:
                 case AgentStep():
                     async with preparing:
                         if step.name not in prepared:
-                            briefing = await brief(self._run, self._handoffs, job, step)
-                            prepared[step.name] = Prepared(briefing, documents_for(self._run, step))
+                            prepared[step.name] = await self._bodies.prepare(job, step)
                     return await self._bodies.agent(seat, job, step, prepared[step.name])
                 case ToolStep():
                     return await self._bodies.script(seat, job, step)

@@ -86,11 +86,11 @@ def _remove_runs(journal: Journal, run_ids: list[str], cutoff: float, pruned: Pr
                 pruned.kept.append(Kept(run_id, "it is running"))
             except OSError as error:
                 pruned.kept.append(Kept(run_id, f"its folder could not be removed: {error}"))
-        numbers = [(number,) for number in gone.values()]
         with journal.db.transaction():
-            for table in TABLES_OF_A_RUN:
-                journal.db.change_many(f"DELETE FROM {table} WHERE run = ?", numbers)
-            journal.db.change_many("DELETE FROM runs WHERE n = ?", numbers)
+            for number in gone.values():
+                for table in TABLES_OF_A_RUN:
+                    journal.db.change(f"DELETE FROM {table} WHERE run = ?", number)
+                journal.db.change("DELETE FROM runs WHERE n = ?", number)
     for run_id in gone:
         with suppress(OSError):
             lock_file(journal.folder, run_id).unlink()

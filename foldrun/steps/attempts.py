@@ -17,7 +17,7 @@ from foldrun.steps.leavings import keep_outputs, runs_programs
 from foldrun.steps.markers import is_value, read_picks, stands_alone
 from foldrun.steps.results import presence_in
 from foldrun.steps.verify import verify
-from foldrun.workspace.plan import AgentStep, FlowStep
+from foldrun.workspace.plan import AgentStep, FlowStep, ToolStep
 
 Body = Callable[[Seat, Job], Awaitable[Done | Failed]]
 SETTLED = "settled"  # later steps have built on this failure, so a resume leaves it be
@@ -103,8 +103,10 @@ async def _attempts(run: Run, job: Job, saved: StepRow | None, body: Body) -> St
         seat.tell("retry", f"attempt {record.attempts} failed, trying again: {record.error.splitlines()[0]}")
         _next_attempt(seat.row)
         seat.clock_began = time.monotonic()
-    if job.frame.fan_out is None and runs_programs(job.step):
-        keep_outputs(run, seat.log, record.started_at)
+    if runs_programs(job.step):
+        run.writes += not record.reused and (isinstance(job.step, ToolStep) or bool(job.step.verify))
+        if job.frame.fan_out is None:
+            keep_outputs(run, seat.log, record.started_at)
     _leave(seat)
     return seat.row
 

@@ -1,6 +1,7 @@
 """One attempt at an agent step or a tool step."""
 
 from functools import partial
+from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,9 +12,9 @@ from foldrun.agent.outbox import Outbox
 from foldrun.agent.structured import read_value
 from foldrun.agent.system_prompt import system_prompt
 from foldrun.agent.tool_calls import Kit
-from foldrun.journal.stored import Basis, Ran
+from foldrun.journal.stored import Basis, Ran, encode
 from foldrun.steps.basis import agent_basis, script_basis
-from foldrun.steps.briefing import Briefing, first_message
+from foldrun.steps.briefing import Briefing, brief, first_message
 from foldrun.steps.continuing import history_for, summary_for
 from foldrun.steps.handoff import Handoffs
 from foldrun.steps.job import Job
@@ -25,22 +26,30 @@ from foldrun.tools.toolbox import not_made
 from foldrun.workspace.documents import documents_in_scope
 from foldrun.workspace.plan import AgentStep, Document, ToolStep
 
+# Characters, or about 2,000 tokens: providers cache no prefix much shorter.
+WORTH_WARMING = 8_000
+
 
 class Prepared(Struct, frozen=True):
     """What every instance and attempt of an agent step shares."""
 
     briefing: Briefing
     documents: tuple[Document, ...]
-
-
-def documents_for(run: Run, step: AgentStep) -> tuple[Document, ...]:
-    return (*step.agent.skills, *documents_in_scope(run.plan.root, run.plan.library, step.agent.folder))
+    systems: dict[tuple[str, ...], str] = {}  # by the tools on offer
 
 
 class Bodies:
     def __init__(self, run: Run, handoffs: Handoffs) -> None:
         self._run, self._handoffs = run, handoffs
         self._earlier = Earlier(run) if run.spec.reuses else None
+        self._documents: dict[Path | None, tuple[int, list[Document]]] = {}
+
+    async def prepare(self, job: Job, step: AgentStep) -> Prepared:
+        run, folder = self._run, step.agent.folder
+        if self._documents.get(folder, (None,))[0] != run.writes:
+            self._documents[folder] = run.writes, documents_in_scope(run.plan.root, run.plan.library, folder)
+        documents = (*step.agent.skills, *self._documents[folder][1])
+        return Prepared(await brief(run, self._handoffs, job, step), documents)
 
     async def agent(self, seat: Seat, job: Job, step: AgentStep, shared: Prepared) -> Done | Failed:
         run, record = self._run, seat.row.record
@@ -48,17 +57,19 @@ class Bodies:
             run.note(seat.log, note)
         bench = await bench_for(run, job, record)
         held = partial(self._handoffs.open, job) if shared.briefing.withheld else None
-        tools = await run.toolbox.tools_for(step.agent, bench, shared.documents, held)
+        tools = await run.toolbox.tools_for(step.agent, bench, shared.documents, held, run.writes)
         kit = Kit(seat, step.agent, step.model, bench, tools)
-        readable = not kit.tools.keys().isdisjoint(("open_document", "Read", "Bash"))
-        system = system_prompt(step.agent, shared.documents if readable else (), run.spec.date, kit.tools)
+        system = self._system(step, shared, tuple(kit.tools))
         prompt = await first_message(run, job, shared.briefing, seat.row.state.feedback)
         history = await history_for(seat, job, step)
         if seat.row.state.basis is None:
             basis = agent_basis(run, step, kit, system, prompt, history)
             if reused := await self._reuse(seat, job, basis, kit):
                 return reused
-        conversation = Conversation(seat, f"a{record.attempts}", run.secrets.mask(system), kit)
+        conversation = Conversation(seat, f"a{record.attempts}", system, kit)
+        self._warm_the_cache(
+            seat, job, len(system) + len(prompt.shared) + (len(encode(history.messages)) if history else 0)
+        )
         if history and step.compact is not None:
             summary = await summary_for(seat, job, step, history)
             if isinstance(summary, Failed):
@@ -81,7 +92,6 @@ class Bodies:
                 return replace(value, vouched=reused.vouched) if isinstance(value, Done) else value
 
         async def perform() -> Ran:
-            run.writes += 1
             bench = await bench_for(run, job, seat.row.record)
             return as_ran(await run_script(step.tool, bench, stdin=given.stdin), "the script")
 
@@ -96,6 +106,21 @@ class Bodies:
         if not ran.passed:
             return Failed(ran.reason, "check", ran.output or None)
         return read_value(ran.output, step.schema) if step.json else Done(ran.output)
+
+    def _system(self, step: AgentStep, shared: Prepared, tools: tuple[str, ...]) -> str:
+        if tools not in shared.systems:
+            documents = shared.documents if {"open_document", "Read", "Bash"}.intersection(tools) else ()
+            text = system_prompt(step.agent, documents, self._run.spec.date, tools)
+            shared.systems[tools] = self._run.secrets.mask(text)
+        return shared.systems[tools]
+
+    def _warm_the_cache(self, seat: Seat, job: Job, shared_characters: int) -> None:
+        """Calls that start together all miss a provider's cache, so one goes first where that pays."""
+        others = self._run.held_back.get(job.fan_out or "")
+        if others and shared_characters >= WORTH_WARMING:
+            seat.cache_is_warm = others
+        elif others:
+            others.set()
 
     async def _reuse(self, seat: Seat, job: Job, basis: Basis, kit: Kit | None) -> Done | None:
         reused = await self._earlier.reuse(seat, job, basis, kit) if self._earlier else None

@@ -21,6 +21,7 @@ from foldrun.workspace.plan import AgentStep, FanOut
 FAILURES_IN_A_ROW = 20
 # How many tool steps or nested flows run at once when the file does not say.
 DEFAULT_WIDTH = 64
+FEW = 2  # so few instances gain too little from waiting for a warm cache
 
 
 async def run_fan_out(run: Run, job: Job, each: FanOut, body: Body) -> Outcome:
@@ -67,6 +68,7 @@ class _Instances:
         self._again = self._stops = self._parked = False
         self._first_failure: tuple[int, Outcome] | None = None
         self._final: Outcome | None = None
+        self._released = asyncio.Event()  # the leader sets it early, unless it warms the provider's cache
         self._picks: list[tuple[int, tuple[Pick, ...]]] = []
 
     async def run(self, body: Body) -> Outcome:
@@ -78,8 +80,14 @@ class _Instances:
             run.watch(FanOutBegan(job.key, job.step.name, job.step.group, total, len(done)))
         waiting = (index for index in range(1, total + 1) if f"{job.key}#{index}" not in done)
         async with asyncio.TaskGroup() as workers:
-            for _ in range(min(self._width(), total - len(done))):
-                workers.create_task(self._work(waiting, body))
+            width = min(self._width(), total - len(done))
+            if width > FEW and isinstance(job.step, AgentStep):
+                run.held_back[job.key] = self._released
+            else:
+                self._released.set()
+            for worker in range(width):
+                workers.create_task(self._work(waiting, body, leads=worker == 0))
+        run.held_back.pop(job.key, None)
         unstarted = 0
         for index in waiting:
             unstarted += 1
@@ -103,9 +111,13 @@ class _Instances:
                 possible.endpoint.widen(self._each.parallel)
         return self._each.parallel or (candidate.endpoint.concurrency if candidate else DEFAULT_WIDTH)
 
-    async def _work(self, waiting: Iterator[int], body: Body) -> None:
+    async def _work(self, waiting: Iterator[int], body: Body, *, leads: bool) -> None:
+        if not leads:
+            await self._released.wait()
         while not self._halted() and (index := next(waiting, None)):
             self._count(index, await run_step(self._run, self._instance(index), body))
+            self._released.set()
+        self._released.set()
 
     def _instance(self, index: int) -> Job:
         job = self._job

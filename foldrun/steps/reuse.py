@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from foldrun.agent.context import Done, Run, Seat
 from foldrun.agent.tool_calls import Kit
-from foldrun.journal.stored import Answered, Basis, Event, Said, StepRow
+from foldrun.journal.stored import Answered, Basis, Event, Returned, Said, StepRow
 from foldrun.steps.job import Job
 from foldrun.steps.leavings import LEFT
 from foldrun.steps.retracing import retrace, used_programs
@@ -73,6 +73,9 @@ class Earlier:
             return "the files that it wrote are gone"
         self._adopt(seat, number, row, events, checked=checked)
         seat.row.state.trusted = opaque
+        self._run.writes += any(
+            decode(event.data, type=Returned).wrote is not None for event in events if event.kind == "result"
+        )
         return Done(row.record.result or "", row.record.data, vouched=checked)
 
     def _surroundings_hold(self, run_id: str) -> bool:

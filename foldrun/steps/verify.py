@@ -32,7 +32,6 @@ async def verify(seat: Seat, job: Job, done: Done) -> Failed | None:
         if check.kind != "judge":
             stdin = encode(done.data) if job.step.json else done.text
             seat.log.request(key, partial("verify: {}: {}".format, check.kind, check.argument))
-            seat.run.writes += check.kind == "command"
             perform = partial(run_check, check, await bench_for(seat.run, job), done.text, stdin)
             ran = await seat.log.effect(key, "check", Ran, perform)
         elif reasons:

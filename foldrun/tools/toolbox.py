@@ -44,15 +44,17 @@ class Toolbox:
         self._connected: dict[Span, asyncio.Task[list[Tool]]] = {}
         self._granted: dict[tuple[Bench, Span], dict[str, Tool]] = {}
         self._stocked: set[Bench] = set()
+        self._bare_at: dict[Bench, int] = {}
 
     async def tools_for(
-        self, agent: Agent, bench: Bench, documents: Sequence[Document], held: Held | None
+        self, agent: Agent, bench: Bench, documents: Sequence[Document], held: Held | None, writes: int = 0
     ) -> list[Tool]:
+        """`writes` goes up whenever a file may have changed."""
         if (bench, agent.span) not in self._granted:
             self._granted[bench, agent.span] = await self._grant(agent, bench)
         tools = self._granted[bench, agent.span]
         removed = SPEC.name in agent.grants.denied or SPEC.name in tools
-        if not removed and (documents or held or self._has_files(bench)):
+        if not removed and (documents or held or self._has_files(bench, writes)):
             return [*tools.values(), open_document(bench, documents, held)]
         return list(tools.values())
 
@@ -107,10 +109,11 @@ class Toolbox:
             self._warn(cause)
             return [_unavailable(tool, cause)]
 
-    def _has_files(self, bench: Bench) -> bool:
-        # Only a yes is kept: a later step may find what an earlier one wrote.
-        if bench not in self._stocked and any(any(files_below(f)) for f in folders_to_open(bench.policy)):
-            self._stocked.add(bench)
+    def _has_files(self, bench: Bench, writes: int) -> bool:
+        if bench not in self._stocked and self._bare_at.get(bench) != writes:
+            self._bare_at[bench] = writes
+            if any(any(files_below(folder)) for folder in folders_to_open(bench.policy)):
+                self._stocked.add(bench)
         return bench in self._stocked
 
 

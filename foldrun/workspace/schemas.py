@@ -21,7 +21,7 @@ _MOST_ERRORS = 10
 
 def schema_errors(schema: dict[str, Json], value: Json) -> list[str]:
     """At most ten short messages, each starting with a JSON path. Empty if the value fits."""
-    if _is_bare_type(schema) and type(value) in _TYPES[schema["type"]]:
+    if _plainly_fits(schema, value):
         return []
     from referencing.exceptions import Unresolvable
 
@@ -48,6 +48,20 @@ def _is_bare_type(schema: dict[str, Json]) -> bool:
         and isinstance(schema.get("type"), str)
         and schema["type"] in _TYPES
         and isinstance(schema.get("description", ""), str)
+    )
+
+
+def _plainly_fits(schema: Json, value: Json) -> bool:
+    """A yes for the flat shapes that most tool calls have. Any doubt, and every no, goes to jsonschema."""
+    if not isinstance(schema, dict):
+        return False
+    if _is_bare_type(schema):
+        return type(value) in _TYPES[schema["type"]]
+    return (
+        schema.keys() <= {"type", "properties", "required", "additionalProperties"}
+        and (schema.get("type"), type(value)) == ("object", dict)
+        and all(name in value for name in schema.get("required", ()))
+        and all(_plainly_fits(schema.get("properties", {}).get(name), part) for name, part in value.items())
     )
 
 

@@ -30,7 +30,9 @@ def test_only_old_runs_that_nothing_needs_are_removed(project, journal):
     add(journal, "source")
     add(journal, "parked", "parked", lineage="source", reuses=["source"])
     add(journal, "new", old=False, lineage="done")
-    journal.db.change_many("INSERT INTO outward VALUES (?, '', '', '', NULL)", [("done",), ("killed",)])
+    journal.db.insert(
+        "INSERT INTO outward VALUES {}", [(run, "", "", "", None) for run in ("done", "killed")]
+    )
     with owning(journal.folder, "live"):
         pruned = project.drive("runs", "--prune", "30d").record
     assert sorted(pruned["removed"]) == ["done", "eval", "killed"]

@@ -136,9 +136,7 @@ def test_a_damaged_gguf_says_what_to_delete(hub):
 @pytest.mark.parametrize(
     ("setup", "expected"),
     [
-        pytest.param(
-            "worker.EXTRA_MODULES = ('not_installed',)", r"`local` extra.*pip install", id="extra"
-        ),
+        pytest.param("worker.EXTRA_MODULES = ('not_installed',)", r"`local` extra.*pip install", id="extra"),
         pytest.param("worker.EXTRA_MODULES = ()", "apt install libgomp1", id="libgomp"),
         pytest.param("sys.exit('out of memory')", "stopped while starting: out of memory", id="crash"),
     ],

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from foldrun.check.outline import outline_of
 from foldrun.journal.store import Journal
-from foldrun.runs.driver import Order, start
 from foldrun.runs.reading import record
+from foldrun.runs.service import Order, start
 from foldrun.workspace.loading import load_plan
 from support.model import Reply, call
 

@@ -43,8 +43,9 @@ def test_a_failed_run_gives_its_cause_and_resume_only_where_it_works(capsys, res
 @pytest.mark.parametrize(
     ("kind", "commands"),
     [
-        *((kind, ["approve ab12", "reject ab12"]) for kind in ("approve", "tool", "outward")),
-        *((kind, ["answer ab12 TEXT"]) for kind in ("ask", "question")),
+        ("approve", ["approve ab12", "reject ab12"]),
+        ("outward", ["approve ab12", "reject ab12", "answer ab12 TEXT"]),
+        ("ask", ["answer ab12 TEXT"]),
         ("event", ["send ab12 TEXT"]),
         ("wait", ["resume ab12"]),
     ],

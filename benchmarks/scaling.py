@@ -1,0 +1,97 @@
+"""Times foldrun alone on a small and a ten times larger job of each kind. Prints a markdown table.
+
+uv run python benchmarks/scaling.py [WORD ...]     only the rows that hold one of the words
+"""
+
+import shlex
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from harness import FOLDRUN, model, timed, workspace, write
+from platformdirs import user_cache_path
+
+RUN = [FOLDRUN, "run", "bench"]
+
+
+def job(kind, size, time, *, served=None, files=None, before=None, command=RUN, expect=0, **settings):
+    with (
+        model(**(served or {}), tool_turns=size if kind == "tools" else 0) as url,
+        tempfile.TemporaryDirectory(dir=user_cache_path("foldrun", ensure_exists=True)) as folder,
+    ):
+        write(Path(folder), workspace(url, kind, size, **settings) | (files or {}))
+        if before:
+            time(before, folder, expect=expect)
+        return time(command, folder, expect=expect)
+
+
+def trickle(size, time):
+    return job("chain", 1, time, served={"chunks": size, "trickle": True})
+
+
+def in_flight(size, time):
+    command = ["sh", "-c", f"ulimit -n 1024 && exec {shlex.join(RUN)}"]
+    return job("fan-out", 3 * size, time, served={"latency": 0.2}, width=size, command=command)
+
+
+def skills(size, time):
+    files = {f"skills/s{n}/SKILL.md": f"---\ndescription: Method {n}.\n---\nSteps.\n" for n in range(size)}
+    return job("fan-out", 1_000, time, files=files)
+
+
+def parked(size, time):
+    flow = "1. [[editor]]\n   each: rows of storage/parts.csv\n2! [[editor]]\n"
+    resume = [FOLDRUN, "resume", "last"]
+    return job("fan-out", size, time, files={"flows/bench.md": flow}, before=RUN, command=resume, expect=3)
+
+
+def after_a_run(*words, before=RUN):
+    return partial(job, "fan-out", before=before, command=[FOLDRUN, *words])
+
+
+def on_a_chain(*words):
+    return partial(job, "chain", command=[FOLDRUN, *words])
+
+
+ON_A_TERMINAL = [sys.executable, "-c", f"import os, pty; exit(os.waitstatus_to_exitcode(pty.spawn({RUN})))"]
+JOBS = {
+    "fan-out on Chat Completions, items": (1_000, partial(job, "fan-out")),
+    "fan-out on Messages, items": (1_000, partial(job, "fan-out", wire="anthropic")),
+    "fan-out on Responses, items": (1_000, partial(job, "fan-out", wire="responses")),
+    "fan-out under the live view, items": (1_000, partial(job, "fan-out", command=ON_A_TERMINAL)),
+    "a large CSV, rows": (10_000, partial(job, "fan-out")),
+    "a trickling stream, chunks": (200, trickle),
+    "three waves under `ulimit -n 1024`, in flight": (100, in_flight),
+    "chain with the default hand-off, steps": (100, partial(job, "chain", context="recent")),
+    "one conversation, tool turns": (50, partial(job, "tools")),
+    "fan-out of 1,000, skills": (50, skills),
+    "`--help`, steps": (100, on_a_chain("--help")),
+    "`check`, steps": (100, on_a_chain("check")),
+    "`plan`, steps": (100, on_a_chain("plan", "bench")),
+    "`status`, items": (1_000, after_a_run("status")),
+    "`status --json`, items": (1_000, after_a_run("status", "--json")),
+    "`logs`, items": (1_000, after_a_run("logs")),
+    "`resume`, items": (1_000, parked),
+    "`rerun`, items": (1_000, after_a_run("rerun", "last")),
+    "`--replay`, items": (
+        1_000,
+        after_a_run("run", "bench", "--replay", "r", before=[*RUN, "--record", "r"]),
+    ),
+}
+
+
+def main(words):
+    print("| Job | Size | Wall / CPU, s | At 10 times the size | Peak MB |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as home:
+        time = partial(timed, home=home)
+        job("chain", 1, time)  # warms the caches
+        for name, (size, measure) in JOBS.items():
+            if not words or any(word in name for word in words):
+                small, large = measure(size, time), measure(10 * size, time)
+                cells = " | ".join(f"{taken.wall:.2f} / {taken.cpu:.2f}" for taken in (small, large))
+                print(f"| {name} | {size:,} | {cells} | {large.megabytes:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
