@@ -31,6 +31,7 @@ async def call_model(
     if isinstance(answered, Answered):
         seat.count(answered)
         seat.run.log.charge(answered.reply.usage, answered.cost)
+        seat.run.log.writer.pace(len(seat.run.seats), answered.took)
         await seat.log.commit(key, "reply", answered)
     return answered
 

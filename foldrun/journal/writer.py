@@ -7,6 +7,8 @@ from foldrun.journal.database import Database, JournalError, Row
 
 # What nobody waits for, such as "this step began", rides with the next commit or goes this soon.
 LAZY_SECONDS = 0.03
+CROWD = 16
+LONGEST_SPACING_SECONDS = 0.025
 
 _TOTALS = (
     "UPDATE runs SET cost = cost + ?, unpriced = unpriced + ?, input = input + ?, output = output + ?, "
@@ -42,6 +44,7 @@ class Writer:
         self._committing: Batch | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._failure: BaseException | None = None
+        self._last_start = self._spacing = 0.0
 
     def batch(self) -> Batch:
         if self._open is None:
@@ -49,6 +52,10 @@ class Writer:
             if self._timer is None:
                 self._timer = self._loop.call_later(LAZY_SECONDS, self._on_timer)
         return self._open
+
+    def pace(self, steps_at_work: int, seconds_a_call: float) -> None:
+        """A sync costs far more than a row, so let a crowd's replies gather for a small part of a call."""
+        self._spacing = min(seconds_a_call / 8, LONGEST_SPACING_SECONDS) if steps_at_work >= CROWD else 0
 
     async def durable(self) -> None:
         """Return once everything queued so far is on disk."""
@@ -58,8 +65,7 @@ class Writer:
         if batch is None:
             return
         if self._committing is None and not batch.waiters:
-            # Not at once: the other tasks that are ready in this turn of the loop join the batch.
-            self._loop.call_soon(self._start)
+            self._start_soon()
         batch.waiters.append(waiter := self._loop.create_future())
         await waiter
 
@@ -79,8 +85,16 @@ class Writer:
         self._timer = None
         self._start()
 
+    def _start_soon(self) -> None:
+        """Never at once: the other tasks that are ready in this turn of the loop join the batch."""
+        if self._spacing:
+            self._loop.call_at(self._last_start + self._spacing, self._start)
+        else:
+            self._loop.call_soon(self._start)
+
     def _start(self) -> None:
         if self._committing is None and self._open is not None:
+            self._last_start = self._loop.time()
             self._committing, self._open = self._open, None
             self._loop.run_in_executor(self._thread, self._commit, self._committing).add_done_callback(
                 self._done
@@ -98,7 +112,7 @@ class Writer:
             else:
                 waiter.set_result(None)
         if self._open and (self._open.waiters or self._timer is None):
-            self._start()
+            self._start_soon()
 
     def _commit(self, batch: Batch) -> None:
         if self._failure:

@@ -109,7 +109,11 @@ class _Instances:
         if candidate and self._each.parallel and isinstance(step, AgentStep):
             for possible in self._run.models.candidates(step.model):
                 possible.endpoint.widen(self._each.parallel)
-        return self._each.parallel or (candidate.endpoint.concurrency if candidate else DEFAULT_WIDTH)
+        if self._each.parallel or not candidate:
+            return self._each.parallel or DEFAULT_WIDTH
+        # Spare workers keep the provider busy while replies go to disk. They queue, so not against a clock.
+        slots = candidate.endpoint.concurrency
+        return slots if step.timeout else slots + slots // 8
 
     async def _work(self, waiting: Iterator[int], body: Body, *, leads: bool) -> None:
         if not leads:
