@@ -22,10 +22,13 @@ COMMANDS = {
     "resume": "running",
     "rerun": "running",
     **dict.fromkeys(("approve", "reject", "answer", "send", "stop"), "deciding"),
+    "steer": "steering",
     "runs": "reading",
     "status": "reading",
     "logs": "reading",
     "eval": "evaluating",
+    "serve": "serving",
+    "token": "serving",
     "lsp": "editor",
 }
 

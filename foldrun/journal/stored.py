@@ -38,6 +38,7 @@ class RunSpec(Struct, kw_only=True):
 
     target: str
     date: str
+    origin: str = ""
     task: str | None = None
     inputs: dict[str, Json] = {}
     stated: list[str] = []  # the inputs that were given, not defaults

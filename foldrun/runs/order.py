@@ -1,5 +1,6 @@
 """What someone asks to have run."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,8 +14,14 @@ if TYPE_CHECKING:
     from foldrun.workspace.plan import Verify
 
 
+def new_run_id() -> str:
+    return os.urandom(6).hex()
+
+
 class Order(Struct, frozen=True, kw_only=True):
     target: str
+    id: str | None = None  # for a caller that must know the run's id before it starts
+    origin: str = "command line"  # who or what started it
     task: str | None = None
     inputs: Mapping[str, Json] = {}
     typed: bool = False  # the inputs are JSON values already, not text from a command line

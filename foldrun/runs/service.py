@@ -19,7 +19,7 @@ from foldrun.journal.store import Journal
 from foldrun.journal.stored import Ran, RunSpec, Slot, encode
 from foldrun.messages import Json
 from foldrun.runs.driver import Drive
-from foldrun.runs.order import Order
+from foldrun.runs.order import Order, new_run_id
 from foldrun.runs.snapshot import reload_plan
 from foldrun.workspace.inputs import bind_inputs
 from foldrun.workspace.names import fold
@@ -120,7 +120,7 @@ async def _follow_decisions(journal: Journal, drive: Drive | None, watch: Watche
 
 
 async def _begin(plan: Plan, spec: RunSpec, order: Order, watch: Watcher, said: list[str]) -> Drive:
-    drive = Drive(os.urandom(6).hex(), plan, spec, watch, order)
+    drive = Drive(order.id or new_run_id(), plan, spec, watch, order)
     spec.task = spec.task and drive.secrets.mask(spec.task)
     spec.inputs.update(decode(drive.secrets.mask(encode(spec.inputs))))
     with closing(Journal(plan.root)) as journal:
@@ -152,6 +152,7 @@ def _spec(plan: Plan, order: Order, inputs: dict[str, Json]) -> RunSpec:
     return RunSpec(
         target=plan.target,
         date=time.strftime("%Y-%m-%d"),
+        origin=order.origin,
         task=order.task,
         inputs=inputs | {name: f"inputs/{name}" for name in files},
         files=files,
