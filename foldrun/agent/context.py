@@ -7,6 +7,7 @@ from collections import defaultdict
 from msgspec import Struct
 
 from foldrun.agent.budget import Budget
+from foldrun.agent.inbox import Inbox
 from foldrun.agent.models import Candidate, Models
 from foldrun.agent.rehearsal import Rehearsal
 from foldrun.diagnostics import Span
@@ -57,6 +58,7 @@ class Run:
         self.rehearsal, self.retries_failures = rehearsal, retries_failures
         self.secrets: Secrets = folder.secrets
         self.toolbox = Toolbox(self.warn, offline=log.replaying)
+        self.inbox = Inbox(log)
         self.notes: dict[str, None] = {}  # for the closing summary, in order and once each
         self.seats: dict[str, Seat] = {}  # the steps at work now, by key
         self.working = False  # some step has been started or taken up in this drive
@@ -91,12 +93,13 @@ class Run:
 class Seat:
     """One step or instance at work: its row in the record, and its part of the journal."""
 
-    __slots__ = ("_fan_out", "budgets", "cache_is_warm", "clock_began", "log", "row", "run")
+    __slots__ = ("_fan_out", "budgets", "cache_is_warm", "clock_began", "heard", "log", "row", "run")
 
     def __init__(self, run: Run, row: StepRow, log: StepLog, outermost_fan_out: str | None) -> None:
         self.run, self.row, self.log = run, row, log
         self.budgets: tuple[Budget, ...] = ()
         self.cache_is_warm: asyncio.Event | None = None  # other instances wait for this one's first reply
+        self.heard: set[str] = set()  # the ids of steering messages
         self.clock_began = time.monotonic()
         self._fan_out = outermost_fan_out
 

@@ -7,6 +7,7 @@ from msgspec.json import decode
 
 from foldrun.agent.compaction import summarise
 from foldrun.agent.context import Done, Failed, Seat
+from foldrun.agent.hearing import hear
 from foldrun.agent.history import NOT_RUN, History, without_reasoning
 from foldrun.agent.model_calls import call_model, described, why_unusable
 from foldrun.agent.structured import read_value
@@ -82,10 +83,7 @@ class Conversation:
     async def _next_reply(
         self, *, schema: dict[str, Json] | None = None, tools_refused: bool = False
     ) -> Reply | Failed:
-        compacted = self._seat.log.has(f"{self._next_key}/compacted")
-        answered = (await self._compact() if compacted else None) or await self._call(schema, tools_refused)
-        if isinstance(answered, Failed) and answered.overflow and not compacted and len(self.messages) > 1:
-            answered = await self._compact() or await self._call(schema, tools_refused)
+        answered = await self._call_within_the_window(schema, tools_refused)
         if isinstance(answered, Failed):
             return answered
         self._turn += 1
@@ -97,6 +95,24 @@ class Conversation:
             return unusable
         self.messages.append(answered.reply.message)
         return answered.reply
+
+    async def _call_within_the_window(
+        self, schema: dict[str, Json] | None, tools_refused: bool
+    ) -> Answered | Failed:
+        compacted = self._seat.log.has(f"{self._next_key}/compacted")
+        await self._listen("heard", listening=not compacted)
+        if not compacted:
+            answered = await self._call(schema, tools_refused)
+            if not (isinstance(answered, Failed) and answered.overflow and len(self.messages) > 1):
+                return answered
+        if failed := await self._compact():
+            return failed
+        await self._listen("heard-later", listening=True)
+        return await self._call(schema, tools_refused)
+
+    async def _listen(self, purpose: str, *, listening: bool) -> None:
+        listening = listening and not self._seat.log.has(self._next_key)
+        self.messages += map(User, await hear(self._seat, f"{self._next_key}/{purpose}", listening=listening))
 
     async def _compact(self) -> Failed | None:
         """Replace the conversation with the step's own prompt and a summary of the rest."""

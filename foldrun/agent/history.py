@@ -7,7 +7,7 @@ from msgspec.json import decode
 from msgspec.structs import replace
 
 from foldrun.journal.effects import RunLog
-from foldrun.journal.stored import Answered, Event, Origin, Returned, Said
+from foldrun.journal.stored import Answered, Event, Heard, Origin, Returned, Said
 from foldrun.messages import Assistant, Message, ToolResult, User
 
 NOT_RUN = "Not run: the limit on tool calls has been reached."
@@ -43,7 +43,9 @@ def without_reasoning(messages: list[Message]) -> list[Message]:
 def _extended(log: RunLog, messages: list[Message], events: list[Event]) -> list[Message]:
     results = {event.key: event.data for event in events if event.kind == "result"}
     for event in events:
-        if event.kind in ("prompt", "heard"):
+        if event.kind == "heard":
+            messages.append(User(decode(event.data, type=Heard).text))
+        elif event.kind == "prompt":
             said = decode(event.data, type=Said)
             messages.append(User(said.text, said.shared and log.text(said.shared)))
         elif event.kind == "summary":

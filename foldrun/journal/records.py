@@ -39,6 +39,7 @@ class StepRecord(Struct, kw_only=True):
     started_at: float | None = None  # Unix time
     ended_at: float | None = None
     note: str | None = None  # why it was skipped, or anything else that a reader should know
+    slot: str | None = None  # where steering reaches it
     worktree: str | None = None
     branch: str | None = None
     delegates: list[str] | None = None
@@ -53,6 +54,12 @@ class Waiting(Struct, kw_only=True):
     question: str | None = None
     preview: str = ""
     due_at: float | None = None  # when a wait ends or a gate expires
+
+
+class AgentSlot(Struct, frozen=True):
+    agent: str
+    open: bool
+    steerable: bool
 
 
 class Steering(Struct, kw_only=True):

@@ -61,6 +61,15 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             UNIQUE (run, id)
         )""",
         "CREATE INDEX gates_by_basis ON gates (run, basis)",
+        """CREATE TABLE messages (
+            seq INTEGER PRIMARY KEY AUTOINCREMENT,
+            run INTEGER NOT NULL,
+            id TEXT NOT NULL,
+            message TEXT NOT NULL,
+            audience TEXT,
+            UNIQUE (run, id)
+        )""",
+        "CREATE INDEX messages_in_order ON messages (run, seq)",
         # A lineage is a run and its reruns, named after the first of them.
         """CREATE TABLE outward (
             lineage TEXT NOT NULL,
@@ -73,4 +82,4 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     ),
 )
 
-TABLES_OF_A_RUN = ("texts", "events", "steps", "gates")
+TABLES_OF_A_RUN = ("texts", "events", "steps", "gates", "messages")

@@ -155,6 +155,9 @@ class Journal:
     def failed_steps(self, run: int) -> Iterator[StepRow]:
         return map(_step_row, self.db.rows(f"{_STEP} AND status = 'failed' ORDER BY position", run))
 
+    def open_steps(self, run: int) -> Iterator[StepRow]:
+        return map(_step_row, self.db.rows(f"{_STEP} AND status IN ('running', 'waiting')", run))
+
     def instances(self, run: int, fan_out: str) -> Iterator[StepRow]:
         return map(_step_row, self.db.rows(f"{_STEP} AND fan_out = ? ORDER BY position", run, fan_out))
 

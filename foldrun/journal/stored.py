@@ -25,7 +25,7 @@ def encode(value: object) -> str:
     return _encoder.encode(value).decode()
 
 
-class Slot(Struct, frozen=True, array_like=True):
+class Listed(Struct, frozen=True, array_like=True):
     """A step of the flow that was started, for showing what has not been reached."""
 
     id: str
@@ -53,7 +53,9 @@ class RunSpec(Struct, kw_only=True):
     ancestors: list[str] = []  # newest first
     reuses: list[str] = []  # those of them whose work it may take
     redo_from: int | None = None
-    outline: list[Slot] = []
+    slots: dict[str, bool] = {}  # whether each may be steered from outside
+    secrets: list[str] = []  # the names of those to mask
+    outline: list[Listed] = []
 
 
 class Ending(Struct, kw_only=True, omit_defaults=True):
@@ -143,6 +145,11 @@ class Returned(Struct, frozen=True, omit_defaults=True):
     tool: str
     wrote: str | None = None
     took: float = 0
+
+
+class Heard(Struct, frozen=True):
+    text: str
+    ids: list[str]
 
 
 class Origin(Struct, frozen=True):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from foldrun.journal.database import Database, JournalError, Row
 
 # What nobody waits for, such as "this step began", rides with the next commit or goes this soon.
-LAZY_SECONDS = 0.03
+LAZY_SECONDS = 0.015
 CROWD = 16
 LONGEST_SPACING_SECONDS = 0.025
 

@@ -45,7 +45,7 @@ def decide(
     else:
         verdict: Literal["approved", "rejected", "answered"]
         verdict = "approved" if verb == "approve" else "rejected" if verb == "reject" else "answered"
-        decision = Decision(verdict, words, author)
+        decision = Decision(verdict, masked(journal, run_id, words), author)
     sql, values = gates.deciding(journal.number(run_id), gate.id, decision)
     if not journal.db.change(sql, *values):
         raise Conflict("someone else has just decided that gate")
@@ -63,6 +63,15 @@ def stop(journal: Journal, run_id: str) -> None:
     raise Conflict(
         f"run {run_id} was asked to stop, but its process has not answered", "it stops when it does"
     )
+
+
+def masked(journal: Journal, run_id: str, words: str) -> str:
+    """What a person pastes may hold a secret, which must not reach the journal."""
+    from foldrun.system.secrets import Secrets
+
+    secrets = Secrets(journal.root)
+    secrets.declare(journal.spec(run_id).secrets)
+    return secrets.mask(words)
 
 
 def _the_gate(journal: Journal, run_id: str, wanted: str | None) -> Waiting:

@@ -77,6 +77,7 @@ class LocalHost:
         own_markers = filter(None, [step.stop_if, step.loop and step.loop.until])
         frame = replace(
             job.frame,
+            flow=step.flow.name,
             key=f"{job.key}{f'^{attempt}' if attempt > 1 else ''}/",
             position=f"{job.position}/{attempt:03}/",
             briefing=(*job.frame.briefing, *filter(None, told)),

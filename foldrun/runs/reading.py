@@ -1,13 +1,14 @@
 """Runs as their readers see them."""
 
+import time
 from collections.abc import Iterator
 
 from msgspec.json import decode
 from msgspec.structs import asdict
 
-from foldrun.journal import gates
+from foldrun.journal import gates, ledger
 from foldrun.journal.ownership import is_driven
-from foldrun.journal.records import RunRecord, RunSummary, StepRecord
+from foldrun.journal.records import RunRecord, RunSummary, Steering, StepRecord
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import Items, StepRow, StepState
 
@@ -41,9 +42,23 @@ def _completed(journal: Journal, run: RunSummary) -> RunSummary:
         run = journal.summary(run.id)
         if run.status == "running":
             run.status, run.resumable = "interrupted", True
-    if run.status in ("running", "parked", "interrupted"):
-        run.waiting = gates.waiting(journal.db, journal.number(run.id))
+    number, may_go_on = journal.number(run.id), run.status in ("running", "parked", "interrupted")
+    if may_go_on:
+        run.waiting = gates.waiting(journal.db, number)
+    run.steering = [_steering(entry, may_go_on=may_go_on) for entry in ledger.entries(journal.db, number)]
     return run
+
+
+def _steering(entry: ledger.Entry, *, may_go_on: bool) -> Steering:
+    message = entry.message
+    return Steering(
+        id=message.id,
+        agent=message.slot,
+        author=message.author,
+        at=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(message.at)),
+        text=message.text,
+        outcome="heard" if entry.audience is not None else "held" if may_go_on else "not-delivered",
+    )
 
 
 def _items_not_started(journal: Journal, run: int, rows: list[StepRow]) -> Iterator[StepRow]:

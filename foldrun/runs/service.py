@@ -16,11 +16,12 @@ from foldrun.journal import gates
 from foldrun.journal.ownership import AlreadyDriven, owning
 from foldrun.journal.progress import Notice, Watcher
 from foldrun.journal.store import Journal
-from foldrun.journal.stored import Ran, RunSpec, Slot, encode
+from foldrun.journal.stored import Listed, Ran, RunSpec, encode
 from foldrun.messages import Json
 from foldrun.runs.driver import Drive
 from foldrun.runs.order import Order, new_run_id
 from foldrun.runs.snapshot import reload_plan
+from foldrun.runs.survey import secrets_used, slots_of
 from foldrun.workspace.inputs import bind_inputs
 from foldrun.workspace.names import fold
 from foldrun.workspace.plan import Plan
@@ -163,7 +164,11 @@ def _spec(plan: Plan, order: Order, inputs: dict[str, Json]) -> RunSpec:
         test=order.test,
         record=str(order.record.absolute()) if order.record else None,
         replay=str(order.replay.absolute()) if order.replay else None,
-        outline=[Slot(step.id, step.name, step.group) for group in plan.flow.groups for step in group.steps],
+        slots=slots_of(plan.flow),
+        secrets=sorted(secrets_used(plan.flow)),
+        outline=[
+            Listed(step.id, step.name, step.group) for group in plan.flow.groups for step in group.steps
+        ],
     )
 
 

@@ -32,6 +32,19 @@ def secrets_used(flow: Flow) -> set[str]:
     return names
 
 
+def slots_of(flow: Flow) -> dict[str, bool]:
+    """Each agent of each flow, as `root/writer` or `review/writer`, and whether it is steerable."""
+    nested = [(step.flow.name, step.flow) for step in every_step(flow) if isinstance(step, FlowStep)]
+    return {
+        f"{name}/{step.name}": step.agent.steerable
+        for name, each in [("root", flow), *nested]
+        for group in each.groups
+        for listed in group.steps
+        for step in (listed, listed.on_fail, *(listed.delegates if isinstance(listed, AgentStep) else ()))
+        if isinstance(step, AgentStep)
+    }
+
+
 def scripts_are_confined(flow: Flow) -> bool:
     """Where an agent may write to a repository, a script or a check could run what a model wrote."""
     return any(
@@ -93,7 +106,7 @@ def _under_a_budget(flow: Flow, stated: bool) -> Iterator[ModelChoice]:
 def refuse_unsupported(plan: Plan) -> None:
     """An option that is ignored is worse than one that is refused."""
     for step in every_step(plan.flow):
-        used = {"steer": step.steer, "runner": isinstance(step, AgentStep) and step.agent.runner}
+        used = {"runner": isinstance(step, AgentStep) and step.agent.runner}
         if option := next(filter(used.get, used), None):
             where = f"{step.span.path}:{step.span.line}"
             raise UserError(

@@ -6,7 +6,7 @@ from msgspec.json import decode
 
 from foldrun.journal.records import LogEntry
 from foldrun.journal.store import Journal
-from foldrun.journal.stored import Answered, Decision, Event, Failure, Opening, Ran, Returned, Said
+from foldrun.journal.stored import Answered, Decision, Event, Failure, Heard, Opening, Ran, Returned, Said
 
 PLAIN_KINDS = ("note", "retry", "summary")
 
@@ -25,6 +25,8 @@ def _entries(journal: Journal, run: int, event: Event) -> Iterator[tuple[str, st
         yield event.kind, decode(event.data, type=str), ""
     elif event.kind == "failed":
         yield "failed", decode(event.data, type=Failure).reason, ""
+    elif event.kind == "heard":
+        yield "steering", decode(event.data, type=Heard).text, ""
     elif event.kind == "asked":
         yield "gate", decode(event.data, type=str), ""
     elif event.kind == "gate":

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from foldrun.agent.context import Done, Failed, Run, Seat
 from foldrun.diagnostics import UserError
 from foldrun.journal.database import JournalError
-from foldrun.journal.effects import Drift, NotRecorded, StepLog
+from foldrun.journal.effects import Drift, NotRecorded, StepLog, digest
 from foldrun.journal.records import StepRecord, Tokens
-from foldrun.journal.stored import Answered, Failure, StepRow, StepState
+from foldrun.journal.stored import Answered, Failure, Heard, StepRow, StepState
 from foldrun.steps.job import Handle, Job, Outcome, Pick
 from foldrun.steps.leavings import keep_outputs, runs_programs
 from foldrun.steps.markers import is_value, read_picks, stands_alone
@@ -52,6 +52,7 @@ def new_row(job: Job) -> StepRow:
         status="running",
         item=item.value if item else None,
         round=job.round,
+        slot=f"{job.frame.flow}/{step.name}" if isinstance(step, AgentStep) else None,
     )
     return StepRow(record, StepState(), job.position, job.fan_out)
 
@@ -151,6 +152,7 @@ def _take_seat(run: Run, job: Job, saved: StepRow | None) -> Seat:
         record.tokens, record.cost_usd = Tokens(), 0.0
         for answered in seat.log.of_kind("reply", Answered):
             seat.count(answered)
+        seat.heard.update(each for heard in seat.log.of_kind("heard", Heard) for each in heard.ids)
     seat.budgets = job.frame.budgets
     if isinstance(step, AgentStep):
         seat.budgets += run.budget(f"agent:{step.name}", step.name, step.agent.budget, record.cost_usd or 0)
@@ -215,6 +217,8 @@ def _timed_out(seat: Seat, job: Job) -> Failed:
 def _complete(seat: Seat, job: Job, done: Done) -> None:
     record, state, step = seat.row.record, seat.row.state, job.step
     record.status, record.result, record.data = "completed", done.text, done.data
+    if step.steer:
+        _tell_peer(seat, job, step.steer, done.text)
     if step.loop and (until := step.loop.until) and not _approves(until, done, json=step.json):
         if job.last_round:
             record.status, state.cause = "failed", "work"
@@ -229,6 +233,15 @@ def _complete(seat: Seat, job: Job, done: Done) -> None:
         if ignored:
             record.note = f"{step.name}'s reply also named, to no effect: {', '.join(ignored)}"
             seat.run.note(seat.log, record.note)
+
+
+def _tell_peer(seat: Seat, job: Job, agent: str, reply: str) -> None:
+    slots = seat.run.spec.slots
+    nearest = (agent, f"{job.frame.flow}/{agent}", *(slot for slot in slots if slot.endswith(f"/{agent}")))
+    if slot := next((slot for slot in nearest if slot in slots), None):
+        seat.run.inbox.post(digest(job.key, 6), slot, job.step.name, reply, peer=True)
+    else:
+        seat.run.note(seat.log, f"{job.step.name} cannot steer {agent}, which has no step in this run")
 
 
 def _approves(marker: str, done: Done, *, json: bool) -> bool:

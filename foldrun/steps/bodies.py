@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from foldrun.agent.context import Done, Failed, Run, Seat
 from foldrun.agent.conversation import Conversation
+from foldrun.agent.hearing import take, waiting_for
 from foldrun.agent.outbox import Outbox
 from foldrun.agent.structured import read_value
 from foldrun.agent.system_prompt import system_prompt
@@ -63,8 +64,10 @@ class Bodies:
         prompt = await first_message(run, job, shared.briefing, seat.row.state.feedback)
         history = await history_for(seat, job, step)
         if seat.row.state.basis is None:
-            basis = agent_basis(run, step, kit, system, prompt, history)
+            steering = waiting_for(seat)
+            basis = agent_basis(run, step, kit, system, prompt, history, steering.text if steering else "")
             if reused := await self._reuse(seat, job, basis, kit):
+                take(seat, steering.ids if steering else [])
                 return reused
         conversation = Conversation(seat, f"a{record.attempts}", system, kit)
         self._warm_the_cache(

@@ -48,6 +48,7 @@ async def run_fan_out(run: Run, job: Job, each: FanOut, body: Body) -> Outcome:
             job.frame, hidden=job.frame.hidden | set(items.sources), fan_out=job.frame.fan_out or job.key
         )
         began, writes = time.time(), run.writes
+        run.inbox.fan_outs_began[job.key] = began
         try:
             outcome = await _Instances(run, replace(job, frame=frame), each, log, items).run(body)
         finally:

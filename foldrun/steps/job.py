@@ -60,6 +60,7 @@ class Item(Struct, frozen=True):
 class Frame(Struct, frozen=True, kw_only=True):
     """What the steps of a nested flow inherit from the steps that called it."""
 
+    flow: str = "root"  # as steering slots name it
     key: str = ""
     position: str = ""
     briefing: tuple[str, ...] = ()  # the callers' instructions and whatever else they were told
