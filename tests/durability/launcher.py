@@ -54,7 +54,7 @@ def die_at(moment, tally):
         return counted_change
 
     Database.transaction = counted_transaction
-    Database.change, Database.change_many = counted(Database.change), counted(Database.change_many)
+    Database.change = counted(Database.change)
 
 
 def be_the_command(order, out, err, modules):
