@@ -70,6 +70,7 @@ class _Instances:
         self._first_failure: tuple[int, Outcome] | None = None
         self._final: Outcome | None = None
         self._released = asyncio.Event()  # the leader sets it early, unless it warms the provider's cache
+        self._proven = asyncio.Event()
         self._picks: list[tuple[int, tuple[Pick, ...]]] = []
 
     async def run(self, body: Body) -> Outcome:
@@ -87,7 +88,12 @@ class _Instances:
             else:
                 self._released.set()
             for worker in range(width):
-                workers.create_task(self._work(waiting, body, leads=worker == 0))
+                workers.create_task(self._work(waiting, body, self._released if worker else None))
+            # Spare workers keep the provider busy while replies go to disk. They queue for it, so they
+            # are not for steps with a clock, and they wait until the fan-out is seen to work.
+            if isinstance(job.step, AgentStep) and not (self._each.parallel or job.step.timeout):
+                for _ in range(width // 8):
+                    workers.create_task(self._work(waiting, body, self._proven))
         run.held_back.pop(job.key, None)
         unstarted = 0
         for index in waiting:
@@ -112,17 +118,18 @@ class _Instances:
                 possible.endpoint.widen(self._each.parallel)
         if self._each.parallel or not candidate:
             return self._each.parallel or DEFAULT_WIDTH
-        # Spare workers keep the provider busy while replies go to disk. They queue, so not against a clock.
-        slots = candidate.endpoint.concurrency
-        return slots if step.timeout else slots + slots // 8
+        return candidate.endpoint.concurrency
 
-    async def _work(self, waiting: Iterator[int], body: Body, *, leads: bool) -> None:
-        if not leads:
-            await self._released.wait()
+    async def _work(self, waiting: Iterator[int], body: Body, signal: asyncio.Event | None) -> None:
+        if signal:
+            await signal.wait()
         while not self._halted() and (index := next(waiting, None)):
             self._count(index, await run_step(self._run, self._instance(index), body))
             self._released.set()
+            if self._completed >= FAILURES_IN_A_ROW:
+                self._proven.set()
         self._released.set()
+        self._proven.set()
 
     def _instance(self, index: int) -> Job:
         job = self._job
