@@ -65,8 +65,8 @@ def _seconds(age: str) -> float:
 
 
 def _prune(age: float, as_json: bool) -> None:
-    from foldrun.cli.view.figures import plural
     from foldrun.cli.view.text import harmless
+    from foldrun.runs.figures import plural
     from foldrun.runs.pruning import prune
 
     pruned = prune(open_journal(), age)

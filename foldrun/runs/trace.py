@@ -20,6 +20,13 @@ def trace(journal: Journal, run_id: str, step: str | None = None) -> Iterator[Lo
                 yield LogEntry(event.at, event.step, kind, text, detail)
 
 
+def conversation(journal: Journal, run_id: str, key: str) -> Iterator[LogEntry]:
+    """The entries of exactly that step."""
+    run = journal.number(run_id)
+    for event in journal.events_of_step(run, key):
+        yield from (LogEntry(event.at, key, *entry) for entry in _entries(journal, run, event))
+
+
 def _entries(journal: Journal, run: int, event: Event) -> Iterator[tuple[str, str, str]]:
     if event.kind in PLAIN_KINDS:
         yield event.kind, decode(event.data, type=str), ""

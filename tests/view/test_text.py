@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from foldrun.cli.view.figures import dollars, duration, short_count
 from foldrun.cli.view.text import cells, harmless, one_line
+from foldrun.runs.figures import dollars, duration, short_count
 
 
 @pytest.mark.parametrize(

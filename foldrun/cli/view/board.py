@@ -6,7 +6,6 @@ from typing import assert_never
 
 from msgspec import Struct, field
 
-from foldrun.cli.view.figures import Spend, duration, took
 from foldrun.cli.view.notices import NoticeFolder
 from foldrun.cli.view.screen import Screen
 from foldrun.cli.view.text import one_line
@@ -21,6 +20,7 @@ from foldrun.journal.progress import (
     StepChanged,
 )
 from foldrun.journal.records import StepRecord
+from foldrun.runs.figures import Spend, duration, took
 
 _FAILURES_SHOWN = 5
 _REPORT_SECONDS = 10.0

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from foldrun.check.excerpts import Excerpts
-from foldrun.cli.view.figures import plural
 from foldrun.cli.view.screen import Screen
 from foldrun.cli.view.text import ELLIPSIS, cells, clip, hanging, harmless, one_line
 from foldrun.diagnostics import Diagnostic, Span
+from foldrun.runs.figures import plural
 
 _EXCERPT_WIDTH = 110
 

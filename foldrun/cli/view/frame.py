@@ -3,9 +3,9 @@
 from itertools import chain, islice
 
 from foldrun.cli.view.board import Board, FanOut, RunningStep, Transfer
-from foldrun.cli.view.figures import duration, plural
 from foldrun.cli.view.screen import Screen
 from foldrun.cli.view.text import cells, one_line, pad
+from foldrun.runs.figures import duration, plural
 
 FRAMES_PER_SECOND = 8
 _MAX_ROWS = 12

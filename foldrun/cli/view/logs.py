@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from foldrun.cli.view.figures import local_time, plural
 from foldrun.cli.view.screen import Screen
 from foldrun.cli.view.text import hanging, one_line
 from foldrun.journal.records import LogEntry
+from foldrun.runs.figures import local_time, plural
 
 _SHORT_LINES = 6
 _SHORT_CHARACTERS = 480

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from foldrun.cli.view.figures import Spend, dollars, duration, local_time, short_count, took, total_spend
 from foldrun.cli.view.screen import Screen
 from foldrun.cli.view.summary import details, headline
 from foldrun.cli.view.text import cells, one_line, pad
 from foldrun.journal.records import RunRecord, RunSummary, StepRecord
+from foldrun.runs.figures import Spend, dollars, duration, local_time, short_count, took, total_spend
 
 _FAILURES_SHOWN = 10
 _NUMERIC = ("TIME", "TOKENS", "COST")

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from shlex import quote
 
-from foldrun.cli.view.figures import cost_phrase, local_time, plural, token_phrase, took
 from foldrun.cli.view.screen import Screen
 from foldrun.cli.view.text import hanging, harmless, one_line
 from foldrun.diagnostics import UserError
 from foldrun.journal.records import RunSummary, Waiting
+from foldrun.runs.figures import cost_phrase, local_time, plural, token_phrase, took
 
 _FILES_SHOWN = 10
 _GATES_SHOWN = 10
