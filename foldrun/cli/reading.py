@@ -1,6 +1,7 @@
 """The commands that read the journal."""
 
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -84,8 +85,14 @@ def _prune(age: float, as_json: bool) -> None:
 
 @click.command()
 @run_argument
+@click.option(
+    "--html",
+    "page",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also write the run as one self-contained web page.",
+)
 @json_option
-def status(name: str, as_json: bool) -> None:
+def status(name: str, page: Path | None, as_json: bool) -> None:
     """Show a run and each of its steps.
 
     RUN is an id, four or more of its first characters, or `last`, which is the default.
@@ -98,7 +105,21 @@ def status(name: str, as_json: bool) -> None:
     from foldrun.runs.reading import record
 
     journal = open_journal()
-    (print_json if as_json else print_status)(record(journal, journal.find(name)))
+    run_id = journal.find(name)
+    if page:
+        _write_page(journal, run_id, page)
+    (print_json if as_json else print_status)(record(journal, run_id))
+
+
+def _write_page(journal: "Journal", run_id: str, page: Path) -> None:
+    from foldrun.diagnostics import UserError
+    from foldrun.pages.run import run_file
+    from foldrun.system.files import write_text
+
+    try:
+        write_text(page, run_file(journal, run_id))
+    except OSError as error:
+        raise UserError(f"cannot write {page}: {error.strerror}") from error
 
 
 @click.command()

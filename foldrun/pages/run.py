@@ -1,0 +1,64 @@
+"""What the page of one run shows."""
+
+import base64
+import hashlib
+import os
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from markupsafe import Markup
+
+from foldrun.diagnostics import UserError
+from foldrun.journal.records import RunRecord
+from foldrun.journal.store import Journal
+from foldrun.pages.drawing import Column, columns_of
+from foldrun.pages.rendering import STATIC, render
+from foldrun.pages.timeline import Timeline
+from foldrun.runs.reading import record
+from foldrun.runs.trace import conversation
+from foldrun.workspace.loading import load_plan
+
+MOST_OUTPUTS = 200
+
+
+def run_values(journal: Journal, run_id: str) -> dict[str, object]:
+    run = record(journal, run_id)
+    outputs = list(islice(_outputs(Path(run.outputs)), MOST_OUTPUTS + 1))
+    return {
+        "run": run,
+        "spec": journal.spec(run_id),
+        "columns": _columns(journal, run),
+        "timeline": Timeline(run),
+        "outputs": outputs[:MOST_OUTPUTS],
+        "has_more_outputs": len(outputs) > MOST_OUTPUTS,
+    }
+
+
+def run_file(journal: Journal, run_id: str) -> str:
+    """The page as one file that has no script and fetches nothing."""
+    style = (STATIC / "console.css").read_text(encoding="utf-8")
+    return render(
+        "run",
+        **run_values(journal, run_id),
+        style=Markup(style),
+        style_digest=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        conversation=partial(conversation, journal, run_id),
+        may=lambda scope, flow: False,
+    )
+
+
+def _columns(journal: Journal, run: RunRecord) -> list[Column]:
+    try:
+        plan, _ = load_plan(journal.root, journal.spec(run.id).target, sources=journal.sources(run.id))
+    except UserError:
+        return []  # today's provider settings may be broken, and the run is still worth reading
+    return columns_of(plan.flow, run.steps)
+
+
+def _outputs(folder: Path) -> Iterator[str]:
+    for parent, folders, names in os.walk(folder):
+        folders.sort()
+        files = (Path(parent, name) for name in sorted(names))
+        yield from (file.relative_to(folder).as_posix() for file in files if not file.is_symlink())

@@ -1,0 +1,137 @@
+import { morph, morphChildren } from "./morph.js";
+
+const SHORTEST_PAUSE_MS = 700;
+const main = document.getElementById("main");
+const connection = document.getElementById("connection");
+const clock = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const newest = new WeakMap();
+
+function localTimes(root) {
+  for (const time of root.querySelectorAll("time")) time.textContent = clock.format(new Date(time.dateTime));
+  return root;
+}
+
+// Resolves to null when a later request for the same element has overtaken this one.
+async function fetchFor(element, address) {
+  const request = fetch(address, { cache: "no-store" }).catch(() => {
+    throw new Error("The server does not answer. Trying again…");
+  });
+  newest.set(element, request);
+  const response = await request;
+  if (response.status === 401) throw new Error("You are signed out. Open the link that foldrun serve printed.");
+  if (!response.ok) throw new Error(`The page cannot be updated (${response.status}).`);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  return newest.get(element) === request ? localTimes(page) : null;
+}
+
+async function load(body) {
+  const page = await fetchFor(body, body.dataset.src);
+  if (page) morphChildren(body, page.body);
+}
+
+function complain(error) {
+  connection.textContent = error.message;
+}
+
+async function refresh() {
+  const page = await fetchFor(main, location.href);
+  if (!page) return;
+  document.title = page.title;
+  for (const id of ["nav", "main"]) morph(document.getElementById(id), page.getElementById(id));
+  const shown = [...main.querySelectorAll("[data-src]")].filter((body) => !body.closest("details:not([open])"));
+  await Promise.all(shown.map(load));
+  connection.textContent = "";
+}
+
+// The pause grows with the page's cost, so that watching a large run takes little from it.
+async function follow() {
+  let took = 0;
+  while (main.hasAttribute("data-live")) {
+    await new Promise((wake) => setTimeout(wake, Math.min(Math.max(SHORTEST_PAUSE_MS, took * 10), 10000)));
+    const start = performance.now();
+    if (!document.hidden) await refresh().catch(complain);
+    took = performance.now() - start;
+  }
+}
+
+function inputsOf(form) {
+  const read = ({ value, dataset: { input, type } }) => {
+    try {
+      return [input, type === "string" || type === "file" ? value : type === "json" || type === "choice" ? JSON.parse(value) : Number(value)];
+    } catch {
+      throw new Error(`${input} is not valid JSON.`);
+    }
+  };
+  // An empty field leaves the default, unless the reader emptied a default that was text.
+  const isGiven = (field) => field.value !== "" || (field.dataset.type === "string" && field.defaultValue);
+  return Object.fromEntries([...form.querySelectorAll("[data-input]")].filter(isGiven).map(read));
+}
+
+const BODIES = {
+  start: (form) => ({ flow: form.dataset.flow, task: form.elements.task.value || null, inputs: inputsOf(form) }),
+  steer: ({ elements }) => ({ agent: elements.agent.value, text: elements.text.value }),
+  gate: ({ elements, dataset }, verb) => ({
+    [verb === "approve" || verb === "reject" ? "note" : "text"]: elements.words.value,
+    gate: dataset.gate,
+  }),
+  control: () => ({}),
+};
+
+async function submit(form, verb) {
+  const { kind, post } = form.dataset;
+  const sent = [...form.querySelectorAll("textarea")].map((box) => [box, box.value]);
+  const body = JSON.stringify(BODIES[kind](form, verb));
+  const response = await fetch(post + verb, { method: "POST", headers: { "content-type": "application/json" }, body });
+  const answer = await response.json().catch(() => ({}));
+  if (!response.ok) throw new Error([answer.error ?? response.statusText, answer.hint].filter(Boolean).join(": "));
+  if (kind === "start") return location.assign(`/console/runs/${answer.id}`);
+  for (const [box, text] of sent) if (box.value === text) box.value = "";
+  await refresh().catch(complain);
+}
+
+const sending = new WeakSet();
+document.addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const form = event.target;
+  if (sending.has(form)) return;
+  const feedback = form.querySelector(".feedback");
+  sending.add(form);
+  feedback.textContent = "";
+  await submit(form, event.submitter.value).catch((error) => (feedback.textContent = error.message));
+  sending.delete(form);
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
+  event.target.form?.querySelector("button:not(.danger)")?.click();
+});
+
+document.addEventListener(
+  "toggle",
+  ({ target }) => {
+    const body = target.open && target.querySelector(":scope > [data-src]");
+    if (body) load(body).catch(complain);
+  },
+  true,
+);
+
+document.addEventListener("click", (event) => {
+  const { turn, show } = event.target.dataset;
+  if (turn) {
+    const body = event.target.closest("[data-src]");
+    body.dataset.src = turn;
+    load(body).catch(complain);
+  } else if (show) {
+    const rows = [...main.querySelectorAll("#steps > .step")];
+    const row =
+      rows.findLast(({ dataset }) => dataset.place === show) ??
+      rows.find(({ dataset }) => dataset.place.startsWith(`${show}/`) || show.startsWith(`${dataset.place}/`));
+    if (!row) return;
+    event.preventDefault();
+    row.open = true;
+    row.querySelector("summary").focus();
+  }
+});
+
+localTimes(document);
+follow();

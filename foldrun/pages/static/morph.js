@@ -1,0 +1,46 @@
+// Brings part of the page up to date in place, so that focus, scrolling and typing survive.
+
+// What the reader has opened or chosen is theirs.
+const READERS = new Set(["open", "selected"]);
+
+export function morph(old, fresh) {
+  for (const { name } of [...old.attributes]) {
+    if (!READERS.has(name) && !fresh.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (!READERS.has(name) && old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  morphChildren(old, fresh);
+}
+
+export function morphChildren(old, fresh) {
+  const wanted = keyed(fresh);
+  const present = keyed(old);
+  for (const [key, node] of present) if (!wanted.has(key)) retire(node);
+  let previous = null;
+  for (const [key, node] of wanted) {
+    const match = present.get(key);
+    if (!match) previous ? previous.after(node) : old.prepend(node);
+    else if (match.nodeType !== Node.ELEMENT_NODE) {
+      if (match.data !== node.data) match.data = node.data;
+    } else if (!match.matches("[data-keep], textarea")) morph(match, node);
+    previous = match ?? node;
+  }
+}
+
+// A node is known by its id, or else by its place among siblings of its kind.
+function keyed(parent) {
+  const counts = {};
+  const place = (kind) => `${kind} ${(counts[kind] = (counts[kind] ?? 0) + 1)}`;
+  const kindOf = (node) => node.nodeName + (node.hasAttribute?.("data-keep") ? " kept" : "");
+  return new Map([...parent.childNodes].map((node) => [node.id || place(kindOf(node)), node]));
+}
+
+function retire(node) {
+  const drafts = [...(node.querySelectorAll?.("textarea") ?? [])].filter((box) => box.value);
+  if (!drafts.length) return node.remove();
+  for (const { form } of drafts) {
+    for (const button of form.querySelectorAll("button")) button.disabled = true;
+    form.querySelector(".feedback").textContent = "The run has moved on. Your text stays until you clear it.";
+  }
+}
