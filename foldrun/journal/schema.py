@@ -38,6 +38,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             data TEXT NOT NULL
         )""",
         "CREATE INDEX events_by_step ON events (run, step)",
+        "CREATE INDEX events_in_order ON events (run)",
         """CREATE TABLE steps (
             run INTEGER NOT NULL,
             key TEXT NOT NULL,
@@ -70,6 +71,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             UNIQUE (run, id)
         )""",
         "CREATE INDEX messages_in_order ON messages (run, seq)",
+        "CREATE TABLE tokens (name TEXT PRIMARY KEY, hash TEXT NOT NULL UNIQUE, caller TEXT NOT NULL)",
         # A lineage is a run and its reruns, named after the first of them.
         """CREATE TABLE outward (
             lineage TEXT NOT NULL,
@@ -79,7 +81,50 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             result TEXT,
             PRIMARY KEY (lineage, place, id)
         )""",
+        "CREATE INDEX runs_unfinished ON runs (flow) WHERE status IN ('running', 'parked', 'interrupted')",
+        # A schedule's rule and detail are its cron line and zone; an `after`'s, the flow and its `on`.
+        """CREATE TABLE triggers (
+            flow TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            rule TEXT NOT NULL,
+            detail TEXT NOT NULL,
+            due_at REAL,
+            PRIMARY KEY (flow, kind)
+        )""",
+        "CREATE INDEX triggers_by_rule ON triggers (rule)",
+        "CREATE INDEX triggers_by_time ON triggers (due_at)",
+        # Endings that a flow follows, until a server turns them into fires.
+        """CREATE TABLE endings (
+            seq INTEGER PRIMARY KEY,
+            run INTEGER NOT NULL,
+            follower TEXT NOT NULL,
+            status TEXT NOT NULL,
+            ending TEXT
+        )""",
+        """CREATE TRIGGER run_ended AFTER UPDATE OF status ON runs
+        WHEN NEW.status IN ('completed', 'failed') AND NEW.status != OLD.status
+            AND NEW.listed AND NOT NEW.test
+        BEGIN
+            INSERT INTO endings (run, follower, status, ending)
+            SELECT NEW.n, flow, NEW.status, NEW.ending FROM triggers
+            WHERE rule = NEW.flow AND kind = 'after' AND detail IN (NEW.status, 'any');
+        END""",
+        """CREATE TABLE fires (
+            seq INTEGER PRIMARY KEY AUTOINCREMENT,
+            flow TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            at REAL NOT NULL,
+            outcome TEXT NOT NULL,
+            reason TEXT,
+            run_id TEXT,
+            task TEXT,
+            delivery TEXT,
+            chain TEXT NOT NULL
+        )""",
+        "CREATE INDEX fires_queued ON fires (flow, seq) WHERE outcome = 'queued'",
+        "CREATE INDEX fires_by_delivery ON fires (flow, delivery) WHERE delivery IS NOT NULL",
+        "CREATE INDEX fires_by_run ON fires (run_id)",
     ),
 )
 
-TABLES_OF_A_RUN = ("texts", "events", "steps", "gates", "messages")
+TABLES_OF_A_RUN = ("endings", "texts", "events", "steps", "gates", "messages")

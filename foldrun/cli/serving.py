@@ -1,0 +1,95 @@
+"""`foldrun serve` and `foldrun token`."""
+
+import time
+from importlib.util import find_spec
+
+import click
+
+from foldrun.cli.common import json_option, print_json, workspace_root
+from foldrun.cli.reading import open_journal
+from foldrun.diagnostics import UserError, missing_extra
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8420, show_default=True, help="0 for any.")
+@click.option("--allow-host", "names", metavar="NAME", multiple=True, help="A proxy's name for this server.")
+def serve(host: str, port: int, names: tuple[str, ...]) -> None:
+    """Serve the console and the API, and fire triggers.
+
+    \b
+    Example:
+      foldrun serve --port 8420
+    """
+    if not all(map(find_spec, ("starlette", "uvicorn", "sse_starlette"))):
+        raise missing_extra("server")
+    if any("/" in name for name in names):
+        raise UserError("--allow-host takes a name, not a URL", "such as flows.example.com")
+    from foldrun.server.listening import listen
+
+    listen(workspace_root(), host, port, names, click.echo)
+
+
+@click.group()
+def token() -> None:
+    """Create, list and revoke the server's tokens.
+
+    \b
+    Example:
+      foldrun token create ci --scope run --scope read --flow weekly
+    """
+
+
+@token.command("create")
+@click.argument("name")
+@click.option(
+    "--scope",
+    "scopes",
+    type=click.Choice(["read", "run", "approve", "steer"]),
+    multiple=True,
+    required=True,
+    help="What it may do. Repeat for more.",
+)
+@click.option("--flow", "flows", metavar="FLOW", multiple=True, help="Only for this flow. Repeat for more.")
+def create_token(name: str, scopes: tuple[str, ...], flows: tuple[str, ...]) -> None:
+    """Print a new token. It cannot be shown again."""
+    from foldrun.server import tokens
+    from foldrun.workspace.index import Workspace
+    from foldrun.workspace.names import suggest
+
+    workspace, names = Workspace(workspace_root()), []
+    for flow in flows:
+        if not (found := workspace.find("flow", flow)):
+            known = [entry.name for entry in workspace.entries("flow")]
+            raise UserError(f"no flow is named {flow!r}", suggest(flow, known, "flows are in flows/"))
+        names.append(found[0].name)
+    click.echo(tokens.create(open_journal(), name, scopes, names))
+
+
+@token.command("list")
+@json_option
+def list_tokens(as_json: bool) -> None:
+    """Show each token's name, scopes and flows."""
+    from foldrun.server import tokens
+
+    callers = tokens.listed(open_journal())
+    if as_json:
+        print_json(callers)
+    elif not callers:
+        click.echo("There are no tokens. `foldrun token create` makes one.", err=True)
+    else:
+        width = max(len(caller.name) for caller in callers)
+        for caller in callers:
+            made = time.strftime("%Y-%m-%d", time.localtime(caller.created_at))
+            reach = f"{', '.join(caller.scopes)} on {', '.join(caller.flows) or 'every flow'}"
+            click.echo(f"{caller.name:{width}}  {made}  {reach}")
+
+
+@token.command("revoke")
+@click.argument("name")
+def revoke_token(name: str) -> None:
+    """End a token at once, with its open streams."""
+    from foldrun.server import tokens
+
+    tokens.revoke(open_journal(), name)
+    click.echo(f"Revoked {name}.", err=True)

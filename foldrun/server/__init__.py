@@ -1,0 +1,1 @@
+"""`foldrun serve`: the JSON API, the console and the triggers."""

@@ -1,0 +1,76 @@
+"""Who is calling, and whether they may."""
+
+import hmac
+import secrets
+
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from foldrun.server import tokens
+from foldrun.server.tokens import Caller
+
+__all__ = ["Caller", "SignIn", "presented", "require"]
+
+SESSION_SECONDS = 30 * 24 * 3600
+
+
+def require(request: Request, scope: str | list[str], flow: str | None = None) -> Caller:
+    """Of a list of scopes, one will do.
+
+    Without `flow`, a token for any flow passes: filter what it sees with `Caller.may`.
+    """
+    scopes = [scope] if isinstance(scope, str) else scope
+    token = presented(request)
+    caller = tokens.holder(request.app.state.hub.journal(), token) if token else None
+    if caller is None:
+        raise _unknown("this needs a valid token: make one with `foldrun token create`")
+    if not any(map(caller.may, scopes)):
+        raise HTTPException(403, f"the token {caller.name} lacks the scope {' or '.join(scopes)}")
+    if not any(caller.may(each, flow) for each in scopes):
+        raise HTTPException(403, f"the token {caller.name} is only for {', '.join(caller.flows)}")
+    return caller
+
+
+def presented(request: Request) -> str:
+    if (header := request.headers.get("authorization")) is not None:
+        scheme, _, token = header.partition(" ")
+        if scheme.lower() == "bearer":
+            return token.strip()
+    return request.cookies.get(_cookie_name(request), "")
+
+
+class SignIn:
+    """The link that `serve` prints. It works once, and gives the browser a token of its own."""
+
+    def __init__(self) -> None:
+        self._code: str | None = secrets.token_urlsafe(32)
+        self.path = f"/sign-in?code={self._code}"
+
+    async def redeem(self, request: Request) -> Response:
+        given = request.query_params.get("code", "").encode(errors="replace")
+        if not self._code or not hmac.compare_digest(given, self._code.encode()):
+            raise _unknown("this link is wrong or has been used: `foldrun serve` prints a new one")
+        if request.method == "HEAD":
+            return Response()
+        self._code = None
+        hub, name = request.app.state.hub, f"console-{secrets.token_hex(3)}"
+        token = await run_in_threadpool(
+            lambda: tokens.create(hub.journal(), name, tokens.SCOPES, seconds=SESSION_SECONDS)
+        )
+        response = RedirectResponse("/", 303)
+        secure = request.url.scheme == "https"
+        response.set_cookie(
+            _cookie_name(request), token, SESSION_SECONDS, httponly=True, samesite="lax", secure=secure
+        )
+        return response
+
+
+def _cookie_name(request: Request) -> str:
+    """Browsers share cookies among a host's ports, and two workspaces must not sign each other out."""
+    return f"foldrun-{request.url.port or 0}"
+
+
+def _unknown(message: str) -> HTTPException:
+    return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})

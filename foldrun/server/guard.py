@@ -1,0 +1,97 @@
+"""What every request passes before a route sees it, and the headers that every response gets."""
+
+import ipaddress
+import re
+from collections.abc import Iterable
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from foldrun.server.replies import on_error
+
+LARGEST_BODY = 5_000_000
+SAFETY_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'; object-src 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::([0-9]{1,5}))?")
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, names: Iterable[str] = ()) -> None:
+        self._app = app
+        self._authorities = {name.lower() for name in names}
+        self._names = {"localhost", *map(_name_in, self._authorities)} - {""}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+
+        async def send_safely(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in SAFETY_HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        request = Request(scope, receive)
+        try:
+            self._check_source(request.headers)
+            unread: list[Message] = [{"type": "http.request", "body": await _body(request)}]
+        except ClientDisconnect:
+            return None
+        except HTTPException as refusal:
+            return await (await on_error(request, refusal))(scope, receive, send_safely)
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return await self._app(scope, receive_again, send_safely)
+
+    def _check_source(self, headers: Headers) -> None:
+        host = headers.get("host", "").lower()
+        # Another site can point a name of its own at this machine, but cannot own an address.
+        if (name := _name_in(host)) not in self._names and not _is_address(name):
+            raise HTTPException(403, "this server does not answer to that name: see `serve --allow-host`")
+        origin = headers.get("origin")
+        if origin is not None and origin.lower().partition("://")[2] not in {host, *self._authorities}:
+            raise HTTPException(403, "a page of another origin may not call this server")
+
+
+async def _body(request: Request) -> bytes:
+    too_large = HTTPException(413, "a request's body may have 5 MB")
+    declared = request.headers.get("content-length", "")
+    # A client that is already sending would see a reset, not the status, if nothing more were read.
+    drained = 0 if "expect" in request.headers else 4 * LARGEST_BODY
+    if declared.isdecimal() and int(declared) > max(LARGEST_BODY, drained):
+        raise too_large
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        size += len(chunk)
+        if size <= LARGEST_BODY:
+            chunks.append(chunk)
+        elif size > drained:
+            break
+    if size > LARGEST_BODY:
+        raise too_large
+    return b"".join(chunks)
+
+
+def _name_in(authority: str) -> str:
+    found = _HOST.fullmatch(authority)
+    return found[1] or found[2] if found and int(found[3] or 0) < 65536 else ""
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
