@@ -1,9 +1,7 @@
 """Flows that start by themselves: on a schedule, on a webhook, or after another flow."""
 
-from typing import Any
+from foldrun.server.triggers.firing import Fire, fires
+from foldrun.server.triggers.hooks import routes
+from foldrun.server.triggers.watch import keep_watch
 
-routes: list[Any] = []
-
-
-async def keep_watch(hub: Any) -> None:
-    """The interface that the server starts. It acts on nothing yet."""
+__all__ = ["Fire", "fires", "keep_watch", "routes"]

@@ -1,0 +1,90 @@
+"""What the flows' files say about triggers, kept up to date as they are edited."""
+
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from threading import Lock
+
+from msgspec import Struct
+
+from foldrun.workspace import layout
+from foldrun.workspace.definitions import Definition, Settings
+from foldrun.workspace.index import DEFAULTS_FILE, Workspace
+from foldrun.workspace.names import fold
+
+Stamp = tuple[int, int, int]
+(FLOWS,) = layout.shelves("flow", "")
+
+
+class Triggered(Struct, frozen=True):
+    name: str
+    settings: Settings
+    timezone: str
+    follows: str | None  # by the name that its runs carry
+    unreadable: bool  # so `settings` are the last that could be read, if any
+
+
+class Flows(Struct, frozen=True):
+    by_name: dict[str, Triggered] = {}
+    by_alias: dict[str, Triggered] = {}
+
+    def overlap(self, name: str) -> str:
+        flow = self.by_name.get(name)
+        return str(flow.settings.get("overlap", "queue")) if flow else "queue"
+
+
+class Catalogue:
+    """Only the workspace's own flows: a library's would fire in every workspace that shares it."""
+
+    def __init__(self, root: Path) -> None:
+        self._root, self._lock = root, Lock()
+        self._stamps: dict[str, Stamp] = {}
+        self._settings: dict[str, tuple[Settings, bool]] = {}
+        self._timezone = "UTC"
+        self._flows = Flows()
+
+    def current(self) -> Flows:
+        """The same object for as long as no file changes."""
+        with self._lock:
+            if (stamps := self._stamps_now()) != self._stamps:
+                self._flows = self._read({path for path in stamps if stamps[path] == self._stamps.get(path)})
+                self._stamps = stamps
+            return self._flows
+
+    def _stamps_now(self) -> dict[str, Stamp]:
+        paths, stamps, root = [DEFAULTS_FILE], {}, str(self._root)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            paths += (f"{FLOWS.folder}/{name}" for name in os.listdir(self._root / FLOWS.folder))
+        for path in paths:
+            with suppress(OSError):
+                found = os.stat(f"{root}/{path}")
+                stamps[path] = (found.st_mtime_ns, found.st_ctime_ns, found.st_size)
+        return stamps
+
+    def _read(self, unchanged: set[str]) -> Flows:
+        workspace, flows, known = Workspace(self._root), Flows(), {}
+        if not workspace.defaults.broken:
+            self._timezone = workspace.defaults.settings.get("timezone", "UTC")
+        for entry in workspace.on_shelf(FLOWS):
+            if entry.path in unchanged and entry.path in self._settings:
+                known[entry.path] = self._settings[entry.path]
+            else:
+                known[entry.path] = self._last_readable(workspace.definition("flow", entry.path))
+            settings, unreadable = known[entry.path]
+            followed = workspace.find("flow", after.name) if (after := settings.get("after")) else []
+            zone, follows = settings.get("timezone", self._timezone), followed[0].name if followed else None
+            flows.by_name[entry.name] = flow = Triggered(entry.name, settings, zone, follows, unreadable)
+            flows.by_alias.update(dict.fromkeys(map(fold, entry.names), flow))
+        self._settings = known
+        return flows
+
+    def _last_readable(self, definition: Definition) -> tuple[Settings, bool]:
+        if definition.broken and definition.path in self._settings:
+            return self._settings[definition.path][0], True
+        return definition.settings, definition.broken
+
+
+@cache
+def catalogue_of(root: Path) -> Catalogue:
+    return Catalogue(root)
