@@ -54,21 +54,44 @@ async function follow() {
   }
 }
 
-function inputsOf(form) {
-  const read = ({ value, dataset: { input, type } }) => {
-    try {
-      return [input, type === "string" || type === "file" ? value : type === "json" || type === "choice" ? JSON.parse(value) : Number(value)];
-    } catch {
-      throw new Error(`${input} is not valid JSON.`);
-    }
-  };
+function upload(file) {
+  const reader = new FileReader();
+  reader.readAsDataURL(file);
+  return new Promise((resolve, reject) => {
+    reader.onload = () => resolve({ content: reader.result.split("base64,")[1] ?? "", encoding: "base64" });
+    reader.onerror = () => reject(new Error(`${file.name} cannot be read.`));
+  });
+}
+
+function valueOf({ value, files, dataset: { input, type } }) {
+  if (type === "string") return value;
+  if (type === "file") return upload(files[0]);
+  if (type === "integer" || type === "number") return Number(value);
+  try {
+    return JSON.parse(value);
+  } catch {
+    throw new Error(`${input} is not valid JSON.`);
+  }
+}
+
+async function inputsOf(form) {
   // An empty field leaves the default, unless the reader emptied a default that was text.
   const isGiven = (field) => field.value !== "" || (field.dataset.type === "string" && field.defaultValue);
-  return Object.fromEntries([...form.querySelectorAll("[data-input]")].filter(isGiven).map(read));
+  const given = [...form.querySelectorAll("[data-input]")].filter(isGiven);
+  return Object.fromEntries(await Promise.all(given.map(async (field) => [field.dataset.input, await valueOf(field)])));
+}
+
+function explained({ error, hint, findings = [] }) {
+  const lines = findings.map(({ span, message }) => `${span.path}:${span.line}: ${message}`);
+  return [hint ? `${error} (${hint})` : error, ...lines].join("\n");
 }
 
 const BODIES = {
-  start: (form) => ({ flow: form.dataset.flow, task: form.elements.task.value || null, inputs: inputsOf(form) }),
+  start: async (form) => ({
+    flow: form.dataset.flow,
+    task: form.elements.task.value || null,
+    inputs: await inputsOf(form),
+  }),
   steer: ({ elements }) => ({ agent: elements.agent.value, text: elements.text.value }),
   gate: ({ elements, dataset }, verb) => ({
     [verb === "approve" || verb === "reject" ? "note" : "text"]: elements.words.value,
@@ -80,10 +103,10 @@ const BODIES = {
 async function submit(form, verb) {
   const { kind, post } = form.dataset;
   const sent = [...form.querySelectorAll("textarea")].map((box) => [box, box.value]);
-  const body = JSON.stringify(BODIES[kind](form, verb));
+  const body = JSON.stringify(await BODIES[kind](form, verb));
   const response = await fetch(post + verb, { method: "POST", headers: { "content-type": "application/json" }, body });
-  const answer = await response.json().catch(() => ({}));
-  if (!response.ok) throw new Error([answer.error ?? response.statusText, answer.hint].filter(Boolean).join(": "));
+  const answer = await response.json().catch(() => ({ error: response.statusText }));
+  if (!response.ok) throw new Error(explained(answer));
   if (kind === "start") return location.assign(`/console/runs/${answer.id}`);
   for (const [box, text] of sent) if (box.value === text) box.value = "";
   await refresh().catch(complain);

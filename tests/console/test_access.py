@@ -1,0 +1,30 @@
+import httpx
+
+
+def test_pages_show_only_what_the_caller_may_see(project, sign_in_link):
+    project.flow("1! [[payer]]\n", "payroll")
+    project.flow("1. [[ghost]]\n", "broken")
+    hidden = project.drive("run", "payroll", code=3).record["id"]
+    own = project.run("1! [[writer]]\n", code=3).record["id"]
+    token = project.cli("token", "create", "narrow", "--scope", "read", "--flow", "main").out.strip()
+    shared = ["/", "/console/flows", "/console/waiting", "/console/flows/main", f"/console/runs/{own}"]
+    parts = ("", "/step?key=payer", "/instances?key=payer")
+    private = ["/console/flows/payroll", *(f"/console/runs/{hidden}{part}" for part in parts)]
+    with httpx.Client(base_url=sign_in_link.partition("/sign-in")[0], trust_env=False) as client:
+        for path in shared + private:
+            refused = client.get(path)
+            assert (refused.status_code, "signed out" in refused.text) == (401, True)
+
+        narrow = {"authorization": f"Bearer {token}"}
+        assert [client.get(path, headers=narrow).status_code for path in private] == [403] * 4
+        for path in shared:
+            shown = client.get(path, headers=narrow)
+            assert shown.status_code == 200
+            assert "default-src 'self'" in shown.headers["content-security-policy"]
+            assert [word for word in ("payroll", "ghost", hidden, "<form") if word in shown.text] == []
+
+        client.get(sign_in_link)
+        assert client.get("/console/waiting").text.count('value="approve"') == 2
+        assert "ghost" in client.get("/console/flows/broken").text
+        wrong = ["/console/runs/ffffffffffff", "/console/flows/none", "/?before=x"]
+        assert [client.get(path).status_code for path in wrong] == [404, 404, 400]
