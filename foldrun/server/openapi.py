@@ -13,7 +13,7 @@ from foldrun.server.starting import Upload
 
 _TEXT = {"type": "string"}
 _EVENT_ID = {"type": "string", "pattern": r"^([0-9]{1,18}\.[0-9]{1,9})?$"}
-_OPTIONAL = {
+_OPTIONAL: dict[str, list[tuple[str, str, dict[str, Any]]]] = {
     "POST /runs": [("header", "Idempotency-Key", _TEXT)],
     "GET /runs": [
         ("query", "limit", {"type": "integer", "minimum": 1, "maximum": 1000, "default": 100}),
