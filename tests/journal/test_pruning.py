@@ -43,6 +43,7 @@ def test_only_old_runs_that_nothing_needs_are_removed(project, journal):
 
 
 def test_worktrees_and_what_links_lead_to_stay_and_the_journal_shrinks(project, journal):
+    [(empty,)] = journal.db.rows("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
     precious = project.write("storage/precious.txt", "mine")
     work = project.write(".foldrun/runs/tree/worktrees/repo/tree/work.txt", "mine")
     journal.create("tree", "main", RunSpec(target="main", date=""), {})
@@ -55,7 +56,7 @@ def test_worktrees_and_what_links_lead_to_stay_and_the_journal_shrinks(project, 
     assert "removed 3 runs" in said and str(work.parent) in said
     assert precious.read_text() == work.read_text() == "mine"
     assert [path.name for path in journal.folder.glob("runs/*/*")] == ["worktrees"]
-    assert sum(path.stat().st_size for path in journal.folder.glob("journal.db*")) < 150_000
+    assert sum(path.stat().st_size for path in journal.folder.glob("journal.db*")) < empty + 50_000
 
 
 @pytest.mark.parametrize("age", ["30", "0d", "soon"])
