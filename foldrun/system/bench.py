@@ -1,8 +1,10 @@
 """Where one agent or tool step works: the paths it may name and the processes it starts."""
 
+import os
 import re
+import sys
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -76,7 +78,8 @@ class Bench:
         """
         try:
             env, notes = self._environment(secrets)
-            async with self.run_folder.process_slots:
+            async with self.run_folder.process_slots, self._paths_in_workdir(confined) as settings:
+                env |= settings or {}
                 try:
                     start = partial(
                         run_process, cwd=self.cwd, stdin=stdin, timeout=timeout, secrets=self.secrets
@@ -137,16 +140,23 @@ class Bench:
         network = self.network if network is None else network
         return confinement(self.policy, self.cwd, env, network=network, readable=readable)
 
+    def _paths_in_workdir(self, confined: bool) -> AbstractAsyncContextManager[dict[str, str] | None]:
+        """A sandbox mounts the run's paths for itself. Any other process is lent links."""
+        if not self._workdir or sys.platform == "win32":
+            return nullcontext()
+        from foldrun.system.lending import Loan, without_links
+
+        if confined:
+            return without_links(self.cwd)
+        if not os.access(self.cwd, os.W_OK):
+            return nullcontext()
+        return self.run_folder.loans.setdefault(self.cwd, Loan(self.policy, self.cwd)).held()
+
     def _mend_links(self) -> None:
-        """`rm -rf outputs; mkdir outputs` swaps a link for a folder, whose files would be stranded."""
         for name in () if self._workdir else ("outputs", *SHARED_PLACES):
             at, target = self.cwd / name, self.policy.aliases[name]
             if real(at) != real(target):
-                import shutil
-
-                if at.is_dir() and not at.is_symlink():
-                    shutil.copytree(at, target, symlinks=True, dirs_exist_ok=True)
-                    shutil.rmtree(at)
+                files.reclaim(at, target)
                 files.link(at, target)
 
     def _environment(self, required: Sequence[str]) -> tuple[dict[str, str], list[str]]:

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from itertools import count
 from pathlib import Path
 
 import msgspec
 
 from foldrun.system.files import replacing, write_text
+
+ASIDE = ".outputs-delivered"  # where the workspace's own outputs/ waits while its name is lent
 
 
 class Delivery(msgspec.Struct, frozen=True):
@@ -20,22 +23,34 @@ def deliver(source: Path, root: Path) -> Delivery:
     entries = list(_entries(source)) if os.path.lexists(source) else []
     if not entries:
         return delivery
-    from filelock import FileLock
-
     ledger_file = root / ".foldrun" / "delivered.json"
-    with FileLock(ledger_file.with_suffix(".lock")):
+    with delivery_lock(root):
+        folder = ASIDE if is_lent(root / "outputs") else "outputs"
         ledger = _read_ledger(ledger_file)
         for file in entries:
             name = ("outputs" / file.relative_to(source)).as_posix()
+            place = folder / file.relative_to(source)
             try:
-                if not (obstacle := _obstacle(file, root, name)):
-                    _copy(file, root, name, ledger, delivery)
+                if not (obstacle := _obstacle(file, root, place.as_posix())):
+                    _copy(file, root / place, name, ledger, delivery)
             except OSError as error:
                 obstacle = error.strerror or str(error)
             if obstacle:
                 delivery.notes.append(f"{name} was not copied: {obstacle}. It is at {file}")
         write_text(ledger_file, msgspec.json.encode(ledger).decode())
     return delivery
+
+
+def delivery_lock(root: Path) -> AbstractContextManager[object]:
+    """Held while the workspace's outputs/ is filled or renamed."""
+    from filelock import FileLock
+
+    return FileLock(root / ".foldrun" / "delivered.lock")
+
+
+def is_lent(path: Path) -> bool:
+    """Whether this is a link that some run made for its processes in a workdir."""
+    return path.is_symlink() and path.readlink().match(f".foldrun/runs/*/{path.name}")
 
 
 def _entries(path: Path) -> Iterator[Path]:
@@ -65,10 +80,10 @@ def _obstacle(file: Path, root: Path, name: str) -> str | None:
     return None
 
 
-def _copy(file: Path, root: Path, name: str, ledger: dict[str, str], delivery: Delivery) -> None:
+def _copy(file: Path, target: Path, name: str, ledger: dict[str, str], delivery: Delivery) -> None:
     import shutil
 
-    target, digest = root / name, _digest(file)
+    digest = _digest(file)
     key = ascii(name)  # a file's name need not be valid Unicode, and JSON must be
     present = _digest(target) if target.exists() else None
     if present != digest:
@@ -77,7 +92,7 @@ def _copy(file: Path, root: Path, name: str, ledger: dict[str, str], delivery: D
             if present not in (None, ledger.get(key)):
                 backup = _free_backup_name(target)
                 target.rename(backup)
-                kept = backup.relative_to(root).as_posix()
+                kept = Path(name).with_name(backup.name).as_posix()
                 delivery.notes.append(f"{name} had been edited, so that version is kept as {kept}")
     ledger[key] = digest
     delivery.copied.append(name)

@@ -41,6 +41,15 @@ def link(at: Path, target: Path) -> None:
             at.symlink_to(os.path.relpath(target, at.parent))
 
 
+def reclaim(at: Path, target: Path) -> None:
+    """`rm -rf outputs; mkdir outputs` swaps a link for a folder, whose files would be stranded."""
+    if at.is_dir() and not at.is_symlink():
+        import shutil
+
+        shutil.copytree(at, target, symlinks=True, dirs_exist_ok=True)
+        shutil.rmtree(at)
+
+
 def link_entries(folder: Path, source: Path, *, but: Collection[str] = ()) -> None:
     """Make `folder` look like `source`, with a link for each entry."""
     folder.mkdir(parents=True, exist_ok=True)

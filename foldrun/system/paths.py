@@ -11,6 +11,8 @@ from msgspec import Struct
 from foldrun.diagnostics import UserError
 
 SHARED_PLACES = ("state", "storage")
+WORKDIR_ALIASES = ("outputs", "inputs", "workspace")  # what a process also finds in a workdir
+SHOWN_IN_WORKSPACE = ("state", "storage", "memory", "knowledge", "skills", "scripts", "outputs")
 RESULTS = "tool-results"  # the whole text of tool results that were cut
 
 DEFINITIONS = ("AGENTS.md", "agents", "flows", "tools", "skills", "evals", "knowledge", ".agents", ".claude")

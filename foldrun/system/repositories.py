@@ -1,12 +1,18 @@
 """Finds a folder's git repository, and asks git about it."""
 
+import hashlib
 import os
+import re
+import shutil
 import subprocess
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
 
 from foldrun.diagnostics import UserError
+from foldrun.system import files
 from foldrun.system.paths import real
 
 
@@ -14,6 +20,18 @@ class Repository(Struct, frozen=True):
     top: Path  # the checkout
     own: Path  # its HEAD and index
     common: Path  # objects, refs, hooks and config; the same as `own` except in a worktree
+
+    def ignoring(self, ignored: str, scratch: Path) -> dict[str, str]:
+        """Variables under which git has this ignore list in this checkout alone."""
+        folder = scratch / f"only-{hashlib.sha256(os.fsencode(ignored)).hexdigest()[:12]}"
+        if not (folder / "config").exists():
+            files.write_text(folder / "ignore", ignored)
+            files.write_text(folder / "config", f"[core]\nexcludesFile = {quoted(str(folder / 'ignore'))}\n")
+        return {
+            "GIT_CONFIG_COUNT": "1",
+            "GIT_CONFIG_KEY_0": f"includeIf.gitdir:{_literal(self.own)}.path",
+            "GIT_CONFIG_VALUE_0": str(folder / "config"),
+        }
 
 
 def repository_of(folder: Path) -> Repository | None:
@@ -53,3 +71,28 @@ def git(folder: Path, *arguments: str | Path) -> subprocess.CompletedProcess[str
         )
     except FileNotFoundError as error:
         raise UserError("git is not installed", "install it, or put it on PATH") from error
+
+
+def quoted(value: str) -> str:
+    return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def setting(folder: Path, *arguments: str) -> str:
+    return git(folder, "config", *arguments).stdout.strip() if shutil.which("git") else ""
+
+
+def ignore_list(top: Path, paths: Iterable[Path]) -> str:
+    """The person's own global ignores, and those of `paths` that lie in the checkout `top`."""
+    patterns = sorted("/" + _literal(path.relative_to(top)) for path in paths if path.is_relative_to(top))
+    return "\n".join([_own_ignores(), *patterns, ""])
+
+
+def _literal(path: Path) -> str:
+    return re.sub(r"([\\*?\[ ])", r"\\\1", path.as_posix())
+
+
+@cache
+def _own_ignores() -> str:
+    named = setting(Path("/"), "--global", "--path", "core.excludesFile")
+    file = Path(named) if named else Path.home() / ".config/git/ignore"
+    return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""

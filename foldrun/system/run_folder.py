@@ -20,6 +20,7 @@ from foldrun.system.secrets import Secrets
 
 if TYPE_CHECKING:
     from foldrun.system.copies import Copies
+    from foldrun.system.lending import Loan
     from foldrun.system.worktrees import Worktree
 
 _INHERITED = (
@@ -52,6 +53,7 @@ class RunFolder:
         self.id, self.test, self.confine_scripts = run_id, test, confine_scripts
         self._date, self._inputs = date, inputs
         self._benches: dict[tuple[object, ...], Bench] = {}
+        self.loans: dict[Path, Loan] = {}  # by workdir
 
     def add_input(self, name: str, file: Path) -> None:
         """Copy `file` into the run, read-only, as inputs/<name>."""

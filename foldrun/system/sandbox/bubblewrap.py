@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from foldrun.system.paths import Access, real
+from foldrun.system.paths import SHOWN_IN_WORKSPACE, Access, real
 from foldrun.system.sandbox.reach import Reach
 from foldrun.system.sandbox.toolchains import SYSTEM, homes, toolchains
 
@@ -24,7 +24,6 @@ _CERTIFICATES = (
     "CURL_CA_BUNDLE",
     "NODE_EXTRA_CA_CERTS",
 )
-_SHOWN_IN_WORKSPACE = ("state", "storage", "memory", "knowledge", "skills", "scripts", "outputs")
 
 
 def _program() -> str:
@@ -51,10 +50,12 @@ def command(reach: Reach, cwd: Path, env: Mapping[str, str], network: bool, alia
             sealed.append(path)
     if "outputs" in aliases:
         mounts[cwd / "outputs"] = ["--bind", str(reach.policy.aliases["outputs"])]
+    if "inputs" in aliases:
+        mounts[cwd / "inputs"] = ["--ro-bind", str(reach.policy.aliases["inputs"])]
     if "workspace" in aliases:
         mounts[cwd / "workspace"] = ["--tmpfs"]
         sealed.append(cwd / "workspace")
-        for name in _SHOWN_IN_WORKSPACE:
+        for name in SHOWN_IN_WORKSPACE:
             mounts[cwd / "workspace" / name] = ["--symlink", str(reach.policy.root / name)]
     argv = [_program(), *_ISOLATION, *(["--share-net"] if network else []), *_DEVICES]
     argv += ["--ro-bind", "/proc/sys", "/proc/sys"]

@@ -3,19 +3,16 @@
 import asyncio
 import hashlib
 import os
-import re
-import shutil
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
-from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
 
 from foldrun.system import files
-from foldrun.system.paths import DEFINITIONS, Access, PathPolicy, real
-from foldrun.system.repositories import git
+from foldrun.system.paths import DEFINITIONS, WORKDIR_ALIASES, Access, PathPolicy, real
+from foldrun.system.repositories import ignore_list, quoted, setting
 from foldrun.system.sandbox import bubblewrap, seatbelt
 from foldrun.system.sandbox.guards import is_placeholder, placeholder, undoing
 from foldrun.system.sandbox.reach import Reach
@@ -55,11 +52,13 @@ async def confinement(
 
 
 def _free_aliases(reach: Reach) -> list[str]:
-    """Those of outputs/ and workspace/ that would cover nothing of the workdir's own."""
+    """Those of outputs/, inputs/ and workspace/ that would cover nothing of the workdir's own."""
     workdir, free = reach.policy.workdir, []
     if not workdir or reach.access(workdir) < Access.WRITE:
         return []
-    for name in ("outputs", "workspace"):
+    for name in WORKDIR_ALIASES:
+        if name == "inputs" and not reach.policy.aliases[name].exists():
+            continue
         path = workdir / name
         is_delivered = path == reach.policy.root / "outputs" and path.is_dir() and not path.is_symlink()
         is_unused = not os.path.lexists(path) or is_placeholder(path)
@@ -75,39 +74,19 @@ def _git_settings(reach: Reach, aliases: list[str]) -> dict[str, str]:
         return {}
     top = reach.repository.top if reach.repository else policy.workdir
     hidden = [path for path, access in reach.rules.items() if access is Access.NONE]
-    patterns = sorted(
-        "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path.relative_to(top).as_posix())
-        for path in (*hidden, *(policy.workdir / name for name in aliases))
-        if path.is_relative_to(top)
-    )
-    ignored = "\n".join([_own_ignores(), *patterns, ""])
+    ignored = ignore_list(top, [*hidden, *(policy.workdir / name for name in aliases)])
     folder = policy.run / "git" / hashlib.sha256(os.fsencode(ignored)).hexdigest()[:12]
     if not (folder / "config").exists():
         name, email = _identity(policy.live or policy.root)
         files.write_text(folder / "ignore", ignored)
         files.write_text(
             folder / "config",
-            f"[user]\nname = {_quoted(name)}\nemail = {_quoted(email)}\n"
-            f"[core]\nexcludesFile = {_quoted(str(folder / 'ignore'))}\n"
+            f"[user]\nname = {quoted(name)}\nemail = {quoted(email)}\n"
+            f"[core]\nexcludesFile = {quoted(str(folder / 'ignore'))}\n"
             "[gc]\nauto = 0\n",  # it would take the worktrees that it cannot see for gone
         )
     return {"GIT_CONFIG_GLOBAL": str(folder / "config")}
 
 
-def _quoted(value: str) -> str:
-    return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
-
-
-def _setting(folder: Path, *arguments: str) -> str:
-    return git(folder, "config", *arguments).stdout.strip() if shutil.which("git") else ""
-
-
 def _identity(root: Path) -> tuple[str, str]:
-    return _setting(root, "user.name") or "foldrun", _setting(root, "user.email") or "foldrun@localhost"
-
-
-@cache
-def _own_ignores() -> str:
-    named = _setting(Path("/"), "--global", "--path", "core.excludesFile")
-    file = Path(named) if named else Path.home() / ".config/git/ignore"
-    return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
+    return setting(root, "user.name") or "foldrun", setting(root, "user.email") or "foldrun@localhost"
