@@ -81,10 +81,7 @@ if __name__ == "__main__":
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))
     for measure in (crowd, latency, stalled):
-        with (
-            TemporaryDirectory() as folder,
-            Model() as model,
-            Project(Path(folder), model) as project,
-            Served(project) as served,
-        ):
-            measure(project, model, served)
+        with TemporaryDirectory() as folder, Model() as model, Project(Path(folder), model) as project:
+            project.agent("writer")
+            with Served(project) as served:
+                measure(project, model, served)

@@ -75,18 +75,19 @@ class Call(NamedTuple):
 
 
 def list_flows(call: Call) -> list[FlowRecord]:
-    names = dict.fromkeys(entry.name for entry in Workspace(call.hub.root).entries("flow"))
-    return [_flow(call.hub.root, name) for name in names if call.caller.may("read", name)]
+    workspace = Workspace(call.hub.root)
+    names = dict.fromkeys(entry.name for entry in workspace.entries("flow"))
+    return [_flow(workspace, name) for name in names if call.caller.may("read", name)]
 
 
 def read_flow(call: Call) -> FlowRecord:
     require(call.request, "read", name := call.request.path_params["name"])
-    return _flow(call.hub.root, name)
+    return _flow(Workspace(call.hub.root), name)
 
 
-def _flow(root: Path, name: str) -> FlowRecord:
+def _flow(workspace: Workspace, name: str) -> FlowRecord:
     try:
-        flow = starting.flow_plan(root, name).flow
+        flow = starting.flow_plan(workspace, name).flow
     except CheckFailed as error:
         return FlowRecord(name, findings=list(error.findings))
     groups = [[step.name for step in group.steps] for group in flow.groups]

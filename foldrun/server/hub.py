@@ -55,7 +55,7 @@ class Hub:
     def carry_on(self, run_id: str) -> None:
         """Go on after a decision, unless someone is driving the run already."""
         if not self._closed:
-            self._launch(partial(self._carry_on, run_id), awaited=False)
+            self._launch(partial(self._carry_on, run_id), unwatched=run_id)
 
     async def close(self) -> None:
         """Leaves the runs `interrupted`."""
@@ -86,12 +86,13 @@ class Hub:
         with owning(self.root / ".foldrun", run_id):
             pass
 
-    def _launch(self, action: Action, *, awaited: bool = True) -> Future[str]:
+    def _launch(self, action: Action, *, unwatched: str = "") -> Future[str]:
+        """`unwatched` names the run when no caller waits to hear of a refusal."""
         began: Future[str] = Future()
         began.set_running_or_notify_cancel()  # a caller that goes away cancels nothing
 
         def spawn() -> None:
-            task = self._loop.create_task(_drive(action, began, awaited))
+            task = self._loop.create_task(_drive(action, began, unwatched))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
@@ -102,7 +103,7 @@ class Hub:
         return began
 
 
-async def _drive(action: Action, began: Future[str], awaited: bool) -> None:
+async def _drive(action: Action, began: Future[str], unwatched: str) -> None:
     def watch(progress: Progress) -> None:
         if isinstance(progress, RunBegan) and not began.done():
             began.set_result(progress.id)
@@ -112,10 +113,10 @@ async def _drive(action: Action, began: Future[str], awaited: bool) -> None:
         if not began.done():
             began.set_result(run_id)
     except Exception as error:
-        if awaited and not began.done():
+        if not unwatched and not began.done():
             began.set_exception(error)
         else:
-            log.error("run %s could not go on: %s", began.result() if began.done() else "", error)
+            log.error("run %s could not go on: %s", unwatched or began.result(), error)
     finally:
         if not began.done():
             began.set_exception(ShuttingDown("the server is shutting down"))

@@ -21,7 +21,10 @@ from foldrun.messages import Json
 from foldrun.runs.deciding import Conflict
 from foldrun.runs.order import Order, new_run_id
 from foldrun.server.hub import Hub
-from foldrun.workspace.loading import load_plan
+from foldrun.workspace.agents import Agents
+from foldrun.workspace.index import Workspace
+from foldrun.workspace.loading import draft_plan, warnings_or_refusal
+from foldrun.workspace.lookup import Lookup
 from foldrun.workspace.names import fold
 from foldrun.workspace.plan import Plan
 
@@ -45,13 +48,16 @@ class NewRun(Struct, forbid_unknown_fields=True):
     test: bool = False
 
 
-def flow_plan(root: Path, name: str) -> Plan:
+def flow_plan(workspace: Workspace, name: str) -> Plan:
+    lookup = Lookup(workspace)
     try:
-        return load_plan(root, f"flow:{name}")[0]
+        plan = draft_plan(lookup, Agents(lookup), f"flow:{name}")
     except CheckFailed:
         raise
     except UserError as error:
         raise HTTPException(404, error.message) from None
+    warnings_or_refusal(lookup.findings, name)
+    return plan
 
 
 async def start(hub: Hub, wanted: NewRun, caller: str, key: str | None) -> str:
@@ -73,7 +79,7 @@ async def start(hub: Hub, wanted: NewRun, caller: str, key: str | None) -> str:
 
 
 async def _begin(hub: Hub, wanted: NewRun, caller: str, run_id: str) -> str:
-    plan = await run_in_threadpool(flow_plan, hub.root, wanted.flow)
+    plan = await run_in_threadpool(lambda: flow_plan(Workspace(hub.root), wanted.flow))
     with ExitStack() as cleanup:
         inputs = await run_in_threadpool(with_uploads, plan, wanted.inputs, cleanup)
         order = Order(

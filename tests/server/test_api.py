@@ -103,6 +103,17 @@ def test_signing_in_and_the_guards(served):
     assert served.get("/runs").json() == []
 
 
+def test_a_broken_flow_is_listed_with_its_findings_and_refused(served, project):
+    project.flow("1. [[ghost]] — a\n", "broken")
+    flows = {flow["name"]: (flow["groups"], len(flow["findings"])) for flow in served.get("/flows").json()}
+    assert flows == {"broken": ([], 1), "gated": ([["scout"], ["writer"]], 0), "main": ([["writer"]], 0)}
+    refusal = served.post("/runs", {"flow": "broken"})
+    assert (refusal.status_code, refusal.json()["findings"]) == (
+        409,
+        served.get("/flows/broken").json()["findings"],
+    )
+
+
 def test_a_key_starts_one_run_across_servers(served, project, model):
     def start(server, task="a"):
         headers = {"idempotency-key": "k"}
