@@ -24,12 +24,13 @@ MOST_OUTPUTS = 200
 
 
 def run_values(journal: Journal, run_id: str) -> dict[str, object]:
-    run = record(journal, run_id)
+    run, spec = record(journal, run_id), journal.spec(run_id)
     outputs = list(islice(_outputs(Path(run.outputs)), MOST_OUTPUTS + 1))
     return {
         "run": run,
-        "spec": journal.spec(run_id),
+        "spec": spec,
         "columns": _columns(journal, run),
+        "next_slot": _next_slot(run, list(spec.slots)),
         "timeline": Timeline(run),
         "outputs": outputs[:MOST_OUTPUTS],
         "has_more_outputs": len(outputs) > MOST_OUTPUTS,
@@ -55,6 +56,13 @@ def _columns(journal: Journal, run: RunRecord) -> list[Column]:
     except UserError:
         return []  # today's provider settings may be broken, and the run is still worth reading
     return columns_of(plan.flow, run.steps)
+
+
+def _next_slot(run: RunRecord, slots: list[str]) -> str | None:
+    """Whom a message is likeliest meant for while no agent is at work."""
+    by_agent = {slot.rpartition("/")[2]: slot for slot in reversed(slots)}
+    ahead = (step for step in run.steps if step.status in ("waiting", "pending") and step.agent in by_agent)
+    return next((step.slot or by_agent[step.agent] for step in ahead), None)
 
 
 def _outputs(folder: Path) -> Iterator[str]:

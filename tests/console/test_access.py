@@ -25,6 +25,16 @@ def test_pages_show_only_what_the_caller_may_see(project, sign_in_link):
 
         client.get(sign_in_link)
         assert client.get("/console/waiting").text.count('value="approve"') == 2
+        assert 'value="root/writer" selected' in client.get(f"/console/runs/{own}").text
         assert "ghost" in client.get("/console/flows/broken").text
         wrong = ["/console/runs/ffffffffffff", "/console/flows/none", "/?before=x"]
         assert [client.get(path).status_code for path in wrong] == [404, 404, 400]
+
+
+def test_trigger_fires_are_listed(project, sign_in_link):
+    project.flow("---\ntrigger: webhook\n---\n1. [[writer]]\n")
+    token = project.cli("token", "create", "hook", "--scope", "run", "--scope", "read").out.strip()
+    base, headers = sign_in_link.partition("/sign-in")[0], {"authorization": f"Bearer {token}"}
+    with httpx.Client(base_url=base, headers=headers, trust_env=False) as client:
+        assert client.post("/hooks/main", content="go").is_success
+        assert "webhook" in client.get("/console/waiting").text.partition("Recent trigger fires")[2]

@@ -30,7 +30,7 @@ def test_a_run_is_started_steered_approved_and_seen_to_finish(project, model, si
     model.on("writer", Reply(calls=writing.calls, hold=first), Reply(DRAFT, hold=second))
     page.goto(sign_in_link)
     page.get_by_role("link", name="Start a run").click()
-    page.get_by_role("link", name="main", exact=True).click()
+    page.get_by_role("link", name="flows/main.md").click()
     page.get_by_label("topic").fill("rain")
     page.get_by_label("notes").set_input_files(project.write("notes.bin", b"\xff\x00rain"))
     page.get_by_label("formal").select_option(label="no")

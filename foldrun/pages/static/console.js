@@ -139,6 +139,8 @@ document.addEventListener(
 );
 
 document.addEventListener("click", (event) => {
+  // The second click of a double one could land on the next gate, as it moves up.
+  if (event.detail > 1 && event.target.matches("form button")) return event.preventDefault();
   const { turn, show } = event.target.dataset;
   if (turn) {
     const body = event.target.closest("[data-src]");

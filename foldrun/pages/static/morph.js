@@ -3,7 +3,12 @@
 // What the reader has opened or chosen is theirs.
 const READERS = new Set(["open", "selected"]);
 
+const touched = new WeakSet();
+document.addEventListener("input", ({ target }) => touched.add(target.form));
+
 export function morph(old, fresh) {
+  // A list follows the server's suggestion only until someone starts on its form.
+  const suggested = old.matches("select") && !touched.has(old.form) && fresh.value;
   for (const { name } of [...old.attributes]) {
     if (!READERS.has(name) && !fresh.hasAttribute(name)) old.removeAttribute(name);
   }
@@ -11,6 +16,7 @@ export function morph(old, fresh) {
     if (!READERS.has(name) && old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
   morphChildren(old, fresh);
+  if (suggested) old.value = suggested;
 }
 
 export function morphChildren(old, fresh) {
@@ -41,6 +47,6 @@ function retire(node) {
   if (!drafts.length) return node.remove();
   for (const { form } of drafts) {
     for (const button of form.querySelectorAll("button")) button.disabled = true;
-    form.querySelector(".feedback").textContent = "The run has moved on. Your text stays until you clear it.";
+    form.classList.add("outdated");
   }
 }

@@ -13,13 +13,14 @@ def listing(visit: Visit) -> str:
     entries = workspace.entries("flow")
     shown = [entry for entry in entries if visit.may("read", entry.name)]
     flows = [
-        (entry.name, workspace.definition("flow", entry.path).settings.get("description", ""))
+        (entry.name, entry.path, workspace.definition("flow", entry.path).settings.get("description", ""))
         for entry in shown
     ]
     # A finding may quote any file, so a caller who is kept to some flows sees only theirs.
     paths = {entry.path for entry in shown}
     findings = [f for f in findings_in(workspace) if not visit.caller.flows or f.span.path in paths]
-    return visit.render("flows", "Flows", flows=flows, findings=findings)
+    broken = {finding.span.path for finding in findings if finding.severity == "error"}
+    return visit.render("flows", "Flows", flows=flows, findings=findings, broken=broken)
 
 
 def one(visit: Visit) -> str:
