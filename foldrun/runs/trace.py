@@ -16,7 +16,7 @@ def trace(journal: Journal, run_id: str, step: str | None = None) -> Iterator[Lo
     run = journal.number(run_id)
     for event in journal.events(run):
         if step is None or step in event.step:
-            for kind, text, detail in _entries(journal, run, event):
+            for kind, text, detail in entries_of(journal, run, event):
                 yield LogEntry(event.at, event.step, kind, text, detail)
 
 
@@ -24,10 +24,10 @@ def conversation(journal: Journal, run_id: str, key: str) -> Iterator[LogEntry]:
     """The entries of exactly that step."""
     run = journal.number(run_id)
     for event in journal.events_of_step(run, key):
-        yield from (LogEntry(event.at, key, *entry) for entry in _entries(journal, run, event))
+        yield from (LogEntry(event.at, key, *entry) for entry in entries_of(journal, run, event))
 
 
-def _entries(journal: Journal, run: int, event: Event) -> Iterator[tuple[str, str, str]]:
+def entries_of(journal: Journal, run: int, event: Event) -> Iterator[tuple[str, str, str]]:
     if event.kind in PLAIN_KINDS:
         yield event.kind, decode(event.data, type=str), ""
     elif event.kind == "failed":

@@ -15,7 +15,7 @@ from foldrun.journal.records import LogEntry
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import Event
 from foldrun.runs.reading import summary
-from foldrun.runs.trace import _entries
+from foldrun.runs.trace import entries_of
 from foldrun.server import auth, tokens
 from foldrun.server.hub import Hub
 from foldrun.server.pulse import Pulse
@@ -71,7 +71,7 @@ class _Reader:
         self.is_behind = len(events) == PAGE
         for event in events:
             self._next_seq = event.seq + 1
-            for index, entry in enumerate(_entries(journal, self.run, event)):
+            for index, entry in enumerate(entries_of(journal, self.run, event)):
                 if (event.seq, index) > self._place:
                     data = encode(LogEntry(event.at, event.step, *entry))
                     yield f"id: {event.seq}.{index}\n".encode() + _frame("trace", data)
