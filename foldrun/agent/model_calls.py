@@ -1,6 +1,7 @@
 """One journaled call of a model. Turns, consults, judges and summaries all come through here."""
 
 import time
+from collections.abc import Callable
 from functools import cache, partial
 
 from msgspec.structs import replace
@@ -102,9 +103,20 @@ async def _call(seat: Seat, choice: ModelChoice, request: ModelRequest) -> Answe
     except ProviderError as error:
         return Failed(str(error), "paused", overflow=error.kind == "overflow")
     cost = used.endpoint.cost(used.model, reply.usage)
+    reply = replace(reply, message=_masked(reply.message, seat.run.secrets.mask_long))
     return Answered(
         reply, used.model, cost, used.endpoint.name, used.effort, round(time.monotonic() - began, 3)
     )
+
+
+def _masked(message: Assistant, mask: Callable[[str], str]) -> Assistant:
+    """A model can spell a secret that reached it in an image, in pieces or in another encoding."""
+    calls = tuple(replace(call, arguments=mask(call.arguments)) for call in message.calls)
+    message = replace(message, text=mask(message.text), calls=calls)
+    # The provider's own form of a turn is signed, so it is kept whole or not at all.
+    if message.raw is not None and mask(raw := encode(message.raw)) != raw:
+        return replace(message, raw=None, origin="")
+    return message
 
 
 def _worst_case(seat: Seat, choice: ModelChoice, request: ModelRequest) -> float:

@@ -22,6 +22,7 @@ class Secrets:
         self._protected: set[str] = set()
         self._provider_keys: set[str] = set()
         self._forms: list[masking.Form] = []
+        self._long_forms: list[masking.Form] = []
 
     def get(self, name: str) -> str | None:
         """The value in the environment, else in the workspace's .env. An empty value is unset."""
@@ -47,7 +48,10 @@ class Secrets:
         value = value.strip()
         if value and value not in self._protected:
             self._protected.add(value)
-            self._forms += masking.forms_of(value)
+            forms = list(masking.forms_of(value))
+            self._forms += forms
+            if len(value) >= masking.SHORT:
+                self._long_forms += forms
 
     def withhold(self, key: str) -> None:
         """Mask a model provider's key, and keep it from every process, even one that declares it."""
@@ -60,6 +64,10 @@ class Secrets:
 
     def mask(self, text: str) -> str:
         return masking.mask(text, self._forms)
+
+    def mask_long(self, text: str) -> str:
+        """For a model's own words, in which a short value such as `none` is a coincidence."""
+        return masking.mask(text, self._long_forms)
 
     def contains_mask(self, text: str) -> bool:
         """Whether saving `text` would put a mask where a secret's value was."""
