@@ -46,6 +46,23 @@ def parked(size, time):
     return job("fan-out", size, time, files={"flows/bench.md": flow}, before=RUN, command=resume, expect=3)
 
 
+def program(body, size, time):
+    head = "import asyncio\nfrom foldrun import program\n@program\nasync def bench(ctx):\n"
+    files = {"bench.py": head + body.format(size=size)}
+    return job("chain", 1, time, files=files, command=[FOLDRUN, "run", "bench.py"])
+
+
+ASKS_IN_TURN = """
+    text = "Plan."
+    for _ in range({size}):
+        text = await (await ctx.spawn("editor")).ask(text)
+"""
+ASKS_AT_ONCE = """
+    editors = [await ctx.spawn("editor") for _ in range({size})]
+    await asyncio.gather(*(editor.ask(f"Do part {{n}}.") for n, editor in enumerate(editors)))
+"""
+
+
 def after_a_run(*words, before=RUN):
     return partial(job, "fan-out", before=before, command=[FOLDRUN, *words])
 
@@ -66,6 +83,8 @@ JOBS = {
     "chain with the default hand-off, steps": (100, partial(job, "chain", context="recent")),
     "one conversation, tool turns": (50, partial(job, "tools")),
     "fan-out of 1,000, skills": (50, skills),
+    "a program's asks in turn, agents": (100, partial(program, ASKS_IN_TURN)),
+    "a program's asks at once, agents": (1_000, partial(program, ASKS_AT_ONCE)),
     "`--help`, steps": (100, on_a_chain("--help")),
     "`check`, steps": (100, on_a_chain("check")),
     "`plan`, steps": (100, on_a_chain("plan", "bench")),

@@ -7,13 +7,14 @@ from collections import defaultdict
 from msgspec import Struct
 
 from foldrun.agent.budget import Budget
+from foldrun.agent.history import History
 from foldrun.agent.inbox import Inbox
 from foldrun.agent.models import Candidate, Models
 from foldrun.agent.rehearsal import Rehearsal
 from foldrun.diagnostics import Span
 from foldrun.journal.effects import RunLog, StepLog
 from foldrun.journal.progress import Activity, Notice, StepChanged, Watcher
-from foldrun.journal.stored import Answered, Cause, RunSpec, StepRow
+from foldrun.journal.stored import Answered, Cause, Kind, Origin, RunSpec, StepRow
 from foldrun.messages import Json
 from foldrun.system.run_folder import RunFolder
 from foldrun.system.secrets import Secrets
@@ -34,6 +35,7 @@ class Failed(Struct, frozen=True):
     reason: str
     cause: Cause = "work"
     report: str | None = None  # what it did produce, which the record keeps
+    kind: Kind | None = None
     overflow: bool = False  # the request did not fit the model's window
 
 
@@ -66,6 +68,7 @@ class Run:
         self.exhausted: set[str] = set()  # the keys of the budgets that ran out
         self.writes = 0  # goes up whenever something may have changed a file
         self.programs: dict[Span, str] = {}  # a digest of each declared tool
+        self.histories: dict[Origin, History] = {}  # of conversations that a program may go on with
         self.summaries: dict[tuple[str, str], str] = {}
         self.held_back: dict[str, asyncio.Event] = {}  # by fan-out: set to start all its instances
         self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)

@@ -13,7 +13,7 @@ from foldrun.agent.model_calls import call_model, described, why_unusable
 from foldrun.agent.structured import read_value
 from foldrun.agent.system_prompt import steady
 from foldrun.agent.tool_calls import Kit
-from foldrun.journal.stored import Answered, Opening, Said, encode
+from foldrun.journal.stored import Answered, Opening, Origin, Said, encode
 from foldrun.messages import Json, Message, ModelRequest, Reply, ToolCall, ToolResult, User
 from foldrun.workspace.plan import Limits
 
@@ -36,6 +36,9 @@ class Conversation:
             self._seat.log.write(key, "origin", history.origin)
         copied = list(history.messages)
         self.messages = copied if history.opening == self._opening_name else without_reasoning(copied)
+
+    def history(self) -> History:
+        return History(Origin(self._seat.log.key, self._key), self._opening_name, tuple(self.messages))
 
     def begin_with_summary(self, summary: str) -> None:
         self._say(
@@ -168,9 +171,13 @@ class Conversation:
         self._say("wrap-up", User(words or WRAP_UP))
         reply = await self._next_reply(tools_refused=True)
         if isinstance(reply, Failed):
-            return reply if reply.cause != "work" else Failed(f"reached its limit ({limit}); {reply.reason}")
+            return (
+                reply
+                if reply.cause != "work"
+                else Failed(f"reached its limit ({limit}); {reply.reason}", kind="limit")
+            )
         self.messages += [ToolResult(call.id, NOT_RUN, True) for call in reply.message.calls]
-        return Failed(f"reached its limit ({limit})", report=reply.message.text or None)
+        return Failed(f"reached its limit ({limit})", report=reply.message.text or None, kind="limit")
 
     @property
     def _next_key(self) -> str:

@@ -54,9 +54,9 @@ async def ask_once(
 
 def why_unusable(reply: Reply) -> Failed | None:
     if reply.stop in UNUSABLE:
-        return Failed(UNUSABLE[reply.stop])
+        return Failed(UNUSABLE[reply.stop], kind="reply")
     if reply.stop != "paused" and not reply.message.calls and not reply.message.text.strip():
-        return Failed("the model's reply was empty")
+        return Failed("the model's reply was empty", kind="reply")
     return None
 
 
@@ -101,7 +101,7 @@ async def _call(seat: Seat, choice: ModelChoice, request: ModelRequest) -> Answe
     try:
         used, reply = await seat.run.models.complete(choice, request, on_retry)
     except ProviderError as error:
-        return Failed(str(error), "paused", overflow=error.kind == "overflow")
+        return Failed(str(error), "paused", kind="provider", overflow=error.kind == "overflow")
     cost = used.endpoint.cost(used.model, reply.usage)
     reply = replace(reply, message=_masked(reply.message, seat.run.secrets.mask_long))
     return Answered(
@@ -136,4 +136,4 @@ def _spent(seat: Seat, budget: Budget) -> Failed:
         f"{budget.owner} has spent ${budget.spent:.4g} of its budget of ${budget.limit:g}; "
         f"to raise it: foldrun resume {seat.run.log.id} --budget DOLLARS"
     )
-    return Failed(reason, "spent" if budget.key.startswith("agent:") else "final")
+    return Failed(reason, "spent" if budget.key.startswith("agent:") else "final", kind="budget")

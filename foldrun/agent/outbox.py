@@ -34,6 +34,18 @@ class Outbox:
         """Note a call that went out, now or before a resume."""
         self._made.update([tool, f"{tool} {digest(what)}"])
 
+    async def effect(
+        self, key: str, tool: str, what: str, shown: str, perform: Callable[[], Awaitable[Ran]]
+    ) -> Ran | Failed:
+        """`send`, for a call that is a whole step."""
+        log = self._seat.log
+        if (recorded := log.recall(key, "script", Ran)) is not None:
+            return recorded
+        log.must_be_live(key)
+        if isinstance(ran := await self.send(key, tool, what, shown, perform), Ran):
+            await log.commit(key, "script", ran)
+        return ran
+
     async def send(
         self, key: str, tool: str, what: str, shown: str, perform: Callable[[], Awaitable[Ran]]
     ) -> Ran | Failed:

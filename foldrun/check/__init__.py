@@ -1,6 +1,9 @@
 """Everything that can be known to be wrong with a workspace without running it."""
 
+from collections.abc import Mapping
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from foldrun.check import selection
 from foldrun.check.review import Review
@@ -10,9 +13,9 @@ from foldrun.workspace.agents import Agents
 from foldrun.workspace.definitions import Kind
 from foldrun.workspace.flows import Flows
 from foldrun.workspace.index import Entry, Workspace
-from foldrun.workspace.loading import draft_plan, warnings_or_refusal
+from foldrun.workspace.loading import draft_plan, plan_around, warnings_or_refusal
 from foldrun.workspace.lookup import Lookup
-from foldrun.workspace.plan import AgentStep, FlowStep, Plan
+from foldrun.workspace.plan import AgentStep, Flow, FlowStep, Plan
 from foldrun.workspace.survey import every_step, tools_of
 
 
@@ -31,13 +34,18 @@ def findings_for(workspace: Workspace, path: str) -> list[Diagnostic]:
 
 
 def checked_plan(
-    root: Path, target: str, *, provider: str | None = None, profile: str | None = None
+    root: Path,
+    target: str,
+    *,
+    provider: str | None = None,
+    profile: str | None = None,
+    overrides: Mapping[str, str] | None = None,
 ) -> tuple[Plan, list[Diagnostic]]:
     """The plan and its warnings. Only errors in what the target uses raise CheckFailed.
 
     `provider` and `profile` are a command line's overrides: what they replace is not judged.
     """
-    lookup = Lookup(Workspace(root))
+    lookup = Lookup(Workspace(root, overrides=overrides))
     plan = draft_plan(lookup, Agents(lookup), target)
     review = Review(lookup, for_run=True, provider=provider, profile=profile)
     if plan.target.startswith("flow:"):
@@ -50,6 +58,15 @@ def checked_plan(
         for tool in tools_of(step):
             review.tool(tool)
     return plan, warnings_or_refusal(review.findings(), target)
+
+
+def checked_defaults(root: Path, target: str, flow: Flow) -> Plan:
+    """The plan of a program: what AGENTS.md says, around a flow that has no steps of its own."""
+    lookup = Lookup(Workspace(root))
+    budget = lookup.defaults.settings.get("budget")
+    plan = plan_around(lookup, Agents(lookup), target, replace(flow, budget=budget))
+    warnings_or_refusal(lookup.findings, flow.name)
+    return plan
 
 
 def _check(workspace: Workspace, chosen: selection.Selection, only: str | None = None) -> list[Diagnostic]:

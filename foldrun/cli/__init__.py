@@ -18,6 +18,7 @@ COMMANDS = {
     "check": "checking",
     "plan": "planning",
     "graph": "planning",
+    "describe": "describing",
     "run": "running",
     "resume": "running",
     "rerun": "running",

@@ -24,6 +24,13 @@ def workspace_root() -> Path:
     return find_root(start_folder())
 
 
+def located(target: str) -> tuple[Path, str]:
+    """The workspace for a target, and the target with a program's path made absolute."""
+    from foldrun.runs.order import is_program, root_for
+
+    return root_for(target, start_folder()), str(start_folder() / target) if is_program(target) else target
+
+
 def text_or_stdin(text: str) -> str:
     from foldrun.workspace.text import decode
 

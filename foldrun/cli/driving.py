@@ -4,7 +4,7 @@ import asyncio
 import signal
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from functools import partial
 from typing import NoReturn
 
@@ -46,7 +46,7 @@ def _decided_here(run: RunSummary, journal: Journal) -> bool:
     from foldrun.cli.view.asking import ask_at_terminal
 
     decided = False
-    for gate in (gate for gate in run.waiting if gate.kind not in ("event", "wait")):
+    for gate in (gate for gate in run.waiting if gate.kind not in ("event", "wait", "pause")):
         if (said := ask_at_terminal(gate)) is None:
             break
         decide(journal, run.id, *said, this_user(), gate.id)
@@ -67,7 +67,8 @@ def _watch(action: Action, quiet: bool) -> str:
             view(progress)
 
         try:
-            return asyncio.run(_until_signalled(action, watch))
+            with redirect_stdout(sys.stderr):  # stdout is for the result, whatever a program prints
+                return asyncio.run(_until_signalled(action, watch))
         except (KeyboardInterrupt, asyncio.CancelledError):
             if not began:
                 raise KeyboardInterrupt from None

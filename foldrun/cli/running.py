@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from foldrun.cli.common import json_option, text_or_stdin, workspace_root
+from foldrun.cli.common import json_option, located, text_or_stdin, this_user, workspace_root
 from foldrun.cli.completion import targets
-from foldrun.cli.reading import named_run
+from foldrun.cli.reading import named_run, open_journal
 from foldrun.diagnostics import UserError
 
 
@@ -31,6 +31,19 @@ def _pairs(ctx: click.Context, param: click.Parameter, inputs: tuple[str, ...]) 
             raise UserError(f"--input {name} is given twice", "give a list as JSON, such as '[1, 2]'")
         pairs[name.strip()] = value
     return pairs
+
+
+def _answers(given: str) -> dict[str, str | bool]:
+    import msgspec
+
+    from foldrun.workspace.text import read_text
+
+    text = read_text(Path(given[1:])) if given.startswith("@") else text_or_stdin(given)
+    try:
+        answers = msgspec.json.decode(text, type=dict[str, str | bool | int | float])
+    except msgspec.DecodeError as error:
+        raise UserError(f"--answers cannot be read: {error}", 'write it as {"ship": "yes"}') from None
+    return {key: value if isinstance(value, str | bool) else str(value) for key, value in answers.items()}
 
 
 task_option = click.option(
@@ -69,7 +82,7 @@ quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progres
 @quiet_option
 @json_option
 def run(quiet: bool, as_json: bool, **order: Any) -> None:
-    """Run a flow, or one agent.
+    """Run a flow, one agent, or a Python program.
 
     The result goes to stdout and progress to stderr. Where a flow and an agent share a name, write
     flow:NAME or agent:NAME.
@@ -77,22 +90,24 @@ def run(quiet: bool, as_json: bool, **order: Any) -> None:
     \b
     Examples:
       foldrun run weekly
+      foldrun run review.py --input topic=rain
       git diff | foldrun run reviewer --task -
     """
     from foldrun.cli.driving import drive
     from foldrun.runs.service import Order, start
 
-    root = workspace_root()
+    root, order["target"] = located(order["target"])
     drive(lambda watch: start(root, Order(**order), watch), quiet=quiet, as_json=as_json)
 
 
 @click.command()
 @named_run
+@click.option("--answers", metavar="JSON", help="Answers by key or gate id: an object, or @FILE.")
 @budget_option
 @provider_option
 @quiet_option
 @json_option
-def resume(name: str, quiet: bool, as_json: bool, **changes: Any) -> None:
+def resume(name: str, answers: str | None, quiet: bool, as_json: bool, **changes: Any) -> None:
     """Go on with a run from its last journaled turn.
 
     Nothing that finished is paid for again. --budget raises the budget that ran out.
@@ -103,8 +118,12 @@ def resume(name: str, quiet: bool, as_json: bool, **changes: Any) -> None:
     """
     from foldrun.cli.driving import drive
     from foldrun.runs import service
+    from foldrun.runs.deciding import decide_all
 
     root, order = workspace_root(), service.Order(target=name, **changes)
+    if answers is not None:
+        journal = open_journal()
+        decide_all(journal, name := journal.find(name), _answers(answers), this_user())
     drive(lambda watch: service.resume(root, name, order, watch), quiet=quiet, as_json=as_json)
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from foldrun.flow.host import Host
 from foldrun.flow.routing import markers_of, markers_sought, skipped_by_routing
 from foldrun.steps.job import Frame, Handle, Job, Outcome, Passage, Revision, Trail, latest, work_of
-from foldrun.workspace.plan import AgentStep, Flow, Step
+from foldrun.workspace.plan import AgentStep, BaseStep, Flow, Step
 
 Visit = list[tuple[Job, Outcome]]
 
@@ -168,7 +168,7 @@ class _Walk:
         self._trail = self._before[start]
         return start
 
-    def _loop_start(self, index: int, steps: Sequence[Step]) -> int:
+    def _loop_start(self, index: int, steps: Sequence[BaseStep]) -> int:
         starts = []
         for step in steps:
             if step.loop and step.loop.back_to is not None:

@@ -145,6 +145,10 @@ class StepLog:
     def of_kind(self, kind: str, shape: type[T]) -> list[T]:
         return [decode(event.data, type=shape) for event in self._recorded.values() if event.kind == kind]
 
+    def all_recalled(self, kind: str, shape: type[T]) -> list[T]:
+        events = {**self._playback, **self._recorded}.values()
+        return [decode(event.data, type=shape) for event in events if event.kind == kind]
+
     def write(self, key: str, kind: str, value: object) -> None:
         """Queue an event. One with no key is only for people to read."""
         self.run.writer.batch().events.append(

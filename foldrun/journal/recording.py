@@ -26,6 +26,7 @@ RECORDED_KINDS = (
     "failed",
     "summary",
     "heard",
+    "claim",
 )
 TIMINGS = ("took",)
 _LINES, _PAIRS, _TEXT = "$lines", "$pairs", "$text"

@@ -12,6 +12,7 @@ from foldrun.journal.records import RunStatus, RunSummary, StepRecord, Tokens
 from foldrun.journal.stored import Basis, Ending, Event, RunSpec, StepRow, StepState, encode
 
 SHORTEST_PREFIX = 4
+PROGRAM = ":program"  # the step whose events are a program's own
 _RUN = (
     "SELECT id, flow, status, started_at, ended_at, cost, unpriced, input, output, cached, test, ending "
     "FROM runs"
@@ -135,6 +136,12 @@ class Journal:
 
     def spec(self, run_id: str) -> RunSpec:
         return decode(self.text(self.number(run_id), "spec"), type=RunSpec)
+
+    def slots(self, run_id: str) -> dict[str, bool]:
+        """Whether each may be steered from outside. A program adds its own as it spawns them."""
+        events = self.events_of_step(self.number(run_id), PROGRAM)
+        spawned = (decode(event.data, type=tuple[str, bool]) for event in events if event.kind == "slot")
+        return self.spec(run_id).slots | dict(spawned)
 
     def sources(self, run_id: str) -> dict[str, str]:
         return decode(self.text(self.number(run_id), "sources"), type=dict[str, str])

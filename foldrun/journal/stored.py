@@ -18,6 +18,9 @@ Cause = Literal[
     "parked",  # no failure: it waits for a decision
 ]
 
+# What went wrong, for a program that tells failures apart.
+Kind = Literal["limit", "timeout", "output", "reply", "provider", "budget", "declined"]
+
 _encoder = msgspec.json.Encoder()
 
 
@@ -46,6 +49,7 @@ class RunSpec(Struct, kw_only=True):
     provider: str | None = None
     profile: str | None = None
     budgets: dict[str, float] = {}  # limits that replace the files'; the run's own is under ""
+    host_session: str | None = None
     test: bool = False
     record: str | None = None
     replay: str | None = None
@@ -90,6 +94,7 @@ class StepState(Struct, kw_only=True, omit_defaults=True):
     last_attempt: int = 1  # the highest attempt number that it may use
     feedback: str | None = None  # why the attempt before this one failed
     cause: Cause | None = None
+    kind: Kind | None = None
     again: bool = False  # it turned its loop
     stops: bool = False
     replaced: bool = False  # an `on-fail` agent took it over
@@ -162,6 +167,7 @@ class Origin(Struct, frozen=True):
 class Failure(Struct, frozen=True):
     reason: str
     cause: Cause
+    kind: Kind | None = None
 
 
 class Decision(Struct, frozen=True):

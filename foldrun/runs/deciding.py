@@ -1,6 +1,7 @@
 """What people tell a run from outside. It only goes into the journal, so any process may do it."""
 
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
@@ -19,6 +20,7 @@ VERBS: dict[str, tuple[Verb, ...]] = {
     "ask": ("answer", "reject"),
     "event": ("send", "reject"),
     "wait": ("reject",),
+    "pause": ("approve", "reject"),
     "outward": ("approve", "answer", "reject"),
 }
 STOP_PATIENCE_SECONDS = 20
@@ -52,6 +54,35 @@ def decide(
     return decision
 
 
+def decide_all(journal: Journal, run_id: str, answers: Mapping[str, str | bool], author: str) -> None:
+    """Text answers a question, True approves and False rejects. If any does not fit, none is recorded."""
+    waiting = summary(journal, run_id).waiting
+    decisions: list[tuple[Verb, str, str]] = []
+    for key, answer in answers.items():
+        found = [gate for gate in waiting if key in _names_of(gate)]
+        if len(found) != 1:
+            keys = ", ".join(gate.agent.removeprefix("ask:") for gate in waiting[:20]) or "none"
+            raise Conflict(
+                f"{key!r} names {len(found) or 'no'} open questions", f"those that are open: {keys}"
+            )
+        verbs = VERBS[found[0].kind]
+        wanted = ("answer", "send") if isinstance(answer, str) else ("approve",) if answer else ("reject",)
+        if (verb := next((verb for verb in verbs if verb in wanted), None)) is None or answer == "":
+            raise Conflict(
+                f"{answer!r} does not fit {key}", "a question takes text, and an approval true or false"
+            )
+        decisions.append((verb, answer if isinstance(answer, str) else "", found[0].id))
+    for verb, words, gate_id in decisions:
+        decide(journal, run_id, verb, words, author, gate_id)
+
+
+def end_pauses(journal: Journal, run_id: str) -> None:
+    for gate in gates.waiting(journal.db, number := journal.number(run_id)):
+        if gate.kind == "pause":
+            sql, values = gates.deciding(number, gate.id, Decision("approved"))
+            journal.db.change(sql, *values)
+
+
 def stop(journal: Journal, run_id: str) -> None:
     """Return once the run has stopped."""
     if (status := summary(journal, run_id).status) in ("completed", "failed"):
@@ -74,11 +105,15 @@ def masked(journal: Journal, run_id: str, words: str) -> str:
     return secrets.mask(words)
 
 
+def _names_of(gate: Waiting) -> tuple[str, ...]:
+    return gate.id, gate.step, gate.agent, gate.agent.removeprefix("ask:")
+
+
 def _the_gate(journal: Journal, run_id: str, wanted: str | None) -> Waiting:
     run = summary(journal, run_id)
     if not run.waiting:
         raise Conflict(f"run {run_id} is not waiting for anything; its status is {run.status}")
-    found = [gate for gate in run.waiting if wanted in (None, gate.id, gate.step, gate.agent)]
+    found = [gate for gate in run.waiting if wanted in (None, *_names_of(gate))]
     if len(found) == 1:
         return found[0]
     listed = ", ".join(f"{gate.id} ({gate.step})" for gate in (found or run.waiting)[:20])

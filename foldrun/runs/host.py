@@ -62,6 +62,7 @@ class LocalHost:
                     return await self._bodies.script(seat, job, step)
                 case FlowStep():
                     return await self._attempt_flow(seat, job, step)
+            raise TypeError(f"{step.name} brings its own body")
 
         return body
 
@@ -81,8 +82,8 @@ class LocalHost:
             key=f"{job.key}{f'^{attempt}' if attempt > 1 else ''}/",
             position=f"{job.position}/{attempt:03}/",
             briefing=(*job.frame.briefing, *filter(None, told)),
-            defaults={n: s["default"] for n, s in step.flow.inputs.items() if "default" in s}
-            | job.frame.defaults,
+            inputs={n: s["default"] for n, s in step.flow.inputs.items() if "default" in s}
+            | job.frame.inputs,
             group=job.frame.group or step.group,
             budgets=(*job.frame.budgets, *self._budget_of(job, step)),
             markers=(*job.markers, *own_markers),

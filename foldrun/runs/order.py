@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from foldrun.diagnostics import UserError
 from foldrun.messages import Json
+from foldrun.workspace.root import find_root
 
 if TYPE_CHECKING:
     from foldrun.agent.rehearsal import Rehearsal
@@ -16,6 +18,21 @@ if TYPE_CHECKING:
 
 def new_run_id() -> str:
     return os.urandom(6).hex()
+
+
+def is_program(target: str) -> bool:
+    """FILE.py, or FILE.py:NAME."""
+    return not target.startswith(("flow:", "agent:")) and (target.endswith(".py") or ".py:" in target)
+
+
+def root_for(target: str, start: Path) -> Path:
+    """A program needs no workspace: without one, its runs are kept in the folder that it is run from."""
+    try:
+        return find_root(start)
+    except UserError:
+        if is_program(target):
+            return start.resolve()
+        raise
 
 
 class Order(Struct, frozen=True, kw_only=True):
@@ -27,6 +44,7 @@ class Order(Struct, frozen=True, kw_only=True):
     typed: bool = False  # the inputs are JSON values already, not text from a command line
     provider: str | None = None
     profile: str | None = None
+    host_session: str | None = None
     budget: float | None = None
     test: bool = False
     record: Path | None = None

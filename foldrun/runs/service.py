@@ -10,7 +10,6 @@ from msgspec.json import decode
 from msgspec.structs import replace
 
 from foldrun.agent.context import Failed
-from foldrun.check import checked_plan
 from foldrun.diagnostics import UserError
 from foldrun.journal import gates
 from foldrun.journal.ownership import AlreadyDriven, owning
@@ -18,9 +17,10 @@ from foldrun.journal.progress import Notice, Watcher
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import Listed, Ran, RunSpec, encode
 from foldrun.messages import Json
-from foldrun.runs.driver import Drive
+from foldrun.runs.deciding import end_pauses
+from foldrun.runs.drive import Drive
+from foldrun.runs.drivers import Driver, driver_for
 from foldrun.runs.order import Order, new_run_id
-from foldrun.runs.snapshot import reload_plan
 from foldrun.runs.survey import secrets_used, slots_of
 from foldrun.workspace.inputs import bind_inputs
 from foldrun.workspace.names import fold
@@ -36,10 +36,11 @@ async def start(root: Path, order: Order, watch: Watcher) -> str:
 
 async def checked(root: Path, order: Order, watch: Watcher) -> tuple[str, list[Ran | Failed]]:
     """Start a run, and also give the verdicts of the order's checks on its result."""
-    plan, warnings = checked_plan(root, order.target, provider=order.provider, profile=order.profile)
+    driver = driver_for(order.target)
+    plan, warnings = driver.plan(root, order)
     spec = _spec(plan, order, bind_inputs(plan.flow.inputs, order.inputs, typed=order.typed))
     said = [f"{len(warnings)} warning{'s' * (len(warnings) > 1)}: see `foldrun check`"] if warnings else []
-    drive = await _begin(plan, spec, order, watch, said)
+    drive = await _begin(driver, plan, spec, order, watch, said)
     return drive.id, drive.verdicts
 
 
@@ -54,12 +55,15 @@ async def rerun(root: Path, name: str, changes: Order, watch: Watcher, redo_from
         ]
     order = replace(
         changes,
+        target=then.target,
+        host_session=then.host_session,
         task=then.task if changes.task is None else changes.task,
         provider=changes.provider or then.provider,
         profile=changes.profile or then.profile,
         budget=then.budgets.get("") if changes.budget is None else changes.budget,
     )
-    plan, _ = checked_plan(root, then.target, provider=order.provider, profile=order.profile)
+    driver = driver_for(order.target)
+    plan, _ = driver.plan(root, order)
     if redo_from is not None and redo_from not in (numbers := [group.number for group in plan.flow.groups]):
         raise UserError(
             f"{plan.flow.name} has no group {redo_from}", f"it has {', '.join(map(str, numbers))}"
@@ -73,7 +77,7 @@ async def rerun(root: Path, name: str, changes: Order, watch: Watcher, redo_from
     spec.lineage, spec.ancestors = then.lineage or parent, [parent, *then.ancestors]
     spec.reuses, spec.redo_from = reusable, redo_from
     said = [] if parent in reusable else [f"run {parent} was a test or a replay, so nothing of it is reused"]
-    return (await _begin(plan, spec, order, watch, said)).id
+    return (await _begin(driver, plan, spec, order, watch, said)).id
 
 
 async def resume(root: Path, name: str, changes: Order, watch: Watcher) -> str:
@@ -88,6 +92,7 @@ async def resume(root: Path, name: str, changes: Order, watch: Watcher) -> str:
                 raise UserError(
                     f"run {run_id} cannot be resumed: {before.error}", f"try `foldrun rerun {run_id}`"
                 )
+            end_pauses(journal, run_id)
             spec = journal.spec(run_id)
             spec.provider = changes.provider or spec.provider
             if changes.budget is not None:
@@ -120,8 +125,10 @@ async def _follow_decisions(journal: Journal, drive: Drive | None, watch: Watche
         drive = await _carry_on(journal, drive.id, watch)
 
 
-async def _begin(plan: Plan, spec: RunSpec, order: Order, watch: Watcher, said: list[str]) -> Drive:
-    drive = Drive(order.id or new_run_id(), plan, spec, watch, order)
+async def _begin(
+    driver: Driver, plan: Plan, spec: RunSpec, order: Order, watch: Watcher, said: list[str]
+) -> Drive:
+    drive = Drive(order.id or new_run_id(), driver, plan, spec, watch, order)
     spec.task = spec.task and drive.secrets.mask(spec.task)
     spec.inputs.update(decode(drive.secrets.mask(encode(spec.inputs))))
     with closing(Journal(plan.root)) as journal:
@@ -137,8 +144,9 @@ async def _begin(plan: Plan, spec: RunSpec, order: Order, watch: Watcher, said: 
 async def _take_up(
     journal: Journal, run_id: str, spec: RunSpec, watch: Watcher, *, retries_failures: bool
 ) -> Drive:
-    plan, said = reload_plan(journal, run_id, spec, mended=retries_failures)
-    drive = Drive(run_id, plan, spec, watch, Order(target=spec.target))
+    driver = driver_for(spec.target)
+    plan, said = driver.plan_again(journal, run_id, spec, mended=retries_failures)
+    drive = Drive(run_id, driver, plan, spec, watch, Order(target=spec.target))
     notes = journal.ending(run_id).lasting_notes
     journal.save_setup(run_id, spec, plan.sources)
     journal.take_over(run_id)
@@ -161,6 +169,7 @@ def _spec(plan: Plan, order: Order, inputs: dict[str, Json]) -> RunSpec:
         provider=order.provider,
         profile=order.profile,
         budgets={} if order.budget is None else {"": order.budget},
+        host_session=order.host_session,
         test=order.test,
         record=str(order.record.absolute()) if order.record else None,
         replay=str(order.replay.absolute()) if order.replay else None,

@@ -26,7 +26,7 @@ def slots(journal: Journal, run_id: str) -> list[AgentSlot]:
     at_work = {row.record.slot for row in journal.open_steps(journal.number(run_id)) if row.record.attempts}
     return [
         AgentSlot(name, is_live and name in at_work, steerable)
-        for name, steerable in journal.spec(run_id).slots.items()
+        for name, steerable in journal.slots(run_id).items()
     ]
 
 
@@ -40,7 +40,7 @@ def steer(journal: Journal, run_id: str, slot: str, text: str, author: str) -> S
     ended = Conflict(f"run {run_id} has ended, so no agent of it can hear a message")
     if journal.summary(run_id).status in ("completed", "failed", "stopped"):
         raise ended
-    known = journal.spec(run_id).slots
+    known = journal.slots(run_id)
     name = _slot_named(slot, list(known))
     if not known[name]:
         raise Unsteerable(f"{name} cannot be steered: its file says `steerable: false`")

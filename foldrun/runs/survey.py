@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from foldrun.agent.models import Models
@@ -32,12 +33,12 @@ def secrets_used(flow: Flow) -> set[str]:
     return names
 
 
-def slots_of(flow: Flow) -> dict[str, bool]:
+def slots_of(flow: Flow, own_name: str = "root") -> dict[str, bool]:
     """Each agent of each flow, as `root/writer` or `review/writer`, and whether it is steerable."""
     nested = [(step.flow.name, step.flow) for step in every_step(flow) if isinstance(step, FlowStep)]
     return {
         f"{name}/{step.name}": step.agent.steerable
-        for name, each in [("root", flow), *nested]
+        for name, each in [(own_name, flow), *nested]
         for group in each.groups
         for listed in group.steps
         for step in (listed, listed.on_fail, *(listed.delegates if isinstance(listed, AgentStep) else ()))
@@ -81,6 +82,9 @@ def require_workplaces(plan: Plan) -> None:
 
 def providers_taken(plan: Plan, spec: RunSpec, models: Models) -> str:
     """Which providers the run will call. Raises UserError for a missing key, model or price."""
+    if not plan.flow.groups:  # a program, whose agents are not known yet
+        with suppress(UserError):
+            return models.resolve(ModelChoice(provider=plan.provider)).endpoint.label
     labels = dict.fromkeys(models.resolve(choice).endpoint.label for choice in models_used(plan.flow))
     for choice in _under_a_budget(plan.flow, "" in spec.budgets):
         for candidate in models.candidates(choice):

@@ -95,10 +95,12 @@ async def _attempts(run: Run, job: Job, saved: StepRow | None, body: Body) -> St
             record.status, state.worked = "waiting", seat.age
             break
         record.error, record.result = run.secrets.mask(ending.reason), ending.report
-        seat.log.write(f"a{record.attempts}/failed", "failed", Failure(record.error, ending.cause))
+        seat.log.write(
+            f"a{record.attempts}/failed", "failed", Failure(record.error, ending.cause, ending.kind)
+        )
         if not _tries_again(seat, ending):
             loop = job.step.loop
-            record.status, state.cause = "failed", ending.cause
+            record.status, state.cause, state.kind = "failed", ending.cause, ending.kind
             state.again = bool(loop and not loop.until and not job.last_round and ending.cause == "check")
             break
         seat.tell("retry", f"attempt {record.attempts} failed, trying again: {record.error.splitlines()[0]}")
@@ -124,7 +126,7 @@ def _tries_again(seat: Seat, failure: Failed) -> bool:
 def _leave(seat: Seat) -> None:
     seat.row.record.ended_at = None if seat.row.record.status == "waiting" else time.time()
     seat.save()
-    del seat.run.seats[seat.log.key]
+    seat.run.seats.pop(seat.log.key, None)
 
 
 def _take_seat(run: Run, job: Job, saved: StepRow | None) -> Seat:
@@ -189,7 +191,7 @@ async def _attempt(seat: Seat, job: Job, body: Body) -> Done | Failed:
         # A call that the recorded run never finished: it failed there, and so it does here.
         then = seat.log.played(f"a{seat.row.record.attempts}/failed", Failure)
         return (
-            Failed(then.reason, then.cause)
+            Failed(then.reason, then.cause, kind=then.kind)
             if then and isinstance(drift, NotRecorded)
             else Failed(str(drift), "final")
         )
@@ -204,14 +206,23 @@ async def _attempt(seat: Seat, job: Job, body: Body) -> Done | Failed:
 def _timed_out(seat: Seat, job: Job) -> Failed:
     reason = f"timed out after {job.step.timeout:g}s"
     if not isinstance(job.step, FlowStep):
-        return Failed(reason)
-    for inner in [
-        each for key, each in seat.run.seats.items() if key.startswith((f"{job.key}/", f"{job.key}^"))
-    ]:
-        inner.row.record.status, inner.row.record.error = "failed", f"{job.step.name} {reason}"
-        inner.row.state.cause = "paused"
-        _leave(inner)
-    return Failed(reason, "paused")  # so a resume keeps the inner steps that finished
+        return Failed(reason, kind="timeout")
+    inside = [key for key in seat.run.seats if key.startswith((f"{job.key}/", f"{job.key}^"))]
+    _end_seats(seat.run, inside, f"{job.step.name} {reason}")
+    return Failed(reason, "paused", kind="timeout")  # so a resume keeps the inner steps that finished
+
+
+def abandon(run: Run, key: str, what_happened: str) -> None:
+    """Put on the record that a step, or with no key every step, has been cancelled."""
+    is_flow = key.startswith("flow:")
+    keys = [each for each in run.seats if key in ("", each) or (is_flow and each.startswith(f"{key}/"))]
+    _end_seats(run, keys, f"it {what_happened}")
+
+
+def _end_seats(run: Run, keys: list[str], error: str) -> None:
+    for seat in map(run.seats.__getitem__, keys):
+        seat.row.record.status, seat.row.record.error, seat.row.state.cause = "failed", error, "paused"
+        _leave(seat)
 
 
 def _complete(seat: Seat, job: Job, done: Done) -> None:

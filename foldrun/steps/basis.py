@@ -15,7 +15,7 @@ from foldrun.workspace.plan import AgentStep, AnyTool, HttpTool, ScriptTool, Ste
 
 
 def agent_basis(
-    run: Run, step: AgentStep, kit: Kit, system: str, prompt: User, history: History | None, steering: str
+    run: Run, step: AgentStep, kit: Kit, system: str, prompt: User, history: History | None, also_told: str
 ) -> Basis:
     agent, candidate = step.agent, run.candidate(step.model)
     colleagues = [
@@ -25,7 +25,7 @@ def agent_basis(
     params = step.model.provider.params if step.model.provider else {}
     return Basis(
         instructions=_short(undated(system)),
-        prompt=digest(f"{_short(prompt.shared)}{earlier}{prompt.text}{steering}", 8),
+        prompt=digest(f"{_short(prompt.shared)}{earlier}{prompt.text}{also_told}", 8),
         model=_short(encode([candidate.model, candidate.effort, params] if candidate else "")),
         # open_document comes and goes with the files in the places, and what it opened is checked anyway.
         tools=_short(

@@ -1,5 +1,6 @@
 """One attempt at an agent step or a tool step."""
 
+import asyncio
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from foldrun.agent.context import Done, Failed, Run, Seat
 from foldrun.agent.conversation import Conversation
 from foldrun.agent.hearing import take, waiting_for
+from foldrun.agent.history import History
 from foldrun.agent.outbox import Outbox
 from foldrun.agent.structured import read_value
 from foldrun.agent.system_prompt import system_prompt
@@ -65,22 +67,23 @@ class Bodies:
         history = await history_for(seat, job, step)
         if seat.row.state.basis is None:
             steering = waiting_for(seat)
-            basis = agent_basis(run, step, kit, system, prompt, history, steering.text if steering else "")
+            also_told = encode([steering and steering.text, job.memory and job.memory.summary])
+            basis = agent_basis(run, step, kit, system, prompt, history, also_told)
             if reused := await self._reuse(seat, job, basis, kit):
                 take(seat, steering.ids if steering else [])
                 return reused
         conversation = Conversation(seat, f"a{record.attempts}", system, kit)
-        self._warm_the_cache(
-            seat, job, len(system) + len(prompt.shared) + (len(encode(history.messages)) if history else 0)
-        )
-        if history and step.compact is not None:
-            summary = await summary_for(seat, job, step, history)
-            if isinstance(summary, Failed):
-                return summary
-            conversation.begin_with_summary(summary)
-        elif history:
-            conversation.begin_with(history)
-        return await conversation.ask(prompt, step.limits, json=step.json, schema=step.schema)
+        if (others := run.held_back.get(job.fan_out or "")) and not others.is_set():
+            _warm_the_cache(
+                seat, others, system + prompt.shared + (encode(history.messages) if history else "")
+            )
+        if failed := await _begin(conversation, seat, job, step, history):
+            return failed
+        ending = await conversation.ask(prompt, step.limits, json=step.json, schema=step.schema)
+        if job.memory and isinstance(ending, Done):
+            so_far = conversation.history()
+            run.histories[so_far.origin] = so_far
+        return ending
 
     async def script(self, seat: Seat, job: Job, step: ToolStep) -> Done | Failed:
         run, key = self._run, f"a{seat.row.record.attempts}/script"
@@ -98,14 +101,12 @@ class Bodies:
             bench = await bench_for(run, job, seat.row.record)
             return as_ran(await run_script(step.tool, bench, stdin=given.stdin), "the script")
 
-        if step.tool.outward and not seat.log.has(key):
-            seat.log.must_be_live(key)
-            ran = await Outbox(seat).send(key, step.tool.name, given.steady, given.shown, perform)
-            if isinstance(ran, Failed):
-                return ran
-            await seat.log.commit(key, "script", ran)
+        if step.tool.outward:
+            ran = await Outbox(seat).effect(key, step.tool.name, given.steady, given.shown, perform)
         else:
             ran = await seat.log.effect(key, "script", Ran, perform)
+        if isinstance(ran, Failed):
+            return ran
         if not ran.passed:
             return Failed(ran.reason, "check", ran.output or None)
         return read_value(ran.output, step.schema) if step.json else Done(ran.output)
@@ -117,16 +118,31 @@ class Bodies:
             shared.systems[tools] = self._run.secrets.mask(text)
         return shared.systems[tools]
 
-    def _warm_the_cache(self, seat: Seat, job: Job, shared_characters: int) -> None:
-        """Calls that start together all miss a provider's cache, so one goes first where that pays."""
-        others = self._run.held_back.get(job.fan_out or "")
-        if others and shared_characters >= WORTH_WARMING:
-            seat.cache_is_warm = others
-        elif others:
-            others.set()
-
     async def _reuse(self, seat: Seat, job: Job, basis: Basis, kit: Kit | None) -> Done | None:
         reused = await self._earlier.reuse(seat, job, basis, kit) if self._earlier else None
         seat.row.state.basis = basis
         self._run.log.save(seat.row)
         return reused
+
+
+def _warm_the_cache(seat: Seat, others: asyncio.Event, shared: str) -> None:
+    """Calls that start together all miss a provider's cache, so one goes first where that pays."""
+    if len(shared) >= WORTH_WARMING:
+        seat.cache_is_warm = others
+    else:
+        others.set()
+
+
+async def _begin(
+    conversation: Conversation, seat: Seat, job: Job, step: AgentStep, history: History | None
+) -> Failed | None:
+    summary: str | Failed | None = job.memory.summary if job.memory else None
+    if history and step.compact is not None:
+        summary = await summary_for(seat, job, step, history)
+    if isinstance(summary, Failed):
+        return summary
+    if summary:
+        conversation.begin_with_summary(summary)
+    elif history:
+        conversation.begin_with(history)
+    return None

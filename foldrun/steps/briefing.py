@@ -23,11 +23,11 @@ class Briefing(Struct, frozen=True):
 async def brief(run: Run, handoffs: Handoffs, job: Job, step: AgentStep) -> Briefing:
     handoff = await handoffs.for_job(job)
     parts = [
-        run.spec.task and f"Task:\n{run.spec.task}",
-        _inputs(run, job),
+        job.frame.task and f"Task:\n{job.frame.task}",
+        _inputs(job),
         handoff.text,
         *job.frame.briefing,
-        step.instruction and f"Your step:\n{step.instruction}",
+        step.instruction if job.memory else step.instruction and f"Your step:\n{step.instruction}",
         *(job.passage.told if job.passage else ()),
         await critique(handoffs, job),
         *_expectations(job, step),
@@ -72,11 +72,10 @@ async def own_last_work(run: Run, job: Job) -> str | None:
     return None
 
 
-def _inputs(run: Run, job: Job) -> str | None:
-    declared = run.plan.flow.inputs
+def _inputs(job: Job) -> str | None:
     lines = []
-    for name, value in (job.frame.defaults | run.spec.inputs).items():
-        is_file = declared.get(name, {}).get("type") == "file"
+    for name, value in job.frame.inputs.items():
+        is_file = isinstance(value, str) and value.startswith(f"inputs/{name}")
         lines.append(f"- {name}: {as_text(value)}{' (a file)' if is_file else ''}")
     return "\n".join(["Inputs:", *lines]) if lines else None
 

@@ -9,6 +9,8 @@ from foldrun.workspace.plan import AgentStep
 
 
 async def history_for(seat: Seat, job: Job, step: AgentStep) -> History | None:
+    if job.memory and (origin := job.memory.origin):
+        return seat.run.histories.pop(origin, None) or await read_history(seat.run.log, origin)
     if not step.continues:
         return None
     row = await _latest_of(seat, job, step.continues.rpartition("/")[2])

@@ -48,7 +48,7 @@ async def preview_of(run: Run, job: Job) -> str:
     item = job.frame.item
     parts = [f"Item: {as_text(item.value)}" if item else None, *texts]
     if not any(texts):
-        parts += [run.spec.task, *(f"{name}: {as_text(value)}" for name, value in run.spec.inputs.items())]
+        parts += [job.frame.task, *(f"{name}: {as_text(value)}" for name, value in job.frame.inputs.items())]
     return "\n\n".join(filter(None, parts))
 
 

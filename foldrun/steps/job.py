@@ -6,8 +6,9 @@ from typing import Literal
 from msgspec import Struct
 
 from foldrun.agent.budget import Budget
+from foldrun.journal.stored import Origin
 from foldrun.messages import Json
-from foldrun.workspace.plan import Step
+from foldrun.workspace.plan import BaseStep
 
 
 class Handle(Struct, frozen=True, kw_only=True):
@@ -64,7 +65,8 @@ class Frame(Struct, frozen=True, kw_only=True):
     key: str = ""
     position: str = ""
     briefing: tuple[str, ...] = ()  # the callers' instructions and whatever else they were told
-    defaults: dict[str, Json] = {}  # of the nested flows' inputs; the run's own inputs win
+    task: str | None = None
+    inputs: dict[str, Json] = {}
     item: Item | None = None
     fan_out: str | None = None  # the outermost one
     hidden: frozenset[str] = frozenset()  # the replies that supplied the items
@@ -90,8 +92,15 @@ class Passage(Struct, frozen=True):
     answer: str | None = None  # the same, leaving notes aside
 
 
+class Memory(Struct, frozen=True):
+    """Where a conversation goes on from: an earlier one, a summary, or nothing."""
+
+    origin: Origin | None = None
+    summary: str | None = None
+
+
 class Job(Struct, frozen=True, kw_only=True):
-    step: Step
+    step: BaseStep
     key: str
     position: str
     frame: Frame
@@ -100,6 +109,7 @@ class Job(Struct, frozen=True, kw_only=True):
     last_round: bool = True  # its loop, if it has one, may not turn again
     revision: Revision | None = None
     markers: tuple[str, ...] = ()  # what later steps will look for in its reply
+    memory: Memory | None = None  # set for a program's ask, whose instruction is its whole prompt
     passage: Passage | None = None
     fan_out: str | None = None  # the fan-out that it is an instance of
     takeover: str | None = None  # the failure that an `on-fail` agent takes over from

@@ -5,12 +5,12 @@ import time
 from foldrun.agent.context import Run
 from foldrun.journal.effects import StepLog
 from foldrun.system import traces
-from foldrun.workspace.plan import AgentStep, Step, ToolStep
+from foldrun.workspace.plan import AgentStep, BaseStep, ToolStep
 
 LEFT = "left"
 
 
-def runs_programs(step: Step, *, reading: bool = False) -> bool:
+def runs_programs(step: BaseStep, *, reading: bool = False) -> bool:
     """Whether it may write files, or with `reading` learn things, in ways that the engine does not see."""
     if isinstance(step, ToolStep) or any(check.kind == "command" for check in step.verify):
         return True

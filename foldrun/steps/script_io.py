@@ -28,8 +28,8 @@ async def script_input(run: Run, job: Job) -> ScriptInput:
             replies.append(f"{label(record)} ({record.status}):\n{record.result or ''}")
     item = job.frame.item
     head = {
-        "task": run.spec.task,
-        "inputs": job.frame.defaults | run.spec.inputs,
+        "task": job.frame.task,
+        "inputs": job.frame.inputs,
         "item": item and item.value,
     }
     if job.passage and job.passage.said is not None:

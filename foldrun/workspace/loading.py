@@ -10,7 +10,7 @@ from foldrun.workspace.flows import Flows
 from foldrun.workspace.index import Entry, Workspace
 from foldrun.workspace.lookup import Lookup
 from foldrun.workspace.names import quoted, suggest
-from foldrun.workspace.plan import Plan
+from foldrun.workspace.plan import Flow, Plan
 from foldrun.workspace.step_lines import split_target
 
 _RUNNABLE: tuple[Kind, ...] = ("flow", "agent")
@@ -37,10 +37,14 @@ def draft_plan(lookup: Lookup, agents: Agents, target: str) -> Plan:
     # A nearer file may have taken the usual name, which would then resolve to another plan.
     if workspace.find(entry.kind, entry.name) == [entry]:
         name = entry.name
+    return plan_around(lookup, agents, f"{entry.kind}:{name}", flow)
+
+
+def plan_around(lookup: Lookup, agents: Agents, target: str, flow: Flow) -> Plan:
     return Plan(
-        root=workspace.root,
-        library=workspace.library,
-        target=f"{entry.kind}:{name}",
+        root=lookup.workspace.root,
+        library=lookup.workspace.library,
+        target=target,
         flow=flow,
         provider=agents.provider(None),
         providers=agents.providers,

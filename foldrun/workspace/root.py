@@ -16,6 +16,8 @@ def find_root(start: Path) -> Path:
     for folder in (start, *start.parents):
         if folder.name not in _HOLDERS and _is_root(folder, start):
             return folder
+    if (start / ".foldrun").is_dir():  # a program has been run here
+        return start
     raise UserError(
         f"no workspace here: neither {start} nor a folder above it holds flows/ or agents/",
         "change to a workspace, name one with `foldrun -C DIR`, or create agents/<name>/agent.md",

@@ -19,6 +19,7 @@ _WAITS_FOR = {
     "ask": "has a question",
     "event": "waits for an event",
     "wait": "waits",
+    "pause": "waits to be resumed",
     "outward": "wants to make an outward call",
 }
 
@@ -96,7 +97,7 @@ def _waiting(waiting: Waiting, run_id: str, gate: str) -> Iterator[tuple[str, st
             yield "answer", f"foldrun answer {run_id} TEXT{gate}"
         case "event":
             yield "send", f"foldrun send {run_id} TEXT{gate}"
-        case "wait":
+        case "wait" | "pause":
             yield "then", f"foldrun resume {run_id}"
         case _:
             yield "approve", f"foldrun approve {run_id}{gate}"

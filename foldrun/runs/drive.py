@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from foldrun.agent.context import Failed, Run
 from foldrun.agent.models import Models
-from foldrun.flow.walker import walk
 from foldrun.journal import gates
 from foldrun.journal.effects import RunLog
 from foldrun.journal.progress import Download, Notice, RunBegan, Watcher
@@ -16,10 +15,9 @@ from foldrun.journal.store import Journal
 from foldrun.journal.stored import Ending, Ran, RunSpec
 from foldrun.providers.registry import Providers
 from foldrun.runs import endings, survey
-from foldrun.runs.host import LocalHost
+from foldrun.runs.drivers import Driver
 from foldrun.runs.order import Order
 from foldrun.steps.job import Frame
-from foldrun.steps.results import result_of
 from foldrun.steps.verify import check_result
 from foldrun.system.run_folder import RunFolder
 from foldrun.system.secrets import Secrets
@@ -31,8 +29,11 @@ STOP_POLL_SECONDS = 0.1
 class Drive:
     """Making one finds every missing key, price and sandbox, so it comes before the journal is touched."""
 
-    def __init__(self, run_id: str, plan: Plan, spec: RunSpec, watch: Watcher, order: Order) -> None:
+    def __init__(
+        self, run_id: str, driver: Driver, plan: Plan, spec: RunSpec, watch: Watcher, order: Order
+    ) -> None:
         self.id, self._plan, self._spec, self._watch, self._order = run_id, plan, spec, watch, order
+        self._driver = driver
         self.open_gates: set[str] = set()
         self.verdicts: list[Ran | Failed] = []
         self.secrets = Secrets(plan.root)
@@ -101,14 +102,15 @@ class Drive:
 
     async def _walk(self, run: Run) -> tuple[RunStatus, Ending]:
         spent = run.log.journal.spent(run.log.number) if run.log.resumed else 0
-        frame = Frame(budgets=run.budget("", "the run", run.plan.flow.budget, spent))
-        walked = await walk(run.plan.flow, LocalHost(run), frame, None)
+        budgets = run.budget("", "the run", run.plan.flow.budget, spent)
+        rest = await self._driver.drive(
+            run, Frame(task=run.spec.task, inputs=run.spec.inputs, budgets=budgets)
+        )
         await run.log.writer.durable()
-        if walked.parked:
+        if rest.error:
+            return "failed", Ending(error=rest.error, final=rest.rejected)
+        if (result := rest.result) is None:
             return "parked", Ending()
-        if walked.error:
-            return "failed", Ending(error=walked.error, final=walked.rejected)
-        result = await result_of(run.log, walked.result)
         if self._order.checks:
             self.verdicts = await check_result(run, self._order.checks, result)
         return endings.complete(run, result.text, self._recording)

@@ -1,0 +1,62 @@
+"""What decides a run's steps: the flow walker, or a Python program. All else is the same for both."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol, cast
+
+from msgspec import Struct
+
+from foldrun.agent.context import Done, Run
+from foldrun.check import checked_plan
+from foldrun.diagnostics import Diagnostic
+from foldrun.flow.walker import walk
+from foldrun.journal.store import Journal
+from foldrun.journal.stored import RunSpec
+from foldrun.runs.host import LocalHost
+from foldrun.runs.order import Order, is_program
+from foldrun.runs.snapshot import reload_plan
+from foldrun.steps.job import Frame
+from foldrun.steps.results import result_of
+from foldrun.workspace.plan import Plan
+
+
+class Rest(Struct, frozen=True, kw_only=True):
+    """Where the steps came to: a result, an error, or neither if the run parks."""
+
+    result: Done | None = None
+    error: str | None = None
+    rejected: bool = False
+
+
+class Driver(Protocol):
+    def plan(self, root: Path, order: Order) -> tuple[Plan, list[Diagnostic]]:
+        """The checked plan, and its warnings."""
+        ...
+
+    def plan_again(
+        self, journal: Journal, run_id: str, spec: RunSpec, *, mended: bool
+    ) -> tuple[Plan, list[str]]:
+        """The plan of a run that is taken up again, and what to tell the user of it."""
+        ...
+
+    async def drive(self, run: Run, frame: Frame) -> Rest: ...
+
+
+class FlowDriver:
+    plan_again = staticmethod(reload_plan)
+
+    def plan(self, root: Path, order: Order) -> tuple[Plan, list[Diagnostic]]:
+        return checked_plan(root, order.target, provider=order.provider, profile=order.profile)
+
+    async def drive(self, run: Run, frame: Frame) -> Rest:
+        walked = await walk(run.plan.flow, LocalHost(run), frame, None)
+        if walked.parked or walked.error:
+            return Rest(error=walked.error, rejected=walked.rejected)
+        return Rest(result=await result_of(run.log, walked.result))
+
+
+def driver_for(target: str) -> Driver:
+    if is_program(target):
+        # By name, since programs are built on this layer and most runs need none of their code.
+        return cast(Driver, import_module("foldrun.programs.driver").ProgramDriver())
+    return FlowDriver()
