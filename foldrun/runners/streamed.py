@@ -1,0 +1,82 @@
+"""The common part of reading a CLI that prints one JSON event on each line and counts each reply's tokens."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from foldrun.messages import Json, Usage
+from foldrun.runners.base import Call, Report, Signal, Write
+
+DETAILS = ("command", "pattern", "query", "url", "path", "filePath", "file_path")
+LAST_WORDS = 2000  # characters
+
+
+def dig(value: Json, *keys: str) -> Json:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def detail(arguments: Json) -> str:
+    """The argument that says most about a tool call."""
+    return next((str(found) for key in DETAILS if (found := dig(arguments, key))), "")
+
+
+class StreamReader:
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.text = ""
+        self.finished = False
+        self.error: str | None = None
+        self.session: str | None = None
+        self.model: str | None = None
+        self.usage: Usage | None = None
+        self.cost: float | None = None
+        self._stray = ""
+
+    def event(self, event: dict[str, Json]) -> Sequence[Signal]:
+        raise NotImplementedError
+
+    def line(self, line: str) -> Sequence[Signal]:
+        try:
+            event = json.loads(line)
+            if isinstance(event, dict) and "type" in event:
+                return self.event(event)
+        except (ValueError, TypeError, KeyError, AttributeError):
+            pass
+        self._stray = f"{self._stray}\n{line.rstrip()}"[-LAST_WORDS:]
+        return ()
+
+    def count(self, *, input: int, output: int, cache_read: int = 0, cache_write: int = 0) -> None:
+        before = self.usage or Usage()
+        self.usage = Usage(
+            before.input + input,
+            before.output + output,
+            before.cache_read + cache_read,
+            before.cache_write + cache_write,
+        )
+
+    def charge(self, dollars: float | None) -> None:
+        # These CLIs print 0 for a model whose price they do not know, which is not the same as free.
+        if dollars:
+            self.cost = (self.cost or 0.0) + dollars
+
+    def steer(self, text: str) -> Write | None:
+        return None
+
+    def steered(self) -> None:
+        pass
+
+    def report(self, code: int, stderr: str, files: Callable[[Path], str | None]) -> Report:
+        error = self.error
+        if error is None and not self.finished:
+            said = f"{self._stray}\n{stderr}".strip()[-LAST_WORDS:]
+            error = said or f"it ended with code {code} before it had replied"
+        return Report(
+            text=self.text,
+            error=error,
+            session=self.session,
+            model=self.model,
+            usage=self.usage,
+            cost=self.cost,
+        )
