@@ -19,7 +19,7 @@ from foldrun.messages import Json
 from foldrun.system.run_folder import RunFolder
 from foldrun.system.secrets import Secrets
 from foldrun.tools.toolbox import Toolbox
-from foldrun.workspace.plan import ModelChoice, Plan
+from foldrun.workspace.plan import AgentStep, Plan
 
 
 class Done(Struct, frozen=True):
@@ -73,9 +73,13 @@ class Run:
         self.held_back: dict[str, asyncio.Event] = {}  # by fan-out: set to start all its instances
         self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    def candidate(self, choice: ModelChoice) -> Candidate | None:
-        """The model that a call would go to. None in a run that may well need no provider."""
-        return None if self.log.replaying or self.rehearsal else self.models.resolve(choice)
+    def candidate(self, step: AgentStep) -> Candidate | None:
+        """The model that its calls would go to. None where there may well be no provider."""
+        return (
+            None
+            if self.log.replaying or self.rehearsal or step.agent.runner
+            else self.models.resolve(step.model)
+        )
 
     def budget(self, key: str, owner: str, limit: float | None, spent: float) -> tuple[Budget, ...]:
         limit = self.spec.budgets.get(key, limit)

@@ -13,7 +13,7 @@ from foldrun.agent.model_calls import call_model, described, why_unusable
 from foldrun.agent.structured import read_value
 from foldrun.agent.system_prompt import steady
 from foldrun.agent.tool_calls import Kit
-from foldrun.journal.stored import Answered, Opening, Origin, Said, encode
+from foldrun.journal.stored import Answered, Opening, Origin, Said, Session, encode
 from foldrun.messages import Json, Message, ModelRequest, Reply, ToolCall, ToolResult, User
 from foldrun.workspace.plan import Limits
 
@@ -29,6 +29,8 @@ class Conversation:
         self._turn = 0
         self.messages: list[Message] = []
         self._prompt = User("")
+        self.session: Session | None = None  # a coding CLI's
+        self._cut_by: str | None = None  # a limit that was met inside the last turn
         self._opening_name, self._opening = self._open(Opening(system, kit.specs))
 
     def begin_with(self, history: History) -> None:
@@ -38,7 +40,9 @@ class Conversation:
         self.messages = copied if history.opening == self._opening_name else without_reasoning(copied)
 
     def history(self) -> History:
-        return History(Origin(self._seat.log.key, self._key), self._opening_name, tuple(self.messages))
+        return History(
+            Origin(self._seat.log.key, self._key), self._opening_name, tuple(self.messages), self.session
+        )
 
     def begin_with_summary(self, summary: str) -> None:
         self._say(
@@ -80,7 +84,7 @@ class Conversation:
                 paused.append(reply.message.text)
             else:
                 return Failed(f"the provider paused the turn {PAUSES} times without finishing it")
-            if limit := allowance.reached() or self._overdue(allowance):
+            if limit := self._cut_by or allowance.reached() or self._overdue(allowance):
                 return await self._wrap_up(limit, allowance.limits.wrap_up)
 
     async def _next_reply(

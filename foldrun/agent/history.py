@@ -7,7 +7,7 @@ from msgspec.json import decode
 from msgspec.structs import replace
 
 from foldrun.journal.effects import RunLog
-from foldrun.journal.stored import Answered, Event, Heard, Origin, Returned, Said
+from foldrun.journal.stored import Answered, Event, Heard, Origin, Returned, Said, Session
 from foldrun.messages import Assistant, Message, ToolResult, User
 
 NOT_RUN = "Not run: the limit on tool calls has been reached."
@@ -17,6 +17,7 @@ class History(Struct, frozen=True):
     origin: Origin
     opening: str  # the name of the stored system prompt and tools that its reasoning is bound to
     messages: tuple[Message, ...]
+    session: Session | None = None
 
 
 async def read_history(log: RunLog, origin: Origin) -> History:
@@ -32,12 +33,18 @@ async def read_history(log: RunLog, origin: Origin) -> History:
     for events in reversed(chain):
         before, opening = opening, next(decode(e.data, type=str) for e in events if e.kind == "system")
         messages = _extended(log, messages if before == opening else without_reasoning(messages), events)
-    return History(origin, opening, tuple(messages))
+    replies = [event for event in chain[0] if _is_turn(event)]
+    session = decode(replies[-1].data, type=Answered).session if replies else None
+    return History(origin, opening, tuple(messages), session)
 
 
 def without_reasoning(messages: list[Message]) -> list[Message]:
     """Providers sign reasoning against all that came before it, and refuse it after any change."""
     return [replace(m, raw=None, origin="") if isinstance(m, Assistant) and m.raw else m for m in messages]
+
+
+def _is_turn(event: Event) -> bool:
+    return event.kind == "reply" and re.fullmatch(r"[^/]+/t\d+", event.key) is not None
 
 
 def _extended(log: RunLog, messages: list[Message], events: list[Event]) -> list[Message]:
@@ -50,7 +57,7 @@ def _extended(log: RunLog, messages: list[Message], events: list[Event]) -> list
             messages.append(User(said.text, said.shared and log.text(said.shared)))
         elif event.kind == "summary":
             messages = [User(decode(event.data, type=str))]
-        elif event.kind == "reply" and re.fullmatch(r"[^/]+/t\d+", event.key):
+        elif _is_turn(event):
             reply = decode(event.data, type=Answered).reply
             if reply.stop in ("truncated", "refused") or not (reply.message.text or reply.message.calls):
                 continue

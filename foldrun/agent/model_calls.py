@@ -1,7 +1,7 @@
 """One journaled call of a model. Turns, consults, judges and summaries all come through here."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import cache, partial
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from foldrun.messages import Assistant, ModelRequest, Reply, Usage, User
 from foldrun.providers.errors import ProviderError
 from foldrun.workspace.plan import ModelChoice
 
+Calling = Callable[[], Awaitable[Answered | Failed]]
 CHARACTERS_A_TOKEN = 3
 UNUSABLE = {
     "truncated": "the reply hit the model's token limit before it was finished; ask for less, or raise the "
@@ -26,15 +27,29 @@ async def call_model(
     seat: Seat, key: str, who: str, choice: ModelChoice, request: ModelRequest
 ) -> Answered | Failed:
     """The reply that the agent `who` gives to `request`, whose model and effort come from `choice`."""
+    return await journaled(
+        seat, key, who, partial(_call, seat, choice, request), partial(_worst_case, seat, choice, request)
+    )
+
+
+async def journaled(
+    seat: Seat, key: str, who: str, call: Calling, worst_case: Callable[[], float]
+) -> Answered | Failed:
+    """The recorded or given reply, or else one from `call`, if the budgets allow it."""
     if (recorded := seat.log.get(key, Answered)) is not None:
         return recorded
-    answered = _stand_in(seat, key, who) or await _within_budgets(seat, choice, request)
-    if isinstance(answered, Answered):
-        seat.count(answered)
-        seat.run.log.charge(answered.reply.usage, answered.cost)
-        seat.run.log.writer.pace(len(seat.run.seats), answered.took)
-        await seat.log.commit(key, "reply", answered)
-    return answered
+    answered = _stand_in(seat, key, who)
+    reply = answered or await (_within_budgets(seat, call, cache(worst_case)) if seat.budgets else call())
+    if isinstance(reply, Answered):
+        charge(seat, reply)
+        seat.run.log.writer.pace(len(seat.run.seats), reply.took)
+        await seat.log.commit(key, "reply", reply)
+    return reply
+
+
+def charge(seat: Seat, answered: Answered) -> None:
+    seat.count(answered)
+    seat.run.log.charge(answered.reply.usage, answered.cost)
 
 
 async def ask_once(
@@ -73,10 +88,7 @@ def _stand_in(seat: Seat, key: str, who: str) -> Answered | None:
     return None
 
 
-async def _within_budgets(seat: Seat, choice: ModelChoice, request: ModelRequest) -> Answered | Failed:
-    if not seat.budgets:
-        return await _call(seat, choice, request)
-    worst_case = cache(partial(_worst_case, seat, choice, request))
+async def _within_budgets(seat: Seat, call: Calling, worst_case: Callable[[], float]) -> Answered | Failed:
     admitted: list[Budget] = []
     cost = None
     try:
@@ -84,7 +96,7 @@ async def _within_budgets(seat: Seat, choice: ModelChoice, request: ModelRequest
             if not await budget.admit(worst_case):
                 return _spent(seat, budget)
             admitted.append(budget)
-        answered = await _call(seat, choice, request)
+        answered = await call()
         if isinstance(answered, Answered):
             cost = worst_case() if answered.cost is None else answered.cost
         return answered

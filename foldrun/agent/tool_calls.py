@@ -42,6 +42,7 @@ class Kit:
         grants = self.agent.grants
         names = [*grants.builtin, *(spec.name for spec in own_tools.specs(self.agent))]
         lines = [f"tools: {', '.join(names) or 'none'}"]
+        lines += [f"runner: {self.agent.runner}"] * bool(self.agent.runner)
         for tool in grants.declared:
             arguments = encode(tool.parameters) if isinstance(tool, ScriptTool) else ""
             lines.append(f"tool {tool.name}: {tool.description} {arguments}".strip())

@@ -77,6 +77,7 @@ quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progres
 @profile_option
 @provider_option
 @test_option
+@click.option("--host-session", metavar="ID", help="Your own coding-CLI session, for a program to fork.")
 @click.option("--record", metavar="FILE", type=Path, help="Keep the run's requests and results in FILE.")
 @click.option("--replay", metavar="FILE", type=Path, help="Run from a recording: no key, network or script.")
 @quiet_option

@@ -28,7 +28,7 @@ RECORDED_KINDS = (
     "heard",
     "claim",
 )
-TIMINGS = ("took",)
+UNSTEADY = ("took", "session")
 _LINES, _PAIRS, _TEXT = "$lines", "$pairs", "$text"
 
 
@@ -62,7 +62,7 @@ def dump(journal: Journal, run_id: str, outputs: dict[str, bytes]) -> bytes:
                 if uses[event.data] > 1:
                     file.texts[name], value = value, {_TEXT: name}
             elif event.kind in ("reply", "result"):
-                value = {name: part for name, part in value.items() if name not in TIMINGS}
+                value = {name: part for name, part in value.items() if name not in UNSTEADY}
             file.steps[step].append((event.key, event.kind, value))
     file.outputs = {path: _stored_file(content) for path, content in sorted(outputs.items())}
     return msgspec.json.format(msgspec.json.encode(file), indent=1) + b"\n"

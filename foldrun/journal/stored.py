@@ -136,13 +136,23 @@ class Said(Struct, frozen=True, omit_defaults=True):
     shared: str = ""
 
 
-class Answered(Struct, frozen=True):
+class Session(Struct, frozen=True):
+    """Where a coding CLI keeps a conversation."""
+
+    runner: str
+    id: str
+    carry: Json = None
+
+
+class Answered(Struct, frozen=True, omit_defaults=True):
     reply: Reply
     model: str
     cost: float | None
     provider: str = ""
     effort: str | None = None
     took: float = 0
+    session: Session | None = None
+    limit: str | None = None  # the soft limit that ended a coding CLI's turn
 
 
 class Returned(Struct, frozen=True, omit_defaults=True):

@@ -34,6 +34,7 @@ class Agent:
     network: bool | None = None
     sandbox: bool | None = None
     runner: str | None = None
+    trust_runner: bool | None = None
     session: str | None = None
     budget: float | None = None
     timeout: float | None = None

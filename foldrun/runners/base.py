@@ -97,7 +97,7 @@ class Reader(Protocol):
     def line(self, line: str) -> Sequence[Signal]: ...
 
     def steer(self, text: str) -> Write | None:
-        """How to tell the agent something in mid-turn, or None if that cannot be done now. Changes nothing."""
+        """How to tell it something in mid-turn, or None if that cannot be done now. Changes nothing."""
         ...
 
     def steered(self) -> None:

@@ -43,7 +43,6 @@ class Drive:
         )
         self._models = Models(providers, plan, spec.provider, spec.profile)
         self._recording = endings.recording_to_replay(spec)
-        survey.refuse_unsupported(plan)
         if self._recording:
             self._provider = f"none: replaying {os.path.basename(spec.replay or '')}"
         else:

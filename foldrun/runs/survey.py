@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from foldrun.agent.models import Models
@@ -19,6 +20,8 @@ from foldrun.workspace.plan import (
     ScriptTool,
 )
 from foldrun.workspace.survey import WRITING_TOOLS, every_step, models_used, tools_of
+
+PROBE_SECONDS = 20
 
 
 def secrets_used(flow: Flow) -> set[str]:
@@ -58,7 +61,10 @@ def scripts_are_confined(flow: Flow) -> bool:
 
 def needs_sandbox(flow: Flow) -> bool:
     steps = [step for step in every_step(flow) if step.workplace.sandbox]
-    if any(isinstance(step, AgentStep) and "Bash" in step.agent.grants.builtin for step in steps):
+    if any(
+        isinstance(step, AgentStep) and "Bash" in step.agent.grants.builtin and not step.agent.runner
+        for step in steps
+    ):
         return True
     return scripts_are_confined(flow) and any(
         any(isinstance(tool, ScriptTool) and tool.sandbox for tool in tools_of(step))
@@ -93,7 +99,7 @@ def providers_taken(plan: Plan, spec: RunSpec, models: Models) -> str:
                     f"a budget cannot hold on {candidate.model}, whose price is not known",
                     f"add `prices: {{{candidate.model}: {{input: N, output: N}}}}` to its provider",
                 )
-    return "; ".join(labels)
+    return "; ".join([*labels, *_runners_taken(plan, spec)])
 
 
 def _under_a_budget(flow: Flow, stated: bool) -> Iterator[ModelChoice]:
@@ -103,16 +109,28 @@ def _under_a_budget(flow: Flow, stated: bool) -> Iterator[ModelChoice]:
     for step in every_step(flow):
         if isinstance(step, FlowStep) and step.flow.budget is not None:
             yield from models_used(step.flow)
-        elif isinstance(step, AgentStep) and step.agent.budget is not None:
+        elif isinstance(step, AgentStep) and step.agent.budget is not None and not step.agent.runner:
             yield from (step.model, *(colleague.model for colleague in step.agent.colleagues))
 
 
-def refuse_unsupported(plan: Plan) -> None:
-    """An option that is ignored is worse than one that is refused."""
-    for step in every_step(plan.flow):
-        used = {"runner": isinstance(step, AgentStep) and step.agent.runner}
-        if option := next(filter(used.get, used), None):
-            where = f"{step.span.path}:{step.span.line}"
-            raise UserError(
-                f"{where}: this version of foldrun cannot run `{option}:`", "remove it to run this flow"
-            )
+def _runners_taken(plan: Plan, spec: RunSpec) -> list[str]:
+    steps = [step for step in every_step(plan.flow) if isinstance(step, AgentStep) and step.agent.runner]
+    if not steps:
+        return []
+    from concurrent.futures import ThreadPoolExecutor
+
+    from foldrun.system.probing import probe
+    from foldrun.workspace.runner_calls import runner_of
+
+    for step in steps if "" in spec.budgets else ():
+        if not (runner_of(step).reports_cost or step.agent.trusts_runner):
+            hint = f"drop --budget, or give {step.name} `trust-runner: true` to leave its cost uncounted"
+            raise UserError(f"a budget cannot hold on {step.agent.runner}, which reports no cost", hint)
+    runners = list({runner.name: runner for runner in map(runner_of, steps)}.values())
+    with ThreadPoolExecutor() as pool:
+        probes = pool.map(partial(probe, version=False, seconds=PROBE_SECONDS), runners)
+    for runner, found in zip(runners, probes, strict=True):
+        if not found.usable:
+            hint = "sign in to it, and see `foldrun doctor`" if found.installed else runner.install
+            raise UserError(f"the runner {runner.name} cannot be used: {found.problem}", hint)
+    return [f"the {runner.name} CLI" for runner in runners]

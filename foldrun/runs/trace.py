@@ -34,6 +34,9 @@ def entries_of(journal: Journal, run: int, event: Event) -> Iterator[tuple[str, 
         yield "failed", decode(event.data, type=Failure).reason, ""
     elif event.kind == "heard":
         yield "steering", decode(event.data, type=Heard).text, ""
+    elif event.kind == "doing":
+        tool, _, detail = decode(event.data, type=str).partition(" ")
+        yield "call", detail, tool
     elif event.kind == "asked":
         yield "gate", decode(event.data, type=str), ""
     elif event.kind == "gate":

@@ -143,7 +143,7 @@ def _take_seat(run: Run, job: Job, saved: StepRow | None) -> Seat:
     record.status, record.error, record.result, record.ended_at = "running", None, None, None
     state.cause, state.replaced = None, False
     if isinstance(step, AgentStep):
-        candidate = run.candidate(step.model) or step.model
+        candidate = run.candidate(step) or step.model
         record.model, record.model_from = candidate.model, step.model.model_from
         record.effort = candidate.effort
         record.effort_from = step.model.effort_from or (step.model.model_from if candidate.effort else None)

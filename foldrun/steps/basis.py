@@ -17,7 +17,7 @@ from foldrun.workspace.plan import AgentStep, AnyTool, HttpTool, ScriptTool, Ste
 def agent_basis(
     run: Run, step: AgentStep, kit: Kit, system: str, prompt: User, history: History | None, also_told: str
 ) -> Basis:
-    agent, candidate = step.agent, run.candidate(step.model)
+    agent, candidate = step.agent, run.candidate(step)
     colleagues = [
         (colleague.body, colleague.model.model, colleague.model.effort) for colleague in agent.colleagues
     ]
@@ -26,7 +26,7 @@ def agent_basis(
     return Basis(
         instructions=_short(undated(system)),
         prompt=digest(f"{_short(prompt.shared)}{earlier}{prompt.text}{also_told}", 8),
-        model=_short(encode([candidate.model, candidate.effort, params] if candidate else "")),
+        model=_short(encode([candidate.model, candidate.effort, params] if candidate else _on_runner(step))),
         # open_document comes and goes with the files in the places, and what it opened is checked anyway.
         tools=_short(
             encode(
@@ -44,6 +44,16 @@ def agent_basis(
 def script_basis(run: Run, step: ToolStep, given: str) -> Basis:
     tools = _short(encode([_program(run, step.tool), step.workplace]))
     return Basis("", digest(given, 8), "", tools, _checks(step))
+
+
+def _on_runner(step: AgentStep) -> list[object]:
+    return [
+        step.agent.runner,
+        step.agent.session,
+        step.agent.grants.builtin,
+        step.model.model,
+        step.model.effort,
+    ]
 
 
 def _checks(step: Step) -> str:

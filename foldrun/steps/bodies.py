@@ -24,6 +24,7 @@ from foldrun.steps.job import Job
 from foldrun.steps.reuse import Earlier
 from foldrun.steps.script_io import as_ran, script_input
 from foldrun.steps.workplace import bench_for
+from foldrun.tools.base import Tool
 from foldrun.tools.script import run_script
 from foldrun.tools.toolbox import not_made
 from foldrun.workspace.documents import documents_in_scope
@@ -60,9 +61,11 @@ class Bodies:
             run.note(seat.log, note)
         bench = await bench_for(run, job, record)
         held = partial(self._handoffs.open, job) if shared.briefing.withheld else None
-        tools = await run.toolbox.tools_for(step.agent, bench, shared.documents, held, run.writes)
+        tools: list[Tool] = []
+        if not step.agent.runner:  # which brings its own
+            tools = await run.toolbox.tools_for(step.agent, bench, shared.documents, held, run.writes)
         kit = Kit(seat, step.agent, step.model, bench, tools)
-        system = self._system(step, shared, tuple(kit.tools))
+        system = self._system(step, shared, tuple(kit.tools) or step.agent.grants.builtin)
         prompt = await first_message(run, job, shared.briefing, seat.row.state.feedback)
         history = await history_for(seat, job, step)
         if seat.row.state.basis is None:
@@ -72,8 +75,10 @@ class Bodies:
             if reused := await self._reuse(seat, job, basis, kit):
                 take(seat, steering.ids if steering else [])
                 return reused
-        conversation = Conversation(seat, f"a{record.attempts}", system, kit)
-        if (others := run.held_back.get(job.fan_out or "")) and not others.is_set():
+        conversation = _conversation(seat, step, system, kit)
+        if (others := run.held_back.get(job.fan_out or "")) and step.agent.runner:
+            others.set()  # its first reply comes only when all its work is done
+        elif others and not others.is_set():
             _warm_the_cache(
                 seat, others, system + prompt.shared + (encode(history.messages) if history else "")
             )
@@ -123,6 +128,15 @@ class Bodies:
         seat.row.state.basis = basis
         self._run.log.save(seat.row)
         return reused
+
+
+def _conversation(seat: Seat, step: AgentStep, system: str, kit: Kit) -> Conversation:
+    key = f"a{seat.row.record.attempts}"
+    if not step.agent.runner:
+        return Conversation(seat, key, system, kit)
+    from foldrun.agent.coding import CodingConversation
+
+    return CodingConversation(seat, key, system, kit, step)
 
 
 def _warm_the_cache(seat: Seat, others: asyncio.Event, shared: str) -> None:

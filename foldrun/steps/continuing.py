@@ -11,16 +11,22 @@ from foldrun.workspace.plan import AgentStep
 async def history_for(seat: Seat, job: Job, step: AgentStep) -> History | None:
     if job.memory and (origin := job.memory.origin):
         return seat.run.histories.pop(origin, None) or await read_history(seat.run.log, origin)
+    if step.agent.runner and job.revision and (own := job.revision.own):
+        # A coding CLI revises its work in the session that made it.
+        key = f"{own.key}#{job.frame.item.index}" if own.fanned and job.frame.item else own.key
+        for row in await seat.run.log.rows(key, fanned=False):
+            if row.record.result and row.record.agent == step.name:
+                return await read_history(seat.run.log, Origin(key, f"a{row.record.attempts}"))
     if not step.continues:
         return None
-    row = await _latest_of(seat, job, step.continues.rpartition("/")[2])
-    if row is None:
+    found = await _latest_of(seat, job, step.continues.rpartition("/")[2])
+    if found is None:
         if step.continues != step.name:
             seat.run.note(
                 seat.log, f"{step.name} started afresh: {step.continues} has no conversation to continue"
             )
         return None
-    return await read_history(seat.run.log, Origin(row.record.key, f"a{row.record.attempts}"))
+    return await read_history(seat.run.log, Origin(found.record.key, f"a{found.record.attempts}"))
 
 
 async def summary_for(seat: Seat, job: Job, step: AgentStep, history: History) -> str | Failed:

@@ -21,6 +21,7 @@ from foldrun.workspace.plan import AgentStep, FanOut
 FAILURES_IN_A_ROW = 20
 # How many tool steps or nested flows run at once when the file does not say.
 DEFAULT_WIDTH = 64
+CLI_WIDTH = 4  # a coding CLI takes hundreds of megabytes
 FEW = 2  # so few instances gain too little from waiting for a warm cache
 
 
@@ -112,12 +113,13 @@ class _Instances:
 
     def _width(self) -> int:
         step = self._job.step
-        candidate = self._run.candidate(step.model) if isinstance(step, AgentStep) else None
+        candidate = self._run.candidate(step) if isinstance(step, AgentStep) else None
         if candidate and self._each.parallel and isinstance(step, AgentStep):
             for possible in self._run.models.candidates(step.model):
                 possible.endpoint.widen(self._each.parallel)
         if self._each.parallel or not candidate:
-            return self._each.parallel or DEFAULT_WIDTH
+            on_a_cli = isinstance(step, AgentStep) and step.agent.runner
+            return self._each.parallel or (CLI_WIDTH if on_a_cli else DEFAULT_WIDTH)
         return candidate.endpoint.concurrency
 
     async def _work(self, waiting: Iterator[int], body: Body, signal: asyncio.Event | None) -> None:

@@ -64,7 +64,7 @@ class Earlier:
         number = self._journal.number(run_id)
         row, events = self._journal.step(number, key), self._journal.events_of_step(number, key)
         assert row
-        opaque = kit is None or kit.web_search or used_programs(events)
+        opaque = kit is None or kit.web_search or bool(kit.agent.runner) or used_programs(events)
         if opaque and (job.step.workplace.worktree or not self._surroundings_hold(run_id)):
             return "its programs may read files that have changed"
         if kit and (change := await retrace(kit, events, worktree=bool(job.step.workplace.worktree))):

@@ -77,7 +77,7 @@ class Bench:
         Only a confined one is held to `network`, by default the bench's, and needs `readable` paths named.
         """
         try:
-            env, notes = self._environment(secrets)
+            env, notes = self.environment(secrets)
             async with self.run_folder.process_slots, self._paths_in_workdir(confined) as settings:
                 env |= settings or {}
                 try:
@@ -159,7 +159,7 @@ class Bench:
                 files.reclaim(at, target)
                 files.link(at, target)
 
-    def _environment(self, required: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    def environment(self, required: Sequence[str]) -> tuple[dict[str, str], list[str]]:
         """A process's variables, and why any secret that was declared is not among them."""
         env, notes = {**self.run_folder.environment, "FOLDRUN_AGENT": self.name}, []
         for name in dict.fromkeys((*required, *self._declared)):

@@ -1,8 +1,6 @@
 """The two ways to an MCP server. Each can add to an error what the SDK does not know of its cause."""
 
 import asyncio
-import os
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -17,19 +15,12 @@ from foldrun.diagnostics import UserError
 from foldrun.system import process_groups
 from foldrun.system.processes import STDOUT_LIMIT
 from foldrun.system.run_folder import RunFolder
-from foldrun.system.secrets import Secrets
+from foldrun.tools.mcp_launch import expanded, server_argv, server_variables
 from foldrun.workspace.plan import McpTool
 
 _GRACE = 0.5  # seconds for a server to exit, after its stdin closes and again after SIGTERM
 _LOG_KEPT = 100_000  # bytes
 _LOG_SHOWN = 600  # characters
-
-
-def _expand(text: str, secrets: Secrets) -> str:
-    for name in re.findall(r"\$\{(\w+)\}", text):
-        if secrets.is_provider_key(name):
-            raise UserError(f"{name} is a model provider's key, which no MCP server is given")
-    return secrets.expand(text)
 
 
 class Http:
@@ -46,8 +37,8 @@ class Http:
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[tuple[Any, Any]]:
-        url = _expand(self._tool.url or "", self._secrets)
-        headers = {name: _expand(value, self._secrets).strip() for name, value in self._tool.headers.items()}
+        url = expanded(self._tool.url or "", self._secrets)
+        headers = {name: expanded(value, self._secrets).strip() for name, value in self._tool.headers.items()}
         async with (
             httpx2.AsyncClient(headers=headers, timeout=None, event_hooks={"response": [self._note]}) as http,
             streamable_http_client(url, http_client=http, max_sse_event_size=STDOUT_LIMIT) as streams,
@@ -79,7 +70,10 @@ class Stdio(asyncio.SubprocessProtocol):
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[tuple[Any, Any]]:
-        argv, env = self._argv(), self._environment()
+        own, self._withheld = server_variables(self._tool, self._run)
+        # Steps share the server, so it gets nothing that belongs to one agent.
+        env = {**self._run.environment, "FOLDRUN_AGENT": f"tool:{self._tool.name}", **own}
+        argv = server_argv(self._tool, self._run)
         write, unsent = anyio.create_memory_object_stream[SessionMessage]()
         with self._received, self._read, write, unsent:
             try:
@@ -187,33 +181,3 @@ class Stdio(asyncio.SubprocessProtocol):
                 process_groups.kill(self._process.get_pid())
                 await self._exited.wait()
             self._process.close()
-
-    def _argv(self) -> list[str]:
-        command, *args = (
-            self._located(_expand(word, self._run.secrets))
-            for word in (self._tool.command or "", *self._tool.args)
-        )
-        if " " in command and not args and not (self._run.root / command).exists():
-            import shlex
-
-            return [self._located(word) for word in shlex.split(command)]  # a whole command line
-        return [command, *args]
-
-    def _located(self, word: str) -> str:
-        """The server starts in the root, so a path from the tool's folder is made absolute."""
-        beside = self._run.located(self._tool.folder) / word
-        is_path = word.strip("./") and re.search(r"[./]", word)
-        if is_path and os.path.exists(beside):
-            return str(beside)
-        return os.path.expanduser(word) if word.startswith("~/") else word
-
-    def _environment(self) -> dict[str, str]:
-        # Steps share the server, so it gets nothing that belongs to one agent.
-        env = {**self._run.environment, "FOLDRUN_AGENT": f"tool:{self._tool.name}"}
-        secrets = self._run.secrets
-        for name, value in ({name: f"${{{name}}}" for name in self._tool.secrets} | self._tool.env).items():
-            if keys := [key for key in re.findall(r"\$\{(\w+)\}", value) if secrets.is_provider_key(key)]:
-                self._withheld.append(f"{keys[0]} is a model provider's key, which no process is given")
-            else:
-                env[name] = secrets.expand(value)
-        return env

@@ -101,6 +101,8 @@ class Agents:
             network=get("network", False),
             budget=get("budget"),
             runner=nearest(layers, "runner")[0],
+            trusts_runner=get("trust-runner", False),
+            session=get("session"),
             size=nearest(layers, "size")[0],
         )
 

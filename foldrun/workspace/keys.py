@@ -94,6 +94,8 @@ KEYS = (
     Key("can-ask-user", SWITCH, ("agent",), "Lets it park the run with a question."),
     Key("steerable", SWITCH, _AGENTS, "`false` refuses steering from outside the run."),
     Key("runner", TEXT, _AGENTS, "An installed coding-agent CLI to run on, in place of a model API."),
+    Key("trust-runner", SWITCH, ("agent",), "Runs it even where its runner cannot enforce its grants or limits."),
+    Key("session", TEXT, ("agent",), "The id of your own conversation in the runner, to start from a fork of."),
     Key("network", SWITCH, ("agent", "tool"), "Lets confined commands open connections."),
     Key("system-prompt", _choice("replace", "append"), ("agent",),
         "`replace` makes the body the whole system prompt."),

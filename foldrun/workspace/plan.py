@@ -106,6 +106,8 @@ class Agent(Struct, frozen=True, kw_only=True):
     network: bool = False
     budget: float | None = None  # for each of its steps
     runner: str | None = None
+    trusts_runner: bool = False  # it runs even where its runner cannot enforce the grants or limits
+    session: str | None = None  # the user's own conversation in that CLI, to start from a fork of
     size: str | None = None
 
 

@@ -24,7 +24,7 @@ def every_step(flow: Flow, seen: set[int] | None = None) -> Iterator[Step]:
 
 def models_used(flow: Flow) -> Iterator[ModelChoice]:
     for step in every_step(flow):
-        if isinstance(step, AgentStep):
+        if isinstance(step, AgentStep) and (not step.agent.runner or step.compact is not None):
             yield step.model
             yield from (colleague.model for colleague in step.agent.colleagues)
         if step.judge:

@@ -1,0 +1,200 @@
+"""A conversation that a coding CLI holds. It calls its own tools, so one turn is all its work on a prompt."""
+
+import re
+import time
+import uuid
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from foldrun.agent.coding_turn import Turn
+from foldrun.agent.compaction import transcript
+from foldrun.agent.context import Failed, Seat
+from foldrun.agent.conversation import Conversation
+from foldrun.agent.history import History
+from foldrun.agent.model_calls import charge, journaled
+from foldrun.agent.tool_calls import Kit
+from foldrun.journal.stored import Answered, Session
+from foldrun.messages import Assistant, Json, Reply, User
+from foldrun.runners.base import Call, Report, Server
+from foldrun.system.bench import Bench
+from foldrun.system.paths import Access
+from foldrun.system.probing import cli_environment
+from foldrun.system.repositories import git
+from foldrun.tools.mcp_launch import expanded, server_argv, server_variables
+from foldrun.workspace.plan import AgentStep, Limits, McpTool
+from foldrun.workspace.runner_calls import planned_call, runner_of
+
+INTERRUPTED = "You were interrupted while working on what follows. Check what is done, then finish it."
+PEERS_NAMED = 20
+_SLASH_COMMAND = re.compile(r"/([\w.-]+):([\w.-]+)(?=\s|$)")
+
+
+class CodingConversation(Conversation):
+    def __init__(self, seat: Seat, key: str, system: str, kit: Kit, step: AgentStep) -> None:
+        super().__init__(seat, key, system, kit)
+        self._step, self._runner = step, runner_of(step)
+        self._planned = planned_call(step, seat.run.plan, seat.run.spec.profile)
+        self._sent = 0  # how many of the messages its session holds
+
+    def begin_with(self, history: History) -> None:
+        """From the session itself where the CLI can, and otherwise from a transcript."""
+        super().begin_with(history)
+        session = history.session
+        if session and session.runner == self._runner.name:
+            is_own = _without_round(history.origin.step) == _without_round(self._seat.log.key)
+            # Only a flow's loop goes on in place: a program may yet fork its agent from this point.
+            fork = self._runner.forks and not (is_own and self._seat.run.plan.flow.groups)
+            if fork or (is_own and self._runner.resumes):
+                self._go_on_from(session, fork=fork)
+
+    def _go_on_from(self, session: Session, *, fork: bool = False) -> None:
+        self._sent = len(self.messages)
+        self._planned = replace(
+            self._planned, session=session.id, carry=session.carry, fork=fork, own_session=True
+        )
+
+    async def _call(self, schema: dict[str, Json] | None, tools_refused: bool) -> Answered | Failed:
+        answered = await journaled(
+            self._seat,
+            self._next_key,
+            self._step.agent.name,
+            lambda: self._answer(tools_refused),
+            # Its cost is known only afterwards, so under a budget the first turn goes alone.
+            lambda: max(budget.limit for budget in self._seat.budgets) * self._runner.reports_cost,
+        )
+        if isinstance(answered, Answered):
+            self.session, self._cut_by = answered.session, answered.limit
+            if self.session and self._runner.resumes:
+                self._go_on_from(self.session)
+                self._sent += 1  # its reply, which is about to be added
+        return answered
+
+    async def _answer(self, tools_refused: bool) -> Answered | Failed:
+        seat, key, began = self._seat, self._next_key, time.monotonic()
+        call = self._call_for(self._prompt_text(), tools_refused=tools_refused)
+        if left_open := seat.log.get(f"{key}/session", str):
+            again = replace(call, prompt=f"{INTERRUPTED}\n\n{call.prompt}")
+            call = (
+                replace(again, session=left_open, fork=False, own_session=True)
+                if self._runner.resumes
+                else again
+            )
+        turn = Turn(seat, key, self._runner, call, Limits() if tools_refused else self._step.limits)
+        await seat.run.log.writer.durable()
+        try:
+            report = await turn.take(self._environment())
+        finally:
+            seat.run.writes += 1
+        answered = self._as_answer(report, call, turn.limit, time.monotonic() - began)
+        if report.error is None or turn.limit:
+            return answered
+        if report.cost or (report.usage and report.usage.output):  # it failed, but not for free
+            charge(seat, answered)
+            for budget in seat.budgets:
+                budget.spent += report.cost or 0
+            seat.log.write(f"{key}/spent-{uuid.uuid4().hex[:8]}", "reply", answered)
+        seat.log.write(f"{key}/session", "session", "")
+        return Failed(f"{self._runner.name}: {report.error}", "paused", kind="provider")
+
+    def _as_answer(self, report: Report, call: Call, limit: str | None, took: float) -> Answered:
+        text = "" if limit else self._seat.run.secrets.mask(report.text)
+        return Answered(
+            Reply(Assistant(text), "paused" if limit else "done", report.usage),
+            report.model or call.model or self._runner.name,
+            report.cost,
+            self._runner.name,
+            call.effort,
+            round(took, 3),
+            Session(self._runner.name, report.session, report.carry) if report.session else None,
+            limit,
+        )
+
+    def _prompt_text(self) -> str:
+        unsent = self.messages[self._sent :]
+        spoken = max(
+            (at + 1 for at, message in enumerate(unsent) if not isinstance(message, User)), default=0
+        )
+        parts = [f"The conversation so far:\n\n{transcript(unsent[:spoken])}"] if spoken else []
+        parts += [text for m in unsent[spoken:] if isinstance(m, User) for text in (m.shared, m.text) if text]
+        prompt, instruction = "\n\n".join(parts), self._step.instruction
+        if self._turn or not (command := _SLASH_COMMAND.match(instruction)):
+            return prompt
+        # A CLI takes a command only at the very start.
+        spelt = (
+            self._runner.slash.format(plugin=command[1], command=command[2]) + instruction[command.end() :]
+        )
+        before, _, after = prompt.rpartition(instruction)
+        return "\n\n".join(filter(None, [spelt, before.removesuffix("Your step:\n").strip(), after.strip()]))
+
+    def _call_for(self, prompt: str, *, tools_refused: bool) -> Call:
+        run, bench, planned = self._seat.run, self._kit.bench, self._planned
+        line = run.folder.path.with_name(
+            run.spec.lineage or run.log.id
+        )  # a rerun goes on with reused sessions
+        servers = () if tools_refused or run.spec.test else tuple(map(self._connected, planned.servers))
+        return replace(
+            planned,
+            prompt=prompt,
+            system="\n\n".join(filter(None, [self._identity(), self._opening.system])),
+            tools=() if tools_refused else planned.tools,
+            servers=servers,
+            cwd=bench.cwd,
+            readable=_folders(bench, Access.READ),
+            writable=_folders(bench, Access.WRITE),
+            scratch=run.folder.path / "scratch" / uuid.uuid4().hex,
+            sessions=line / "sessions" / self._runner.name,
+            new_session=str(uuid.uuid4()),
+        )
+
+    def _identity(self) -> str:
+        agent, run, bench = self._step.agent, self._seat.run, self._kit.bench
+        if agent.replaces_system_prompt:
+            return ""
+        name = self._seat.row.record.agent
+        peers = list(
+            dict.fromkeys(slot.partition("/")[2] for slot in run.spec.slots if slot.partition("/")[2] != name)
+        )
+        lines = [f"You are {name}, an agent in the run {run.plan.flow.name}."]
+        lines += [f"Your purpose: {agent.description}"] * bool(agent.description)
+        lines += [f"Your peers: {', '.join(peers[:PEERS_NAMED])}."] * bool(peers)
+        if bench.policy.workdir:
+            lines.append(
+                f"Here, outputs/ means {run.folder.outputs}, and workspace/ means {bench.policy.root}."
+            )
+            status = git(bench.cwd, "--no-optional-locks", "status", "--porcelain", "--branch")
+            if not status.returncode and status.stdout:
+                branch, *changed = status.stdout.splitlines()
+                lines.append(
+                    f"Git: on {branch.removeprefix('## ')}, with {len(changed)} uncommitted changes."
+                )
+        return "\n".join(lines)
+
+    def _connected(self, server: Server) -> Server:
+        tool = next(
+            t for t in self._step.agent.grants.declared if isinstance(t, McpTool) and t.name == server.name
+        )
+        folder = self._seat.run.folder
+        return replace(
+            server,
+            command=tuple(server_argv(tool, folder, anywhere=True)) if tool.command else (),
+            env=server_variables(tool, folder)[0],
+            url=server.url and expanded(server.url, folder.secrets),
+            headers={name: expanded(value, folder.secrets) for name, value in server.headers.items()},
+        )
+
+    def _environment(self) -> dict[str, str]:
+        secrets, own = self._seat.run.secrets, cli_environment(self._runner)
+        for name in own:
+            if re.search(r"KEY|TOKEN|SECRET", name):
+                secrets.protect(own[name])
+        return self._kit.bench.environment(())[0] | own
+
+
+def _without_round(key: str) -> str:
+    return re.sub(r"[@^]\d+", "", key)
+
+
+def _folders(bench: Bench, access: Access) -> tuple[Path, ...]:
+    rules = bench.policy.rules
+    return tuple(dict.fromkeys(rule.path for rule in rules if rule.access is access and rule.path.is_dir()))

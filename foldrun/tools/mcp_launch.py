@@ -1,0 +1,47 @@
+"""The command line and variables of an MCP server, for whoever starts it. Needs no SDK."""
+
+import os
+import re
+
+from foldrun.diagnostics import UserError
+from foldrun.system.run_folder import RunFolder
+from foldrun.system.secrets import Secrets
+from foldrun.workspace.plan import McpTool
+
+_REFERENCE = re.compile(r"\$\{(\w+)\}")
+
+
+def expanded(text: str, secrets: Secrets) -> str:
+    for name in _REFERENCE.findall(text):
+        if secrets.is_provider_key(name):
+            raise UserError(f"{name} is a model provider's key, which no MCP server is given")
+    return secrets.expand(text)
+
+
+def server_argv(tool: McpTool, run: RunFolder, *, anywhere: bool = False) -> list[str]:
+    """For a server that starts in the root or, with `anywhere`, in a folder that someone else chooses."""
+
+    def located(word: str) -> str:
+        if word.strip("./") and re.search(r"[./]", word):
+            for base in (tool.folder, run.root) if anywhere else (tool.folder,):
+                if os.path.exists(beside := run.located(base) / word):
+                    return str(beside)
+        return os.path.expanduser(word) if word.startswith("~/") else word
+
+    command, *args = (located(expanded(word, run.secrets)) for word in (tool.command or "", *tool.args))
+    if " " in command and not args and not (run.root / command).exists():
+        import shlex
+
+        return [located(word) for word in shlex.split(command)]  # a whole command line
+    return [command, *args]
+
+
+def server_variables(tool: McpTool, run: RunFolder) -> tuple[dict[str, str], list[str]]:
+    """Its own variables, and why any of them is withheld."""
+    env, withheld = {}, []
+    for name, value in ({name: f"${{{name}}}" for name in tool.secrets} | tool.env).items():
+        if keys := [key for key in _REFERENCE.findall(value) if run.secrets.is_provider_key(key)]:
+            withheld.append(f"{keys[0]} is a model provider's key, which no process is given")
+        else:
+            env[name] = run.secrets.expand(value)
+    return env, withheld

@@ -1,0 +1,64 @@
+"""What a step's files say about its call of a coding CLI. A run adds the prompt, folders and session."""
+
+from pathlib import Path
+
+from foldrun.catalog.roles import parse_candidate
+from foldrun.catalog.tiers import tier_of
+from foldrun.catalog.tools import BUILTIN, UNGRANTED
+from foldrun.diagnostics import UserError
+from foldrun.runners import runner_named
+from foldrun.runners.base import Call, Runner, Server
+from foldrun.workspace.plan import AgentStep, McpTool, ModelTables
+from foldrun.workspace.routing import role_key
+
+
+def runner_of(step: AgentStep) -> Runner:
+    if runner := runner_named(step.agent.runner or ""):
+        return runner
+    raise UserError(f"no runner is named {step.agent.runner!r}", "`foldrun doctor` lists them")
+
+
+def planned_call(step: AgentStep, tables: ModelTables, profile: str | None) -> Call:
+    agent, word, effort, provider = step.agent, step.model.model, step.model.effort, ""
+    roles = {
+        role_key(role): bound
+        for role, bound in tables.profiles.get(profile or tables.profile or "", {}).items()
+    }
+    if candidates := roles.get(role_key(word)):
+        provider, word, bound_effort = parse_candidate(candidates[0])
+        effort = effort or bound_effort
+    model: str | None = word
+    if tier := tier_of(word):  # unless a file chose one, the user's own setting in the CLI holds
+        model = None if step.model.model_from == "default" else runner_of(step).tiers.get(tier)
+    servers = [tool for tool in agent.grants.declared if isinstance(tool, McpTool)]
+    return Call(
+        prompt="<prompt>",
+        system="<system prompt>",
+        model=model,
+        provider=provider or None,
+        effort=effort if runner_of(step).takes_effort else None,
+        tools=agent.grants.builtin,
+        servers=tuple(_server(tool, agent.grants.denied) for tool in servers),
+        network=agent.network,
+        trusted=agent.trusts_runner,
+        cwd=Path(step.workplace.workdir or "<working folder>"),
+        scratch=Path("<scratch>"),
+        sessions=Path("<sessions>"),
+        new_session="<new session>",
+        session=agent.session,
+        fork=agent.session is not None,
+        own_session=agent.session is None,
+    )
+
+
+def _server(tool: McpTool, denied: frozenset[str]) -> Server:
+    prefix = f"mcp__{tool.name}__"
+    return Server(
+        name=tool.name,
+        command=(tool.command, *tool.args) if tool.command else (),
+        env={name: f"${{{name}}}" for name in tool.secrets} | tool.env,
+        url=tool.url,
+        headers=tool.headers,
+        only=tool.only,
+        denied=tuple(sorted({name.removeprefix(prefix) for name in denied} - {*BUILTIN, *UNGRANTED})),
+    )
