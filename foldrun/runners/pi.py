@@ -1,23 +1,86 @@
 """pi, driven in its rpc mode so that it can be steered."""
 
 import json
+import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from foldrun.messages import Json
-from foldrun.runners.base import Began, Call, Command, Doing, Runner, Signal, Turned
-from foldrun.runners.streamed import StreamReader, detail, dig
+from foldrun.runners.base import Began, Call, Close, Command, Doing, Runner, Server, Signal, Turned, Write
+from foldrun.runners.streamed import PROVIDER_VARIABLES, StreamReader, beyond, detail, dig
 
 TOOLS = {"Read": "read", "Glob": "find", "Grep": "grep", "Write": "write", "Edit": "edit", "Bash": "bash"}
+QUESTIONS = ("select", "confirm", "input", "editor")
+
+# pi has no flag for MCP servers, and its file tools reach every path. An extension can do both.
+EXTENSION = """
+import { lstatSync, realpathSync } from "node:fs";
+import { basename, dirname, join, resolve, sep } from "node:path";
+
+const real = (path) =>
+  lstatSync(path, { throwIfNoEntry: false }) ? realpathSync(path) : join(real(dirname(path)), basename(path));
+const within = (path, folder) => (path + sep).startsWith(join(real(folder), sep));
+
+export default function (pi) {
+  for (const [name, config] of Object.entries(GIVEN.servers)) pi.registerMcpServer(name, config);
+  pi.on("tool_call", ({ toolName, input }, { cwd }) => {
+    const folders = GIVEN.folders[toolName];
+    if (!folders) return;
+    const path = real(resolve(cwd, input.path || "."));
+    if (!folders.some((folder) => within(path, folder)))
+      return { block: true, reason: `${input.path} is outside the folders granted for ${toolName}` };
+    input.path = path; // so that pi opens the very path that was checked
+  });
+}
+"""
 
 
 def command(call: Call) -> Command:
+    system, extension = call.scratch / "system.md", call.scratch / "foldrun.js"
     tools = [TOOLS[tool] for tool in call.tools if tool in TOOLS]
-    argv = ["pi", "--mode", "rpc", *(["--tools", ",".join(tools)] if tools else ["--no-tools"])]
+    tools += [f"mcp__{re.sub(r'[^A-Za-z0-9]', '_', server.name)}__*" for server in call.servers]
+    # The workspace's AGENTS.md is in the system prompt already, less the settings at its top.
+    argv = ["pi", "--mode", "rpc", "--no-approve", "--no-context-files"]
+    argv += ["--append-system-prompt", str(system), "--extension", str(extension)]
+    argv += ["--tools", ",".join(tools)] if tools else ["--no-tools"]
+    argv += [] if call.servers else ["--no-mcp"]
+    if call.model:
+        argv += ["--model", call.model, *(["--provider", call.provider] if call.provider else [])]
+    argv += ["--thinking", call.effort] if call.effort else []
+    # Resuming is a fork too. Otherwise pi would go back to the session's first folder, or start an empty one.
+    argv += ["--session-id", call.new_session, *(["--fork", call.session] if call.session else [])]
+    argv += ["--session-dir", str(call.sessions)] if call.own_session else []
     return Command(
         argv=tuple(argv),
-        stdin=json.dumps({"type": "prompt", "message": call.prompt}) + "\n",
+        stdin=_request("get_state") + _request("prompt", message=call.prompt),
+        files={system: call.system, extension: _extension(call)},
         interactive=True,
     )
+
+
+def _request(kind: str, **fields: Json) -> str:
+    return json.dumps({"type": kind, **fields}) + "\n"
+
+
+def _extension(call: Call) -> str:
+    writable = [str(folder) for folder in (call.cwd, *call.writable)]
+    readable = [*writable, *map(str, call.readable)]
+    folders = dict.fromkeys(("read", "find", "grep"), readable) | dict.fromkeys(("write", "edit"), writable)
+    given = {"folders": folders, "servers": {server.name: _server(server) for server in call.servers}}
+    return f"const GIVEN = {json.dumps(given)};{EXTENSION}"
+
+
+def _server(server: Server) -> dict[str, Json]:
+    shown = dict.fromkeys(server.only, "direct") | dict.fromkeys(server.denied, "hidden")
+    exposure = {"exposure": "hidden" if server.only else "direct", "toolExposure": shown}
+    if server.url:
+        return {"url": server.url, "headers": _literal(server.headers), **exposure}
+    return {"command": server.command[0], "args": server.command[1:], "env": _literal(server.env), **exposure}
+
+
+def _literal(values: dict[str, str]) -> dict[str, str]:
+    """pi expands `$NAME`, and runs a value that starts with `!`."""
+    return {name: re.sub(r"[$!]", r"$\g<0>", value) for name, value in values.items()}
 
 
 class PiReader(StreamReader):
@@ -32,14 +95,19 @@ class PiReader(StreamReader):
                 return [Doing(str(event["toolName"]), detail(event.get("args")))]
             case "message_end" if dig(event, "message", "role") == "assistant":
                 return self._replied(event["message"])
+            case "compaction_end":
+                self._spent(dig(event, "result", "usage"))
         return ()
 
-    def _replied(self, message: dict[str, Json]) -> Sequence[Signal]:
-        if usage := message.get("usage"):
+    def _spent(self, usage: Json) -> None:
+        if usage:
             read, written = usage.get("cacheRead", 0), usage.get("cacheWrite", 0)
             whole = usage["input"] + read + written
             self.count(input=whole, output=usage["output"], cache_read=read, cache_write=written)
             self.charge(dig(usage, "cost", "total"))
+
+    def _replied(self, message: dict[str, Json]) -> Sequence[Signal]:
+        self._spent(message.get("usage"))
         self.model = message.get("model")
         stop, blocks = message.get("stopReason"), message["content"]
         self.text = "".join(block["text"] for block in blocks if block["type"] == "text")
@@ -49,4 +117,78 @@ class PiReader(StreamReader):
         return () if self.finished else [Turned()]
 
 
-RUNNER = Runner(name="pi", program="pi", command=command, reader=PiReader, cannot_enforce=lambda tools: None)
+class RpcReader(PiReader):
+    """In rpc mode pi answers each request, and stays until its stdin is closed."""
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self._named: str | None = None
+        self._is_working = False
+        self._unanswered = 0  # steering messages
+
+    def event(self, event: dict[str, Json]) -> Sequence[Signal]:
+        match event["type"]:
+            case "response":
+                return self._answered(event)
+            case "agent_start":
+                self._is_working = True
+            case "agent_settled":
+                self._is_working = False
+                return self._close_if_idle()
+            case "extension_ui_request" if event.get("method") in QUESTIONS:  # nobody is there to answer
+                return [Write(_request("extension_ui_response", id=event["id"], cancelled=True))]
+        signals = super().event(event)
+        # The session is not on disk before its first reply.
+        if self.model and self._named and not self.session:
+            self.session = self._named
+            return [Began(self.session), *signals]
+        return signals
+
+    def _answered(self, event: dict[str, Json]) -> Sequence[Signal]:
+        if not event.get("success"):
+            self.error = str(event.get("error"))
+            return [Close()]
+        if event["command"] == "get_state":
+            file = event["data"]["sessionFile"]
+            # A fork of the user's session lies among the user's, where only its path finds it.
+            self._named = event["data"]["sessionId"] if Path(file).parent == self.call.sessions else file
+            return ()
+        self._unanswered -= event.get("id") == "steer"
+        disposition = dig(event, "data", "disposition")
+        self._is_working |= disposition == "started"
+        self.finished |= disposition == "handled" and not self._is_working
+        return self._close_if_idle()
+
+    def _close_if_idle(self) -> Sequence[Signal]:
+        return () if self._is_working or self._unanswered else [Close()]
+
+    def steer(self, text: str) -> Write | None:
+        # Unlike a `steer` request, this is not lost if pi has just finished: it starts pi again.
+        request = _request("prompt", id="steer", message=text, streamingBehavior="steer")
+        return Write(request) if self._is_working else None
+
+    def steered(self) -> None:
+        self._unanswered += 1
+
+
+RUNNER = Runner(
+    name="pi",
+    program="pi",
+    tried_on="1.11.0",
+    install="npm install -g @earendil-works/pi-coding-agent",
+    command=command,
+    reader=RpcReader,
+    cannot_enforce=lambda tools: beyond(tools, TOOLS),
+    slash="/skill:{plugin}-{command}",
+    variables=("PI_", *PROVIDER_VARIABLES),
+    takes_effort=True,
+    takes_servers=True,
+    resumes=True,
+    forks=True,
+    steers=True,
+    reports_work=True,
+    reports_cost=True,
+    # Lists the models that it has a key for. `auth check` would need to be told the provider.
+    auth_arguments=("--offline", "--list-models"),
+    is_signed_in=lambda code, output, env: None if code != 0 else "No models available" not in output,
+)

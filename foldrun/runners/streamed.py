@@ -1,7 +1,7 @@
-"""The common part of reading a CLI that prints one JSON event on each line and counts each reply's tokens."""
+"""What pi, opencode and gemini share: each prints one JSON event on a line, and none has a sandbox."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from foldrun.messages import Json, Usage
@@ -9,6 +9,14 @@ from foldrun.runners.base import Call, Report, Signal, Write
 
 DETAILS = ("command", "pattern", "query", "url", "path", "filePath", "file_path")
 LAST_WORDS = 2000  # characters
+# For the CLIs that can call many providers.
+# fmt: off
+PROVIDER_VARIABLES = (
+    "ANTHROPIC_", "OPENAI_", "AZURE_OPENAI_", "GEMINI_", "GOOGLE_", "OPENROUTER_", "DEEPSEEK_", "XAI_",
+    "GROQ_", "MISTRAL_", "CEREBRAS_", "FIREWORKS_", "TOGETHER_", "MOONSHOT_", "KIMI_", "MINIMAX_", "ZAI_",
+    "AI_GATEWAY_", "OPENCODE_API_KEY",
+)
+# fmt: on
 
 
 def dig(value: Json, *keys: str) -> Json:
@@ -20,6 +28,13 @@ def dig(value: Json, *keys: str) -> Json:
 def detail(arguments: Json) -> str:
     """The argument that says most about a tool call."""
     return next((str(found) for key in DETAILS if (found := dig(arguments, key))), "")
+
+
+def beyond(tools: Sequence[str], offered: Mapping[str, str]) -> str | None:
+    """What a CLI with no sandbox, and only the tools `offered`, cannot do for these grants."""
+    if missing := [tool for tool in tools if tool not in offered]:
+        return f"it has no tool for {', '.join(missing)}"
+    return "its shell is not sandboxed, so it reaches every file and the network" if "Bash" in tools else None
 
 
 class StreamReader:
