@@ -134,12 +134,14 @@ class Longest:
         most = attempt.times(1 + step.retry)
         if isinstance(step, AgentStep):
             most = most.within(step.agent.budget)
-            if most.calls == inf and most.dollars == inf:
+            if most.calls == inf and most.dollars == inf and not step.agent.runner:
                 missing = "max-tool-calls" if step.agent.colleagues else "max-turns"
                 self.gaps.add(Gap(step.span, step.name, missing))
         return most.then(self._instance(step.on_fail)) if step.on_fail else most
 
     def _conversation(self, step: AgentStep) -> Most:
+        if step.agent.runner:
+            return _on_runner(step).then(NOTHING if step.compact is None else self._call(step.model))
         limits, agent = step.limits, step.agent
         tool_calls = inf if limits.max_tool_calls is None else limits.max_tool_calls
         turns = inf if limits.max_turns is None else limits.max_turns + 1  # and one to report
@@ -157,6 +159,13 @@ class Longest:
             if candidate.dearest_call is None:
                 self.unpriced[candidate.model] = None
         return Most(0, 1, dollars, dollars)
+
+
+def _on_runner(step: AgentStep) -> Most:
+    """A coding CLI makes its own calls. Only a budget limits them, and only if it reports their cost."""
+    from foldrun.workspace.runner_calls import runner_of
+
+    return Most(1, inf, inf, 0 if runner_of(step).reports_cost else inf)
 
 
 def _worst(choices: Iterable[Most]) -> Most:

@@ -83,6 +83,13 @@ _ERRORS = (
     ("not-a-step", "A numbered line looks like a step but is not one.",
      "It would not run. A step is a number, a dot and a link: `2. [[writer]] — draft it`. Where the line "
      "may be prose, this is a warning."),
+    ("not-on-runner", "An agent asks for something that its coding CLI cannot give.",
+     "The CLI runs its own loop, which has no script or HTTP tools, outward servers, `: ask` grants, "
+     "`search`, `history`, `agents:` or `can-ask-user`. Only some CLIs take MCP servers, and `session:` "
+     "needs one that can fork. Remove it, or run the agent on a model API."),
+    ("runner-cannot-enforce", "A coding CLI cannot be held to an agent's tools, a budget or a soft limit.",
+     "The agent could do or spend more than its files say. Choose another runner, or accept that with "
+     "`trust-runner: true` on the agent. `timeout:` holds on every runner."),
     ("too-large", "A file or a YAML value is past a stated limit.",
      "The limits are 5 MB a file, and 50 levels or 100,000 nodes of YAML. Move bulk to `knowledge/` or "
      "`storage/`."),
@@ -100,6 +107,7 @@ _ERRORS = (
      "No role would have a model. Correct the name, or add the profile."),
     ("unknown-provider", "A provider is neither a preset nor described.",
      "There is no address to call. Name a preset or an entry of `providers:`, or give a `base_url`."),
+    ("unknown-runner", "No coding CLI has that name.", "Correct the name. `foldrun doctor` lists them."),
     ("unknown-skill", "No skill has that name.",
      "Correct the name, or create `skills/<name>/SKILL.md`. Under `.claude/` or `.agents/` it is a warning."),
     ("unknown-tool", "No built-in tool, group or tool file has that name.",
@@ -129,6 +137,8 @@ _WARNINGS = (
     ("exfiltration-risk", "An agent reads the web, holds a secret and can send.",
      "A page that it reads can tell it to send the secret away. Split reading and sending between two "
      "agents, or have each call approved: `- bash: ask`."),
+    ("ignored-effort", "`effort:` applies to an agent whose coding CLI takes none.",
+     "The CLI thinks as hard as its own settings say. Set `effort:` only on the agents that can use it."),
     ("misplaced-key", "A key belongs in another kind of file, or under a step.",
      "It does nothing where it is. Move it where the hint says. A guard such as `approve:`, or an option "
      "that cannot apply to its step, is an error."),
@@ -148,6 +158,8 @@ _WARNINGS = (
      "Formatters turn `2. 2. 2.` into `2. 3. 4.`. Each `case:` then looks for its marker in the branch "
      "before it, and not in the step that chose. Restore the numbers, and list `flows/` in "
      "`.prettierignore`."),
+    ("runner-name", "A runner is deprecated, or is named by an alias.",
+     "It still runs. The hint says what to write instead."),
     ("skipped-skill", "A broken skill that no agent names is left out of a run.",
      "Agents do not see it. Mend the error that `foldrun check` shows in it."),
     ("unbounded-fan-out", "A fan-out over a model's reply has no `max:`.",

@@ -25,11 +25,13 @@ class Seat(Struct, frozen=True, kw_only=True):
     agent: str
     part: str  # step, on-fail or delegate
     asked: str  # the tier, role or id as written
-    model: str
+    model: str | None  # None leaves it to the coding CLI
     model_from: Level
     effort: str | None
     effort_from: str | None
-    candidates: tuple[Candidate, ...]
+    candidates: tuple[Candidate, ...]  # none on a coding CLI
+    runner: str | None = None
+    command: tuple[str, ...] | None = None
 
 
 class PlannedStep(Struct, frozen=True):
@@ -62,7 +64,7 @@ class Outline(Struct, frozen=True, kw_only=True):
 
 def outline_of(plan: Plan, profile: str | None = None, provider: str | None = None) -> Outline:
     pricing, touches = Pricing(plan, profile, provider), Touches(plan)
-    flows = _Listing(pricing, touches).flows(plan.flow)
+    flows = _Listing(plan, pricing, touches).flows(plan.flow)
     longest, fewest = Longest(plan.flow, pricing, touches), fewest_attempts(plan.flow)
     most = longest.most
     unbounded = [_reason(gap, most.dollars == inf) for gap in sorted(longest.gaps)]
@@ -95,8 +97,8 @@ def _reason(gap: Gap, dollars_too: bool) -> str:
 
 
 class _Listing:
-    def __init__(self, pricing: Pricing, touches: Touches) -> None:
-        self._pricing, self._touches = pricing, touches
+    def __init__(self, plan: Plan, pricing: Pricing, touches: Touches) -> None:
+        self._plan, self._pricing, self._touches = plan, pricing, touches
         self._found: list[Flow] = []
         self._places: dict[int, int] = {}  # by identity: one file may be called with different models
 
@@ -128,6 +130,8 @@ class _Listing:
 
     def _seat(self, step: AgentStep, part: str) -> Seat:
         self._touches.of(step.agent)
+        if step.agent.runner:
+            return self._runner_seat(step, part)
         choice = step.model
         candidates = self._pricing.candidates(choice)
         return Seat(
@@ -139,4 +143,21 @@ class _Listing:
             effort=candidates[0].effort,
             effort_from=choice.effort_from or (candidates[0].effort and "profile"),
             candidates=candidates,
+        )
+
+    def _runner_seat(self, step: AgentStep, part: str) -> Seat:
+        from foldrun.workspace.runner_calls import planned_call, runner_of
+
+        runner, call = runner_of(step), planned_call(step, self._plan, self._pricing.profile)
+        return Seat(
+            agent=step.name,
+            part=part,
+            asked=step.model.model,
+            model=call.model,
+            model_from=step.model.model_from,
+            effort=call.effort,
+            effort_from=call.effort and (step.model.effort_from or "profile"),
+            candidates=(),
+            runner=runner.name,
+            command=runner.command(call).argv,
         )

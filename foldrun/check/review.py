@@ -5,17 +5,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from os.path import relpath
 
+from msgspec.structs import replace
+
 from foldrun.check.ignores import after_ignores
 from foldrun.check.rules import programs, secrets, sending, shape
 from foldrun.check.rules.models import ModelRules
 from foldrun.check.rules.triggers import trigger_mistakes
 from foldrun.check.rules.wording import Prompts
 from foldrun.diagnostics import Diagnostic
-from foldrun.workspace.definitions import Definition, Kind, StepDefinition
+from foldrun.workspace.definitions import Definition, Kind, Settings, StepDefinition
 from foldrun.workspace.lookup import Lookup
-from foldrun.workspace.plan import Agent, AgentStep, AnyTool, Flow, FlowStep, ModelChoice, ScriptTool
+from foldrun.workspace.plan import Agent, AgentStep, AnyTool, Flow, FlowStep, Group, ModelChoice, ScriptTool
 from foldrun.workspace.source import Mistake, Source
-from foldrun.workspace.survey import models_used
+from foldrun.workspace.survey import every_step, models_used
 
 
 class Review:
@@ -59,6 +61,7 @@ class Review:
     def agent(self, agent: Agent, model: ModelChoice) -> None:
         definition = self.file("agent", agent.span.path)
         self._lookup.add(*sending.exfiltration(definition, agent))
+        self._lookup.add(*self._on_runner(definition, agent))
         if not self._files_name_provider:
             return
         self._lookup.add(*self._models.no_web_search(definition, agent, model))
@@ -77,12 +80,15 @@ class Review:
         prompts = Prompts(definition)
         written = {step.span: step for step in definition.steps}
         for step in (step for group in flow.groups for step in group.steps):
+            if (options := written[step.span].options).written:
+                self._lookup.add(*_over_runners(options, replace(flow, groups=(Group(1, (step,)),))))
             if isinstance(step, AgentStep):
                 agent = self._workspace.definition("agent", step.agent.span.path)
                 self._lookup.add(*prompts.unwritable(written[step.span], step, agent))
                 self._lookup.add(*self._unpriced_override(definition, written[step.span], step))
             elif isinstance(step, FlowStep) and not is_called:
                 self._lookup.add(*shape.missing_inputs(definition, written[step.span], step))
+        self._lookup.add(*_over_runners(definition.settings, flow))
         if not is_called:
             self._lookup.add(*sending.unguarded_outward(definition, flow))
         if definition.settings.get("budget") and self._files_name_provider:
@@ -109,6 +115,10 @@ class Review:
             return
         yield from Prompts(definition).templates()
         yield from trigger_mistakes(definition)
+        if definition.settings.get("runner"):
+            from foldrun.check.rules.runners import naming_mistakes
+
+            yield from naming_mistakes(definition.settings.by_key["runner"])
         yield from self._models.unbound_roles(definition)
         if self._files_name_provider:
             yield from self._models.provider_mistakes(definition)
@@ -125,6 +135,16 @@ class Review:
             ):
                 yield from shape.unbounded_fan_outs(definition)
 
+    def _on_runner(self, definition: Definition, agent: Agent) -> Iterator[Diagnostic]:
+        if agent.runner:
+            from foldrun.check.rules.runners import agent_mistakes
+
+            yield from agent_mistakes(definition, self._defaults, agent)
+        elif agent.session and "runner" not in definition.settings:
+            span = definition.settings.by_key["session"].key_span
+            message = "session: names a coding CLI's conversation, and this agent has no runner"
+            yield Diagnostic("not-on-runner", span, message, "add runner:, or remove session:")
+
     def _unpriced_override(
         self, flow: Definition, written: StepDefinition, step: AgentStep
     ) -> Iterator[Diagnostic]:
@@ -134,6 +154,13 @@ class Review:
         is_judged = self._files_name_provider and not (step.agent.runner or flow.settings.get("budget"))
         if has_budget and is_judged and settings is not None and "model" in settings:
             yield from self._models.unpriced(settings.by_key["model"].span, [step.model])
+
+
+def _over_runners(settings: Settings, flow: Flow) -> Iterator[Diagnostic]:
+    if steps := [step for step in every_step(flow) if isinstance(step, AgentStep) and step.agent.runner]:
+        from foldrun.check.rules.runners import step_mistakes
+
+        yield from step_mistakes(settings, steps)
 
 
 def _misspelt(definition: Definition) -> bool:

@@ -26,9 +26,12 @@ class Touches:
     def of(self, agent: Agent) -> Touch:
         if agent.name not in self.by_agent:
             grants = agent.grants
-            tools = [*grants.builtin, *(tool.name for tool in grants.declared), *self._given(agent.folder)]
-            tools += ["open_document"] * bool(agent.skills) + [ASK_USER] * agent.can_ask_user
+            tools = [*grants.builtin, *(tool.name for tool in grants.declared)]
+            if not agent.runner:
+                tools += [*self._given(agent.folder), *["open_document"] * bool(agent.skills)]
+            tools += [ASK_USER] * agent.can_ask_user
             tools += [f"consult {colleague.name}" for colleague in agent.colleagues]
+            tools += [f"whatever {agent.runner} allows"] * bool(agent.runner and agent.trusts_runner)
             self.by_agent[agent.name] = Touch(
                 tools=tuple(tool for tool in dict.fromkeys(tools) if tool not in grants.denied),
                 outward=tuple(tool.name for tool in grants.declared if tool.outward),

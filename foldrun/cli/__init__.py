@@ -19,6 +19,7 @@ COMMANDS = {
     "plan": "planning",
     "graph": "planning",
     "describe": "describing",
+    "doctor": "doctoring",
     "run": "running",
     "resume": "running",
     "rerun": "running",

@@ -83,11 +83,12 @@ class ModelRules:
         """A gap is reported on the profile, once, however many files use the role."""
         if not self._profiles:
             return
+        on_runner = definition.settings.get("runner") or self._defaults.settings.get("runner")
         for settings in (definition.settings, *(step.options for step in definition.steps)):
             word = settings.get("model")
             if word and role_key(word) in self._roles:
                 yield from self._gaps(word)
-            elif word and word.isalpha() and not tier_of(word) and self._profile:
+            elif word and word.isalpha() and not tier_of(word) and self._profile and not on_runner:
                 message = f"no profile binds {quoted(word)}, so it would be sent as a model id"
                 hint = suggest(word, self._roles.values(), "bind it under profiles:")
                 yield Diagnostic("unbound-role", settings.by_key["model"].span, message, hint, "warning")

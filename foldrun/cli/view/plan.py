@@ -1,11 +1,12 @@
 """The outline that `foldrun plan` prints."""
 
+import shlex
 from collections.abc import Iterator
 
 from foldrun.check.outline import Outline, PlannedFlow, Range, Seat
 from foldrun.check.touches import Touch
 from foldrun.cli.view.screen import Screen
-from foldrun.cli.view.text import cells, one_line, pad
+from foldrun.cli.view.text import cells, harmless, one_line, pad
 from foldrun.cli.view.tree import heading
 
 
@@ -27,12 +28,17 @@ def _flow(flow: PlannedFlow, screen: Screen) -> Iterator[str]:
     for group in flow.groups:
         for planned in group.steps:
             yield f"  {group.number}. {heading(planned.step, screen)}"
-            yield from (f"       {screen.paint(_seat(seat), dim=True)}" for seat in planned.seats)
+            for seat in planned.seats:
+                yield f"       {screen.paint(_seat(seat), dim=True)}"
+                if seat.command:
+                    yield "       $ " + harmless(shlex.join(seat.command)).replace("\n", "\\n")
 
 
 def _seat(seat: Seat) -> str:
     part = "" if seat.part == "step" else f"{seat.part} {seat.agent}: "
     models = " or ".join(f"{c.provider}/{c.model}" if c.provider else c.model for c in seat.candidates)
+    if seat.runner:
+        models = f"{seat.model or 'its own choice of model'} on {seat.runner}"
     source = "not set" if seat.model_from == "default" else f"from the {seat.model_from}"
     if seat.asked != seat.model and seat.model_from != "default":
         source = f"{seat.asked}, {source}"
@@ -50,16 +56,23 @@ def _touch(touch: Touch) -> str:
 
 def _bounds(outline: Outline, screen: Screen) -> Iterator[str]:
     calls, cost = outline.calls.max, outline.cost_usd.max
+    seats = [seat for f in outline.flows for g in f.groups for step in g.steps for seat in step.seats]
+    on_runner = any(seat.runner for seat in seats)
     yield f"Attempts     {_range(outline.steps)}"
     yield f"Model calls  {'no bound' if calls is None else f'at most {calls:,}'}"
     if cost is not None:
         proviso = ", if every prompt and reply is as long as can be" if cost else ""
+        if on_runner:
+            proviso = ", plus what a coding CLI spends in the turns that pass the budget"
         yield f"Cost         at most ${cost:,.2f}{proviso}"
     else:
         yield f"Cost         {'no bound' if outline.unbounded else 'unknown'}"
     warnings = list(outline.unbounded)
-    seats = (seat for f in outline.flows for g in f.groups for step in g.steps for seat in step.seats)
-    if any(seat.candidates[0].provider is None for seat in seats):
+    if on_runner and cost is None:
+        warnings.append(
+            "a coding CLI makes its own calls; only a `budget:` on one that reports cost bounds them"
+        )
+    if any(seat.candidates and seat.candidates[0].provider is None for seat in seats):
         warnings.append("the provider is whichever key is set; pass --provider to see its models and prices")
     elif outline.unpriced:
         warnings.append(

@@ -1,0 +1,112 @@
+"""What an agent asks for, against what its coding CLI can do. Imported only where a runner is named."""
+
+from collections.abc import Iterable, Iterator
+
+from foldrun.catalog.tools import GROUPS
+from foldrun.diagnostics import Diagnostic, Span
+from foldrun.runners import all_runners, runner_named
+from foldrun.runners.base import Runner
+from foldrun.workspace.definitions import Definition, Setting, Settings
+from foldrun.workspace.names import fold, quoted, suggest
+from foldrun.workspace.plan import Agent, AgentStep, AnyTool, McpTool
+
+_SOFT_LIMITS = ("max-turns", "max-tool-calls", "wrap-up-after")
+_KEYS = ("budget", "effort", *_SOFT_LIMITS)
+_OWN_TOOLS = ("search", "history")  # groups that only foldrun's own loop has
+
+
+def naming_mistakes(setting: Setting) -> Iterator[Diagnostic]:
+    name, runner = setting.value, runner_named(setting.value)
+    if runner is None:
+        names = sorted(known.name for known in all_runners())
+        aliases = (alias for known in all_runners() for alias in known.aliases)
+        hint = suggest(name, (*names, *aliases), f"use one of {', '.join(names)}")
+        yield Diagnostic("unknown-runner", setting.span, f"no runner is named {quoted(name)}", hint)
+    elif runner.deprecated:
+        message = f"{runner.name} is deprecated"
+        yield Diagnostic("runner-name", setting.span, message, runner.deprecated, "warning")
+    elif name.strip().lower() != runner.name:
+        message = f"{quoted(name)} is another name for {runner.name}"
+        yield Diagnostic("runner-name", setting.span, message, f"write {runner.name}", "warning")
+
+
+def agent_mistakes(definition: Definition, defaults: Definition, agent: Agent) -> Iterator[Diagnostic]:
+    runner = runner_named(agent.runner or "")
+    if runner is None:
+        return
+    for span, what in _unavailable(definition, agent, runner):
+        hint = "remove it, or run this agent on a model API"
+        yield Diagnostic("not-on-runner", span, f"an agent on {runner.name} cannot {what}", hint)
+    tools = [tool for tool in agent.grants.builtin if not any(tool in GROUPS[own] for own in _OWN_TOOLS)]
+    if not agent.trusts_runner and (why := runner.cannot_enforce(tools)):
+        message = f"{runner.name} cannot be held to the tools of {agent.name}: {why}"
+        hint = "change its tools or its runner, or accept that with trust-runner: true"
+        yield Diagnostic("runner-cannot-enforce", _place(definition, "tools", "runner"), message, hint)
+    for key in _KEYS:
+        nearest = next((d.settings for d in (definition, defaults) if d.settings.get(key) is not None), None)
+        if nearest:
+            yield from _unkept(nearest.by_key[key], agent, runner)
+
+
+def step_mistakes(settings: Settings, steps: Iterable[AgentStep]) -> Iterator[Diagnostic]:
+    """`settings` are a flow's or a step's, and `steps` are those under it that have a runner."""
+    for step in steps:
+        limits, runner = step.limits, runner_named(step.agent.runner or "")
+        in_force = (step.model.effort, limits.max_turns, limits.max_tool_calls, limits.wrap_up_after)
+        for key, value in zip(_KEYS, (settings.get("budget"), *in_force), strict=True):
+            if runner and value is not None and settings.get(key) == value:
+                yield from _unkept(settings.by_key[key], step.agent, runner)
+
+
+def _unkept(setting: Setting, agent: Agent, runner: Runner) -> Iterator[Diagnostic]:
+    who = f"{runner.name}, which {agent.name} runs on,"
+    if setting.key == "effort":
+        if not runner.takes_effort:
+            hint = "set effort: only on the agents that can use it"
+            yield Diagnostic("ignored-effort", setting.span, f"{who} takes no effort", hint, "warning")
+        return
+    is_budget = setting.key == "budget"
+    if not (agent.trusts_runner or (runner.reports_cost if is_budget else runner.reports_work)):
+        message = (
+            f"{setting.key}: cannot be kept: {who} does not report its {'cost' if is_budget else 'work'}"
+        )
+        hint = f"use timeout: instead, or accept that with trust-runner: true on {agent.name}"
+        yield Diagnostic("runner-cannot-enforce", setting.span, message, hint)
+
+
+def _unavailable(definition: Definition, agent: Agent, runner: Runner) -> Iterator[tuple[Span, str]]:
+    for tool in agent.grants.declared:
+        if what := _refused_tool(tool, runner):
+            yield _grant(definition, tool.name), what
+    for group in _OWN_TOOLS:
+        if any(tool in agent.grants.builtin for tool in GROUPS[group]):
+            yield _grant(definition, group), f"use foldrun's {group} tools"
+    if agent.grants.asked:
+        asked = (ref.span for ref in definition.settings.get("tools", ()) if ref.ask)
+        yield next(asked, _place(definition, "tools")), "wait for a person to approve a call"
+    if agent.colleagues:
+        yield _place(definition, "agents"), "consult other agents"
+    if agent.can_ask_user:
+        yield _place(definition, "can-ask-user"), "ask the user"
+    if agent.session and not runner.forks:
+        yield _place(definition, "session"), f"start from a session, since {runner.name} cannot fork one"
+
+
+def _refused_tool(tool: AnyTool, runner: Runner) -> str | None:
+    if not isinstance(tool, McpTool):
+        return f"call the script or HTTP tool {quoted(tool.name)}"
+    if not runner.takes_servers:
+        return f"be given the MCP server {quoted(tool.name)}"
+    if tool.outward:
+        return f"use the outward server {quoted(tool.name)}, since foldrun would not see what it sends"
+    return None
+
+
+def _grant(definition: Definition, name: str) -> Span:
+    spans = (ref.span for ref in definition.settings.get("tools", ()) if fold(ref.name) == fold(name))
+    return next(spans, _place(definition, "tools"))
+
+
+def _place(definition: Definition, *keys: str) -> Span:
+    by_key = definition.settings.by_key
+    return next((by_key[key].key_span for key in keys if key in by_key), definition.span)
