@@ -105,7 +105,8 @@ def own_traceback(error: BaseException) -> str:
     if isinstance(error, UserError):
         lines = [str(error)]
     for frame in traceback.extract_tb(error.__traceback__):
-        if not frame.filename.startswith(_PACKAGE) and "asyncio" not in Path(frame.filename).parts:
+        is_machinery = frame.filename.startswith((_PACKAGE, "<frozen "))
+        if not is_machinery and not {"asyncio", "importlib"} & {*Path(frame.filename).parts}:
             lines += [f"  {frame.filename}:{frame.lineno}, in {frame.name}", f"    {frame.line}"]
     causes = (
         error.exceptions[:3] if isinstance(error, BaseExceptionGroup) else filter(None, [error.__cause__])
