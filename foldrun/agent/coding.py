@@ -1,6 +1,8 @@
 """A conversation that a coding CLI holds. It calls its own tools, so one turn is all its work on a prompt."""
 
+import os
 import re
+import shutil
 import time
 import uuid
 from pathlib import Path
@@ -16,11 +18,12 @@ from foldrun.agent.model_calls import charge, journaled
 from foldrun.agent.tool_calls import Kit
 from foldrun.journal.stored import Answered, Session
 from foldrun.messages import Assistant, Json, Reply, User
-from foldrun.runners.base import Call, Report, Server
+from foldrun.runners.base import Call, Report, Runner, Server
 from foldrun.system.bench import Bench
 from foldrun.system.paths import Access
 from foldrun.system.probing import cli_environment
 from foldrun.system.repositories import git
+from foldrun.system.sandbox.toolchains import toolchains
 from foldrun.tools.mcp_launch import expanded, server_argv, server_variables
 from foldrun.workspace.plan import AgentStep, Limits, McpTool
 from foldrun.workspace.runner_calls import planned_call, runner_of
@@ -142,6 +145,11 @@ class CodingConversation(Conversation):
             cwd=bench.cwd,
             readable=_folders(bench, Access.READ),
             writable=_folders(bench, Access.WRITE),
+            locked=_locked(bench),
+            hidden=tuple({r.path: r for r in bench.policy.rules if not r.access and r.path.exists()}),
+            toolchains=_programs(self._runner),
+            entries=_entries,
+            settings=_user_settings(self._runner),
             scratch=run.folder.path / "scratch" / uuid.uuid4().hex,
             sessions=line / "sessions" / self._runner.name,
             new_session=str(uuid.uuid4()),
@@ -193,6 +201,34 @@ class CodingConversation(Conversation):
 
 def _without_round(key: str) -> str:
     return re.sub(r"[@^]\d+", "", key)
+
+
+def _programs(runner: Runner) -> tuple[Path, ...]:
+    found = (*toolchains(os.environ.get("PATH", "")), *_installation(runner))
+    return tuple(dict.fromkeys(path.resolve() for path in found))
+
+
+def _installation(runner: Runner) -> list[Path]:
+    """A CLI may start itself inside its sandbox, and npm keeps its native program in a sibling package."""
+    if not (found := shutil.which(runner.program)):
+        return []
+    program = Path(found).resolve()
+    return [next((folder for folder in reversed(program.parents) if folder.name == "node_modules"), program)]
+
+
+def _user_settings(runner: Runner) -> str:
+    file = runner.settings_file(os.environ) if runner.settings_file else None
+    return file.read_text(encoding="utf-8", errors="replace") if file and file.is_file() else ""
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted(entry for entry in folder.iterdir() if not entry.is_symlink())
+
+
+def _locked(bench: Bench) -> tuple[Path, ...]:
+    writable = _folders(bench, Access.WRITE)
+    fixed = (rule.path for rule in bench.policy.rules if rule.access is Access.READ)
+    return tuple(path for path in fixed if any(parent in writable for parent in path.parents))
 
 
 def _folders(bench: Bench, access: Access) -> tuple[Path, ...]:

@@ -36,6 +36,11 @@ class Call(Struct, frozen=True, kw_only=True):
     cwd: Path
     readable: tuple[Path, ...] = ()  # real folders that links in `cwd` lead to
     writable: tuple[Path, ...] = ()
+    locked: tuple[Path, ...] = ()  # read-only, though inside a writable folder
+    hidden: tuple[Path, ...] = ()  # out of reach, but for the readable and writable folders in them
+    toolchains: tuple[Path, ...] = ()  # what the programs on PATH need to read
+    entries: Callable[[Path], Sequence[Path]] = lambda folder: ()  # lists a folder, without its links
+    settings: str = ""  # the text of the runner's `settings_file`
     scratch: Path  # this turn's own folder, for settings files; removed afterwards
     sessions: Path  # the run's own folder for this CLI's sessions
     new_session: str  # a fresh UUID, for a CLI that lets its caller choose
@@ -125,6 +130,7 @@ class Runner(Struct, frozen=True, kw_only=True):
     tiers: Mapping[str, str] = {}  # its own names for fast, default and max
     slash: str = "/{plugin}-{command}"  # its spelling of /plugin:command
     variables: tuple[str, ...] = ()  # prefixes of the user's variables that it needs, such as its key
+    settings_file: Callable[[Mapping[str, str]], Path] | None = None  # the user's, given their variables
     takes_effort: bool = False
     takes_servers: bool = False
     resumes: bool = False

@@ -138,7 +138,11 @@ class Model:
             return "application/json", json.dumps(whole).encode()[: -2 if reply.broken else None]
         events = reply.events or events + ([] if reply.broken else end)
         lines = (e if isinstance(e, str) else json.dumps(e, ensure_ascii=False) for e in events)
-        stream = "".join(f"data: {line}\n\n" for line in lines)
+        named = request.wire == "anthropic"
+        names = (
+            f"event: {e['type']}\n" if named and isinstance(e, dict) and "type" in e else "" for e in events
+        )
+        stream = "".join(f"{name}data: {line}\n\n" for name, line in zip(names, lines, strict=True))
         return "text/event-stream", stream.encode(errors="backslashreplace")
 
 

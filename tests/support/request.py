@@ -48,10 +48,12 @@ def responses_entries(body):
     for item in body["input"]:
         if item.get("type") == "function_call":
             yield Entry("call", item["arguments"], item["call_id"])
-        elif item.get("type") == "function_call_output":
+        elif item.get("type") in ("function_call_output", "custom_tool_call_output"):
             yield Entry("result", words(item["output"]), item["call_id"])
-        elif "role" in item:
-            yield Entry(item["role"], words(item["content"]))
+        elif item.get("type") == "custom_tool_call":
+            yield Entry("call", item["input"], item["call_id"])
+        elif "role" in item and "content" in item:
+            yield Entry("system" if item["role"] == "developer" else item["role"], words(item["content"]))
 
 
 READERS = {"openai": chat_entries, "anthropic": messages_entries, "responses": responses_entries}
@@ -84,9 +86,10 @@ class Request:
             yield from self._messages_objections()
 
     def _tool_objections(self):
-        if self.body.get("tools") == []:
+        is_cli = self.headers.get("user-agent", "").startswith(("claude-cli", "codex"))
+        if self.body.get("tools") == [] and not is_cli:  # their makers' own APIs accept one
             yield "tools may not be an empty list"
-        if "tool_choice" in self.body and not self.tools:
+        if "tool_choice" in self.body and not self.tools and not is_cli:
             yield "tool_choice needs tools"
         for name in self.tools:
             if self.tools.count(name) > 1 or not re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):

@@ -1,6 +1,7 @@
 """A scripted reply in each wire's own shapes: the whole body, the events before the end, and the end."""
 
 import json
+import uuid
 
 SIGNATURE = "sealed-by-the-provider"
 
@@ -43,7 +44,8 @@ def messages(reply, calls):
         prompt = {"input_tokens": reply.usage[0] - reply.cached, "cache_read_input_tokens": reply.cached}
         answer = {"output_tokens": reply.usage[1]}
     content = []
-    events = [{"type": "message_start", "message": {"content": [], "usage": prompt}}, {"type": "ping"}]
+    opened = {"id": f"msg_{uuid.uuid4().hex}", "type": "message", "role": "assistant", "content": []}
+    events = [{"type": "message_start", "message": opened | {"usage": prompt}}, {"type": "ping"}]
 
     def add(block, opening, deltas):
         where = {"index": len(content)}
@@ -93,6 +95,7 @@ def responses(reply, calls):
         output.append({"type": "message", "id": "msg_1", "role": "assistant", "content": content})
     output += [{"type": "function_call", "call_id": i, "name": n, "arguments": a} for i, n, a in calls]
     whole = {
+        "id": "resp_1",
         "status": "incomplete" if reason else "completed",
         "incomplete_details": reason and {"reason": reason},
         "error": None,
@@ -101,6 +104,7 @@ def responses(reply, calls):
         and {
             "input_tokens": reply.usage[0],
             "output_tokens": reply.usage[1],
+            "total_tokens": sum(reply.usage),
             "input_tokens_details": {"cached_tokens": reply.cached},
         },
     }

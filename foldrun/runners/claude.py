@@ -1,0 +1,233 @@
+"""Claude Code, held by its tool list, its permission rules and, for Bash, its own sandbox."""
+
+import json
+import re
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from foldrun.messages import Json
+from foldrun.runners.base import Began, Call, Close, Command, Doing, Runner, Server, Signal, Turned, Write
+from foldrun.runners.streamed import StreamReader, detail, dig
+
+TOOLS = ("Read", "Glob", "Grep", "Write", "Edit", "Bash", "WebFetch", "WebSearch")
+# Of the user's settings, those that say how to reach a model or which commands exist. None grants a tool.
+KEPT_SETTINGS = (
+    *("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "env"),
+    *("model", "effortLevel", "enabledPlugins", "extraKnownMarketplaces"),
+)
+KEYS = (
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS", "ANTHROPIC_FOUNDRY_API_KEY"),
+    *("CLAUDE_CODE_OAUTH_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_BEARER_TOKEN_BEDROCK"),
+)
+SIGN_INS = ("~/.ssh", "~/.aws", "~/.gnupg", "~/.netrc", "~/.claude/.credentials.json", "~/.codex")
+_COMMAND = re.compile(r"/[\w.-]+:[\w.-]+(\s|$)")
+
+
+def command(call: Call) -> Command:
+    system, settings, servers = (call.scratch / name for name in ("system.md", "settings.json", "mcp.json"))
+    argv = ["claude", "-p", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"]
+    argv += ["--replay-user-messages", "--tools", ",".join(tool for tool in TOOLS if tool in call.tools)]
+    argv += ["--permission-mode", "dontAsk", "--setting-sources", "", "--settings", str(settings)]
+    argv += ["--strict-mcp-config", "--mcp-config", str(servers)]
+    # With a snapshot, a fork would keep the system prompt of the agent that began the session.
+    argv += ["--append-system-prompt-file", str(system), "--system-prompt-snapshot", "off"]
+    argv += [f"--model={call.model}"] if call.model else []
+    argv += [f"--effort={call.effort}"] if call.effort else []
+    if call.session:
+        argv += [f"--resume={call.session}", *["--fork-session"] * call.fork]
+    if call.fork or not call.session:
+        argv += ["--session-id", call.new_session]
+    return Command(
+        argv=tuple(argv),
+        stdin=_opening(call.prompt),
+        env={"CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1", "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"},
+        files={
+            system: call.system,
+            settings: json.dumps(_settings(call)),
+            servers: json.dumps({"mcpServers": {server.name: _server(server) for server in call.servers}}),
+        },
+        interactive=True,
+    )
+
+
+def _opening(prompt: str) -> str:
+    """It would attach any file that a prompt names as @path, even for an agent with no tools."""
+    if _COMMAND.match(prompt):
+        return _message(re.sub(r"(?<![\w\\])@", r"\\@", prompt))
+    return _message(prompt, client_composed=True)
+
+
+def _message(text: str, **more: Json) -> str:
+    return json.dumps({"type": "user", "message": {"role": "user", "content": text}, **more}) + "\n"
+
+
+def _server(server: Server) -> dict[str, Json]:
+    if server.url:
+        return {"type": "http", "url": server.url, "headers": server.headers, "alwaysLoad": True}
+    env = dict.fromkeys(KEYS, "") | server.env  # it would hand its own on
+    return {"command": server.command[0], "args": server.command[1:], "env": env, "alwaysLoad": True}
+
+
+def _settings(call: Call) -> dict[str, Json]:
+    try:
+        kept = {name: value for name, value in json.loads(call.settings).items() if name in KEPT_SETTINGS}
+    except (ValueError, AttributeError):  # it ignores such a file too
+        kept = {}
+    settings = kept | {"disableAllHooks": True, "permissions": _permissions(call)}
+    return settings | {"sandbox": _sandbox(call)} if "Bash" in call.tools else settings
+
+
+def _permissions(call: Call) -> dict[str, list[str]]:
+    """A Read rule also holds for Glob and Grep, and an Edit rule for Write."""
+    granted = (*call.readable, *call.writable)
+    allow: list[str] = [tool for tool in ("Bash", "WebFetch", "WebSearch") if tool in call.tools]
+    allow += [f"Read({_pattern(folder)}/**)" for folder in granted]
+    if {"Write", "Edit"} & set(call.tools):
+        allow += [f"Edit({_pattern(folder)}/**)" for folder in call.writable]
+        if any(map(call.cwd.is_relative_to, call.hidden)):
+            # A folder of links, and a path through a link must be allowed both as written and as resolved.
+            allow.append(f"Edit({_pattern(call.cwd)}/*/**)")
+    hidden = [_pattern(path) for top in call.hidden for path in _around(top, granted, call)]
+    hidden += [f"{_pattern(folder)}/**/{name}" for folder in granted for name in (".env", ".env.*")]
+    # Settings folders hold secrets, and this turn's or another run's may be made after the listing above.
+    hidden.append(f"{_pattern(call.scratch.parent.parent.parent)}/*/{call.scratch.parent.name}")
+    deny = [f"{tool}({pattern})" for pattern in hidden for tool in ("Read", "Edit")]
+    deny += [f"Edit({_pattern(path)})" for top in call.locked for path in _around(top, call.writable, call)]
+    for server in call.servers:
+        prefix = "mcp__" + re.sub(r"[^\w-]", "_", server.name)
+        allow += [f"{prefix}__{tool}" for tool in server.only] or [prefix]
+        deny += [f"{prefix}__{tool}" for tool in server.denied]
+    return {"allow": allow, "deny": deny}
+
+
+def _around(path: Path, spared: Sequence[Path], call: Call) -> Iterator[Path]:
+    """All of `path` but the spared folders in it, since nothing can be allowed inside what is denied."""
+    if not any(folder.is_relative_to(path) for folder in spared):
+        yield path
+    elif path not in spared:
+        for entry in call.entries(path):
+            yield from _around(entry, spared, call)
+
+
+def _pattern(path: Path) -> str:
+    """Rules are gitignore patterns, in which two slashes begin an absolute path."""
+    return "/" + re.sub(r"([\\*?\[\]])", r"\\\1", path.as_posix())
+
+
+def _sandbox(call: Call) -> dict[str, Json]:
+    granted = (*call.readable, *call.writable)
+    return {
+        "enabled": True,
+        "failIfUnavailable": not call.trusted,
+        "allowUnsandboxedCommands": False,
+        "filesystem": {
+            "allowWrite": [str(folder) for folder in call.writable],
+            "denyRead": [*SIGN_INS, *map(str, call.hidden)],
+            "allowRead": [str(f) for f in granted if any(map(f.is_relative_to, call.hidden))],
+        },
+        "network": {"allowedDomains": ["*"] if call.network else []},
+        "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in KEYS]},
+    }
+
+
+class ClaudeReader(StreamReader):
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self._steers = 0
+        self._unheard: set[str] = set()  # steering that it has not echoed yet, by id
+        self._last_reply: str | None = None
+
+    def event(self, event: dict[str, Json]) -> Sequence[Signal]:
+        match event["type"]:
+            case "system" if event.get("subtype") == "init":
+                return self._began(event)
+            case "user":
+                self._unheard.discard(event.get("uuid", ""))
+            case "assistant":
+                return self._replied(event["message"])
+            case "result":
+                return self._ended(event)
+        return ()
+
+    def _began(self, event: dict[str, Json]) -> Sequence[Signal]:
+        self.session, self.model = event["session_id"], event.get("model")
+        if failed := [server["name"] for server in event["mcp_servers"] if server["status"] == "failed"]:
+            self.error = f"it could not connect to the MCP server {failed[0]}"
+            return [Close()]
+        return [Began(event["session_id"])]
+
+    def _replied(self, message: dict[str, Json]) -> Sequence[Signal]:
+        if message.get("model") not in (None, "<synthetic>"):
+            self.model = message["model"]
+        uses = [block for block in message["content"] if block["type"] == "tool_use"]
+        signals: list[Signal] = [Doing(use["name"], detail(use.get("input"))) for use in uses]
+        if uses and message.get("id") != self._last_reply:  # each block of a reply is an event
+            self._last_reply = message.get("id")
+            signals.append(Turned())
+        return signals
+
+    def _ended(self, result: dict[str, Json]) -> Sequence[Signal]:
+        # Its other totals include the earlier turns of a resumed or forked session.
+        for used in (dig(result, "model_usage_since_last_result") or {}).values():
+            read, written = used["cacheReadInputTokens"], used["cacheCreationInputTokens"]
+            prompt = used["inputTokens"] + read + written
+            self.count(input=prompt, output=used["outputTokens"], cache_read=read, cache_write=written)
+            self.charge(used.get("costUSD"))
+        if result.get("is_error"):
+            self.error = result.get("result") or "; ".join(result.get("errors", ())) or result["subtype"]
+            return [Close()]
+        self.text = result.get("result") or ""
+        # Steering that came too late for this reply starts another.
+        self.finished = not self._unheard
+        return [Close()] if self.finished else ()
+
+    @property
+    def _next_id(self) -> str:
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self.call.new_session}/{self._steers}"))
+
+    def steer(self, text: str) -> Write | None:
+        if self.session is None or self.finished or self.error:
+            return None
+        return Write(_message(text, uuid=self._next_id, client_composed=True))
+
+    def steered(self) -> None:
+        self._unheard.add(self._next_id)
+        self._steers += 1
+
+
+def settings_file(env: Mapping[str, str]) -> Path:
+    return Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "settings.json"
+
+
+def is_signed_in(code: int | None, output: str, env: Mapping[str, str]) -> bool | None:
+    try:
+        answer = dig(json.loads(output), "loggedIn")
+    except ValueError:
+        return None
+    return answer if isinstance(answer, bool) else None
+
+
+RUNNER = Runner(
+    name="claude",
+    program="claude",
+    aliases=("claude-code",),
+    tried_on="2.1.358",
+    install="npm install -g @anthropic-ai/claude-code",
+    command=command,
+    reader=ClaudeReader,
+    cannot_enforce=lambda tools: None,
+    tiers={"fast": "haiku", "default": "sonnet", "max": "opus"},
+    slash="/{plugin}:{command}",
+    variables=("ANTHROPIC_", "CLAUDE_", "AWS_", "CLOUD_ML_REGION", "VERTEX_REGION_", "GOOGLE_APPLICATION_"),
+    settings_file=settings_file,
+    takes_effort=True,
+    takes_servers=True,
+    resumes=True,
+    forks=True,
+    steers=True,
+    reports_work=True,
+    reports_cost=True,
+    auth_arguments=("auth", "status"),
+    is_signed_in=is_signed_in,
+)

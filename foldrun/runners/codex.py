@@ -1,0 +1,235 @@
+"""Codex, held by its own sandbox. It has no tool that reads files, so `read` is a shell that cannot write."""
+
+import json
+import shlex
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from foldrun.diagnostics import UserError
+from foldrun.messages import Json
+from foldrun.runners.base import Began, Call, Close, Command, Doing, Report, Runner, Server, Signal, Turned
+from foldrun.runners.streamed import StreamReader, detail, dig
+
+READING = frozenset({"Read", "Glob", "Grep"})
+WRITING = frozenset({"Write", "Edit"})
+# Of the user's settings, those that say how to reach a model. None grants a tool.
+KEPT_SETTINGS = (
+    *("model", "model_provider", "model_reasoning_effort", "model_context_window", "model_catalog_json"),
+    *("openai_base_url", "chatgpt_base_url", "cli_auth_credentials_store", "analytics"),
+)
+# Each of these is on by default, and adds tools or runs programs outside the sandbox.
+UNGRANTED_FEATURES = (
+    *("apps", "plugins", "hooks", "goals", "memories", "multi_agent", "tool_suggest", "sleep_tool"),
+    *("image_generation", "view_image", "browser_use", "computer_use", "shell_snapshot"),
+    "skill_mcp_dependency_install",
+)
+TOOLS = {"command_execution": "Bash", "file_change": "Edit", "web_search": "WebSearch"}
+COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
+ENV_FILE_DEPTH = 8  # on Linux it must find each file that a pattern denies
+
+
+def cannot_enforce(tools: Sequence[str]) -> str | None:
+    granted = set(tools)
+    if "WebFetch" in granted and "WebSearch" not in granted:
+        return "it fetches pages only through its web search, so grant `web`"
+    if "Bash" in granted:
+        return None
+    if granted & WRITING:
+        return "it reads files through its shell, which could then write too, so grant `bash` as well"
+    if granted & READING and not granted >= READING:
+        return "it reads files through its shell, so grant all of `read`"
+    return None
+
+
+def command(call: Call) -> Command:
+    env: dict[str, str] = {}
+    # Unlike developer_instructions, this file is read again by a fork, and stays out of argv.
+    files = {call.scratch / "system.md": call.system}
+    settings = _kept_settings(call, env) | _grants(call)
+    settings["model_instructions_file"] = str(call.scratch / "system.md")
+    settings["mcp_servers"] = {server.name: _server(server, call, env, files) for server in call.servers}
+    if call.effort:
+        settings["model_reasoning_effort"] = call.effort
+    argv = ["codex", "exec", "--json", "--skip-git-repo-check", "--ignore-user-config", "--ignore-rules"]
+    argv += [f"--model={call.model}"] if call.model else []
+    argv += [word for name, value in settings.items() for word in ("-c", f"{name}={_toml(value)}")]
+    argv += ["fork" if call.fork else "resume", "--", call.session] if call.session else []
+    return Command(argv=(*argv, "-"), stdin=call.prompt, env=env, files=files)
+
+
+def _toml(value: Json) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_toml(name)}={_toml(item)}" for name, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False, default=str).replace("\x7f", "\\u007f")
+
+
+def _variable_for(secret: str, env: dict[str, str]) -> str:
+    name = f"FOLDRUN_KEY_{len(env)}"
+    env[name] = secret
+    return name
+
+
+def _kept_settings(call: Call, env: dict[str, str]) -> dict[str, Json]:
+    try:
+        user = tomllib.loads(call.settings)
+    except tomllib.TOMLDecodeError as error:
+        # Going on without it would send the prompt to another provider than the user's.
+        raise UserError(f"codex's config.toml cannot be read: {error}", "correct that file") from None
+    kept = {name: user[name] for name in KEPT_SETTINGS if name in user}
+    name = kept.get("model_provider", "")
+    if provider := dig(user, "model_providers", name):
+        if token := provider.pop("experimental_bearer_token", None):
+            provider["env_key"] = _variable_for(token, env)
+        for header, value in provider.pop("http_headers", {}).items():
+            provider.setdefault("env_http_headers", {})[header] = _variable_for(value, env)
+        kept["model_providers"] = {name: provider}
+    return kept
+
+
+def _grants(call: Call) -> dict[str, Json]:
+    granted = set(call.tools)
+    has_shell = bool(granted & {"Bash", *READING, *WRITING})
+    profile = {
+        "filesystem": _folders(call) if has_shell else {":minimal": "read"},
+        "network": {"enabled": call.network and "Bash" in granted},
+    }
+    return {
+        "approval_policy": "never",
+        "default_permissions": "foldrun",
+        "permissions.foldrun": profile,
+        "features": dict.fromkeys(UNGRANTED_FEATURES, False) | {"shell_tool": has_shell},
+        "agents.enabled": False,
+        "web_search": "live" if "WebFetch" in granted else "cached" if "WebSearch" in granted else "disabled",
+        "shell_environment_policy.inherit": "core",  # so that no command sees a key
+        "allow_login_shell": False,
+        "project_doc_max_bytes": 0,  # the system prompt already has the workspace's AGENTS.md
+        "check_for_update_on_startup": False,
+    }
+
+
+def _folders(call: Call) -> dict[str, Json]:
+    """Inside a denied folder, its sandbox can open another for writing, but not for reading alone."""
+    writable = call.writable if {"Bash", *WRITING} & set(call.tools) else ()
+    if writable and any(map(call.cwd.is_relative_to, call.hidden)):
+        writable += (call.cwd,)  # a folder of links: a patch is judged by its path as written, too
+    granted = (*call.readable, *call.writable)
+    rules = dict.fromkeys((*call.toolchains, *granted, *call.locked), "read") | dict.fromkeys(
+        writable, "write"
+    )
+    for hidden in call.hidden:
+        inside = [folder for folder in granted if folder.is_relative_to(hidden)]
+        holders = [folder for folder in rules if hidden.is_relative_to(folder)]
+        if not inside or any(rules[holder] == "write" for holder in holders):
+            rules |= {hidden: "deny"} | dict.fromkeys(inside, "write")
+            continue
+        for holder in holders:  # grant what lies beside it instead
+            del rules[holder]
+            for parent in (parent for parent in hidden.parents if parent.is_relative_to(holder)):
+                beside = (entry for entry in call.entries(parent) if not hidden.is_relative_to(entry))
+                rules = dict.fromkeys(beside, "read") | rules
+    tops = [folder for folder in granted if not any(parent in granted for parent in folder.parents)]
+    return {
+        ":minimal": "read",
+        **{str(path): access for path, access in rules.items()},
+        **{f"{top}/**/{name}": "deny" for top in tops for name in (".env", ".env.*")},
+        "glob_scan_max_depth": ENV_FILE_DEPTH,
+    }
+
+
+def _server(server: Server, call: Call, env: dict[str, str], files: dict[Path, str]) -> dict[str, Json]:
+    table: dict[str, Json] = {"required": True, "default_tools_approval_mode": "approve"}
+    table |= {"disabled_tools": server.denied} | ({"enabled_tools": server.only} if server.only else {})
+    if server.url:
+        headers = {name: _variable_for(value, env) for name, value in server.headers.items()}
+        return table | {"url": server.url, "env_http_headers": headers}
+    # A script keeps its secrets out of argv, and apart from those of other servers.
+    script = call.scratch / f"server-{len(files)}.sh"
+    exports = (f"export {shlex.quote(f'{name}={value}')}\n" for name, value in server.env.items())
+    files[script] = f"{''.join(exports)}exec {shlex.join(server.command)}\n"
+    return table | {"command": "/bin/sh", "args": [str(script)]}
+
+
+class CodexReader(StreamReader):
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self._totals: list[int] | None = None
+        self._seen: set[str] = set()
+
+    def event(self, event: dict[str, Json]) -> Sequence[Signal]:
+        match event["type"]:
+            case "thread.started":
+                self.session = event["thread_id"]
+                return [Began(event["thread_id"])]
+            case "item.started" | "item.completed":
+                return self._item(event["item"])
+            case "error":  # it may yet recover
+                self.error = event["message"]
+            case "turn.failed":
+                self.error = event["error"]["message"]
+                return [Close()]
+            case "turn.completed":
+                self.finished, self.error = True, None
+                self._count([event["usage"].get(name, 0) for name in COUNTS])
+                return [Close()]
+        return ()
+
+    def _item(self, item: dict[str, Json]) -> Sequence[Signal]:
+        kind = item["type"]
+        if kind == "agent_message":
+            self.text = item["text"]
+        tool = f"mcp__{item['server']}__{item['tool']}" if kind == "mcp_tool_call" else TOOLS.get(kind)
+        if tool is None or item["id"] in self._seen:
+            return ()
+        self._seen.add(item["id"])
+        # It does not say which calls came in one reply, so each counts as a turn.
+        return [Doing(tool, detail(next(iter(item.get("changes", ())), item))), Turned()]
+
+    def _count(self, totals: list[int]) -> None:
+        """Its totals are the whole session's, so this turn's share is unknown unless the last one's are."""
+        self._totals = totals
+        if earlier := self.call.carry if self.call.session else [0] * len(COUNTS):
+            prompt, output, read, written = (
+                max(now - then, 0) for now, then in zip(totals, earlier, strict=True)
+            )
+            self.count(input=prompt, output=output, cache_read=read, cache_write=written)
+
+    def report(self, code: int, stderr: str, files: Callable[[Path], str | None]) -> Report:
+        carry = self._totals or (self.call.carry if self.call.session else [0] * len(COUNTS))
+        return replace(super().report(code, stderr, files), carry=carry)
+
+
+def settings_file(env: Mapping[str, str]) -> Path:
+    return Path(env.get("CODEX_HOME") or Path.home() / ".codex") / "config.toml"
+
+
+def is_signed_in(code: int | None, output: str, env: Mapping[str, str]) -> bool | None:
+    """Its answer covers only OpenAI's own sign-in, which a key or another provider makes needless."""
+    return True if code == 0 or env.get("CODEX_API_KEY") else None
+
+
+RUNNER = Runner(
+    name="codex",
+    program="codex",
+    aliases=("codex-cli",),
+    tried_on="0.177.4",
+    install="npm install -g @openai/codex",
+    command=command,
+    reader=CodexReader,
+    cannot_enforce=cannot_enforce,
+    tiers={"fast": "gpt-6-luna", "default": "gpt-6.2-sol", "max": "gpt-6.3-astra"},
+    slash="${plugin}-{command}",
+    variables=("CODEX_", "OPENAI_", "AZURE_OPENAI_"),
+    settings_file=settings_file,
+    takes_effort=True,
+    takes_servers=True,
+    resumes=True,
+    forks=True,
+    reports_work=True,
+    auth_arguments=("login", "status"),
+    is_signed_in=is_signed_in,
+)
