@@ -17,9 +17,11 @@ TOOLS = {
     "WebFetch": "web_fetch",
     "WebSearch": "google_web_search",
 }
+WEB = {"WebFetch", "WebSearch"}
 # Above whatever the user's settings allow.
 DENY_ALL = '[[rule]]\ntoolName = "*"\ndecision = "deny"\npriority = 998\n'
 ALLOW = '[[rule]]\ntoolName = {}\ndecision = "allow"\npriority = 999\n'
+ESCAPED_AT = "In the messages that you receive, \\@ stands for a plain @."
 WHOLE_SHELL = "allowRedirection = true\nallowCommandSubstitution = true\n"
 
 
@@ -30,13 +32,16 @@ def command(call: Call) -> Command:
     argv += ["--policy", str(policy), "--allowed-mcp-server-names", "foldrun-none"]
     argv += [f"--model={call.model}"] if call.model else []
     argv += [f"--resume={call.session}"] if call.session else ["--session-id", call.new_session]
-    for folder in (*call.readable, *call.writable) if call.tools else ():
+    for folder in (*call.readable, *call.writable) if {*call.tools} - WEB else ():
         argv += ["--include-directories", str(folder)]
+    prompt, instructions = call.prompt, call.system
+    if "@" in prompt and "Read" not in call.tools:  # it attaches the file at each @path, whatever the policy
+        prompt, instructions = prompt.replace("@", "\\@"), f"{instructions}\n\n{ESCAPED_AT}"
     return Command(
         argv=tuple(argv),
-        stdin=call.prompt,
+        stdin=prompt,
         env={"GEMINI_SYSTEM_MD": str(system)},
-        files={system: call.system, policy: _policy(call.tools)},
+        files={system: instructions, policy: _policy(call.tools)},
     )
 
 
@@ -47,8 +52,11 @@ def _policy(tools: Sequence[str]) -> str:
 
 
 def cannot_enforce(tools: Sequence[str]) -> str | None:
-    writing = "it can write to every folder that it can read"
-    return beyond(tools, TOOLS) or (writing if {"Write", "Edit"} & {*tools} else None)
+    if why := beyond(tools, TOOLS):
+        return why
+    if {"Write", "Edit"} & {*tools}:
+        return "it can write to every folder that it can read"
+    return "its file tools reach .foldrun/" if {"Read", "Glob", "Grep"} & {*tools} else None
 
 
 def is_signed_in(code: int | None, output: str, env: Mapping[str, str]) -> bool | None:

@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from foldrun.messages import Json
-from foldrun.runners.base import Began, Call, Command, Doing, Runner, Server, Signal, Turned
+from foldrun.runners.base import Began, Call, Command, Doing, Report, Runner, Server, Signal, Turned
 from foldrun.runners.streamed import PROVIDER_VARIABLES, StreamReader, beyond, detail, dig
 
 AGENT = "foldrun"
@@ -24,10 +25,11 @@ PERMISSIONS = {
 def command(call: Call) -> Command:
     settings, model = call.scratch / "opencode.json", _model(call)
     argv = ["opencode", "run", "--format", "json", "--pure", "--dir", str(call.cwd), "--agent", AGENT]
+    argv += ["--print-logs", "--log-level", "ERROR"]  # some causes are only logged
     argv += ["--title", AGENT]  # or it would pay a model to think of one
     argv += [f"--model={model}"] if model else []
     argv += ["--variant", call.effort] if call.effort else []
-    argv += [f"--session={call.session}", *(["--fork"] if call.fork else [])] if call.session else []
+    argv += [f"--session={call.session}"] if call.session else []
     # It fills in {env:NAME} and {file:PATH} before it parses the file, so an escape keeps them as text.
     text = re.sub(r"\{(?=env:|file:)", r"\\u007b", json.dumps(_settings(call)))
     return Command(
@@ -81,8 +83,13 @@ def _server(server: Server) -> dict[str, Json]:
 
 
 def cannot_enforce(tools: Sequence[str]) -> str | None:
-    writing = "one permission covers its writes and edits, anywhere in the git repository that it runs in"
-    return beyond(tools, PERMISSIONS) or (writing if {"Write", "Edit"} & {*tools} else None)
+    if why := beyond(tools, PERMISSIONS):
+        return why
+    if {"Write", "Edit"} & {*tools}:
+        return "one permission covers its writes and edits, in every folder that it can read"
+    if {"Read", "Glob", "Grep"} & {*tools}:
+        return "its file tools reach .foldrun/, and its search reaches .env"
+    return None
 
 
 def is_signed_in(code: int | None, output: str, env: Mapping[str, str]) -> bool | None:
@@ -91,6 +98,8 @@ def is_signed_in(code: int | None, output: str, env: Mapping[str, str]) -> bool 
 
 
 class OpencodeReader(StreamReader):
+    _logged_as: str | None = None
+
     def event(self, event: dict[str, Json]) -> Sequence[Signal]:
         signals: list[Signal] = []
         part = event.get("part") or {}
@@ -110,8 +119,15 @@ class OpencodeReader(StreamReader):
                 signals += [] if self.finished else [Turned()]
             case "error":  # the first says why; a second only says that the request failed
                 said = dig(event, "error", "data", "message") or json.dumps(event.get("error"))
-                self.error = self.error or str(said)
+                if not self.error:
+                    self.error, self._logged_as = str(said), dig(event, "error", "data", "ref")
         return signals
+
+    def report(self, code: int, stderr: str, files: Callable[[Path], str | None]) -> Report:
+        logged = rf'ref={re.escape(str(self._logged_as))} error="((?:[^"\\]|\\.)+)"'
+        if cause := re.search(logged, stderr):
+            self.error = cause[1]
+        return super().report(code, stderr, files)
 
     def _spent(self, part: dict[str, Json]) -> None:
         tokens = part["tokens"]
@@ -132,8 +148,7 @@ RUNNER = Runner(
     variables=("OPENCODE_", *PROVIDER_VARIABLES),
     takes_effort=True,
     takes_servers=True,
-    resumes=True,
-    forks=True,
+    resumes=True,  # but no fork: a copy works in the first folder whatever it is told, and never exits
     reports_work=True,
     reports_cost=True,
     auth_arguments=("providers", "list"),

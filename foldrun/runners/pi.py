@@ -13,23 +13,39 @@ TOOLS = {"Read": "read", "Glob": "find", "Grep": "grep", "Write": "write", "Edit
 QUESTIONS = ("select", "confirm", "input", "editor")
 
 # pi has no flag for MCP servers, and its file tools reach every path. An extension can do both.
-EXTENSION = """
-import { lstatSync, realpathSync } from "node:fs";
+EXTENSION = r"""
+import { existsSync, lstatSync, realpathSync } from "node:fs";
 import { basename, dirname, join, resolve, sep } from "node:path";
 
+const NEEDS = { read: 1, find: 1, grep: 1, write: 2, edit: 2 };
 const real = (path) =>
   lstatSync(path, { throwIfNoEntry: false }) ? realpathSync(path) : join(real(dirname(path)), basename(path));
-const within = (path, folder) => (path + sep).startsWith(join(real(folder), sep));
+
+function access(path) {
+  const under = (fold) =>
+    GIVEN.rules.findLast(([folder]) => fold(path + sep).startsWith(fold(join(folder, sep))))?.[1] ?? 0;
+  const isSecret = /^\.env(\.(?!(example|sample|template)$).*)?$/i.test(basename(path));
+  const steersGit = /[\\/]\.git([\\/]|$)/i.test(path);
+  return Math.min(under(String), under((text) => text.toLowerCase()), isSecret ? 0 : steersGit ? 1 : 2);
+}
 
 export default function (pi) {
   for (const [name, config] of Object.entries(GIVEN.servers)) pi.registerMcpServer(name, config);
   pi.on("tool_call", ({ toolName, input }, { cwd }) => {
-    const folders = GIVEN.folders[toolName];
-    if (!folders) return;
+    if (!NEEDS[toolName]) return;
     const path = real(resolve(cwd, input.path || "."));
-    if (!folders.some((folder) => within(path, folder)))
-      return { block: true, reason: `${input.path} is outside the folders granted for ${toolName}` };
+    if (access(path) < NEEDS[toolName])
+      return { block: true, reason: `${input.path} is outside what you may ${toolName}` };
     input.path = path; // so that pi opens the very path that was checked
+  });
+  // A search of a folder passes through the hidden files in it. Each line of a result starts with its file.
+  pi.on("tool_result", ({ toolName, input, content }) => {
+    if (toolName !== "grep") return;
+    const isHidden = (file) => existsSync(file) && !access(real(file));
+    const names = (line) => [...line.matchAll(/[:-]\d+[:-] /g)].map(({ index }) => line.slice(0, index));
+    const isShown = (line) => !names(line).some((name) => isHidden(join(input.path, name)));
+    const text = content.flatMap((part) => part.text.split("\n")).filter(isShown).join("\n");
+    return { content: [{ type: "text", text: text || "No matches found" }] };
   });
 }
 """
@@ -63,10 +79,10 @@ def _request(kind: str, **fields: Json) -> str:
 
 
 def _extension(call: Call) -> str:
-    writable = [str(folder) for folder in (call.cwd, *call.writable)]
-    readable = [*writable, *map(str, call.readable)]
-    folders = dict.fromkeys(("read", "find", "grep"), readable) | dict.fromkeys(("write", "edit"), writable)
-    given = {"folders": folders, "servers": {server.name: _server(server) for server in call.servers}}
+    ranked = ((1, (call.cwd, *call.readable)), (2, call.writable), (1, call.locked), (0, call.hidden))
+    rules = [(str(path), access) for access, paths in ranked for path in paths]
+    rules.sort(key=lambda rule: len(rule[0]))  # the last that matches holds
+    given = {"rules": rules, "servers": {server.name: _server(server) for server in call.servers}}
     return f"const GIVEN = {json.dumps(given)};{EXTENSION}"
 
 
