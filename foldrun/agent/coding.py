@@ -48,8 +48,12 @@ class CodingConversation(Conversation):
             is_own = _without_round(history.origin.step) == _without_round(self._seat.log.key)
             # Only a flow's loop goes on in place: a program may yet fork its agent from this point.
             fork = self._runner.forks and not (is_own and self._seat.run.plan.flow.groups)
-            if fork or (is_own and self._runner.resumes):
+            if fork or (is_own and self._can_resume(session)):
                 self._go_on_from(session, fork=fork)
+
+    def _can_resume(self, session: Session) -> bool:
+        """A CLI that cannot fork ties a session to its folder, which a rerun or a new worktree changes."""
+        return self._runner.resumes and (self._runner.forks or session.folder == str(self._kit.bench.cwd))
 
     def _go_on_from(self, session: Session, *, fork: bool = False) -> None:
         self._sent = len(self.messages)
@@ -68,7 +72,7 @@ class CodingConversation(Conversation):
         )
         if isinstance(answered, Answered):
             self.session, self._cut_by = answered.session, answered.limit
-            if self.session and self._runner.resumes:
+            if self.session and self._can_resume(self.session):
                 self._go_on_from(self.session)
                 self._sent += 1  # its reply, which is about to be added
         return answered
@@ -102,6 +106,7 @@ class CodingConversation(Conversation):
 
     def _as_answer(self, report: Report, call: Call, limit: str | None, took: float) -> Answered:
         text = "" if limit else self._seat.run.secrets.mask(report.text)
+        session = report.session and Session(self._runner.name, report.session, report.carry, str(call.cwd))
         return Answered(
             Reply(Assistant(text), "paused" if limit else "done", report.usage),
             report.model or call.model or self._runner.name,
@@ -109,7 +114,7 @@ class CodingConversation(Conversation):
             self._runner.name,
             call.effort,
             round(took, 3),
-            Session(self._runner.name, report.session, report.carry) if report.session else None,
+            session or None,
             limit,
         )
 

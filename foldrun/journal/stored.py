@@ -142,6 +142,7 @@ class Session(Struct, frozen=True):
     runner: str
     id: str
     carry: Json = None
+    folder: str = ""  # where it worked
 
 
 class Answered(Struct, frozen=True, omit_defaults=True):

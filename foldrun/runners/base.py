@@ -133,6 +133,7 @@ class Runner(Struct, frozen=True, kw_only=True):
     settings_file: Callable[[Mapping[str, str]], Path] | None = None  # the user's, given their variables
     takes_effort: bool = False
     takes_servers: bool = False
+    urls_in_argv: bool = False  # a server's address, which every user of the machine can then read
     resumes: bool = False
     forks: bool = False
     steers: bool = False  # in mid-turn

@@ -227,6 +227,7 @@ RUNNER = Runner(
     settings_file=settings_file,
     takes_effort=True,
     takes_servers=True,
+    urls_in_argv=True,
     resumes=True,
     forks=True,
     reports_work=True,

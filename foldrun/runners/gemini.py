@@ -102,7 +102,7 @@ class GeminiReader(StreamReader):
 RUNNER = Runner(
     name="gemini",
     program="gemini",
-    deprecated="Gemini CLI is being replaced by Antigravity CLI; use `runner: antigravity-cli`",
+    deprecated="Gemini CLI is being replaced by Antigravity CLI; use `runner: agy`",
     tried_on="0.72.0",
     install="npm install -g @google/gemini-cli",
     command=command,

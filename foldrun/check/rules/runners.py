@@ -97,6 +97,8 @@ def _refused_tool(tool: AnyTool, runner: Runner) -> str | None:
         return f"call the script or HTTP tool {quoted(tool.name)}"
     if not runner.takes_servers:
         return f"be given the MCP server {quoted(tool.name)}"
+    if runner.urls_in_argv and "${" in (tool.url or ""):
+        return f"keep the secret in the url of {quoted(tool.name)} off its command line; put it in `headers:`"
     if tool.outward:
         return f"use the outward server {quoted(tool.name)}, since foldrun would not see what it sends"
     return None
