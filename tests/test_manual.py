@@ -1,7 +1,9 @@
 """Every flow that the manual shows is run, and every link in it leads somewhere."""
 
 import re
+import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,6 +20,7 @@ STEP = re.compile(r"^\d+[.?!]+ \[\[", re.M)
 FLOWS = [
     pytest.param(page, fence["text"], id=f"{page.stem}-{number}")
     for page in PAGES
+    if page.stem != "tutorial"  # followed from top to bottom by its own test
     for number, fence in enumerate(FENCE.finditer(page.read_text(encoding="utf-8")), 1)
     if STEP.search(fence["text"])
 ]
@@ -68,3 +71,40 @@ def test_links_lead_somewhere(page):
     prose = FENCE.sub("", page.read_text(encoding="utf-8"))
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def fences_of(page):
+    return list(FENCE.finditer((ROOT / "docs" / page).read_text(encoding="utf-8")))
+
+
+def test_the_python_page_runs(project, model):
+    script, program, commands = fences_of("python.md")
+    project.agent("writer")
+    project.flow("1. [[writer]]\n", "weekly")
+    model.on("writer", lambda request: "a draft")
+    ran = subprocess.run(
+        [sys.executable, "-c", script["text"]],
+        cwd=project.root,
+        env=project.env,
+        capture_output=True,
+        text=True,
+    )
+    assert "completed a draft" in ran.stdout, ran.stderr
+    project.write(program["path"], program["text"])
+    outcomes = [project.cli(*shlex.split(line)[1:]) for line in commands["text"].splitlines()]
+    assert [outcome.code for outcome in outcomes] == [3, 0, 0]
+    assert outcomes[1].out.strip() == "a draft" and "topic" in outcomes[2].out
+
+
+def test_the_agents_on_the_runners_page_are_clean(project):
+    for fence in fences_of("runners.md"):
+        project.write(fence["path"], fence["text"])
+    project.flow("1. [[coder]] — do it\n2. [[critic]] — review it\n   loop: 2\n   until: APPROVED\n")
+    assert project.cli("check", "--strict").code == 0
+    assert re.search(r"(?s)claude .*codex ", project.cli("plan", "main").out)
+
+
+def test_the_architecture_page_names_real_files():
+    named = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"))
+    missing = [path for path in named if not (ROOT / "foldrun" / path).exists()]
+    assert missing == ["a1/t3/c0"]  # an effect's key

@@ -30,9 +30,3 @@ def tariff_of(settings: ProviderSettings | None, model_id: str) -> Tariff | None
     from foldrun.catalog.price_library import look_up
 
     return look_up(preset.priced_as, model_id)
-
-
-def price_of(settings: ProviderSettings | None, model_id: str) -> Price | None:
-    """Today's price for a short prompt."""
-    tariff = tariff_of(settings, model_id)
-    return tariff.price() if tariff else None

@@ -14,21 +14,30 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("folder", default=".", type=click.Path(path_type=Path))
+@click.option(
+    "--from",
+    "sample",
+    type=click.Choice(["weekly", "review", "leads", "digest", "triage", "implement"], case_sensitive=False),
+    default="weekly",
+    show_default=True,
+    help="The example to start from.",
+)
 @click.option("--github", is_flag=True, help="Also write a GitHub Actions file that checks the workspace.")
-def init(folder: Path, github: bool) -> None:
+def init(folder: Path, sample: str, github: bool) -> None:
     """Start a workspace in FOLDER, or here.
 
-    It holds the sample flow `weekly`. Files that exist are left as they are.
+    It holds one example flow. Files that exist are left as they are.
 
     \b
-    Example:
-      foldrun init desk && cd desk && foldrun run weekly
+    Examples:
+      foldrun init desk
+      foldrun init --from review
     """
     from shlex import quote
 
     from foldrun.scaffold import workspace
 
-    created = workspace.init(start_folder() / folder, github=github)
+    created = workspace.init(start_folder() / folder, sample, github=github)
     for path in created.written:
         click.echo(f"created {path}")
     for path in created.kept:
@@ -37,7 +46,10 @@ def init(folder: Path, github: bool) -> None:
         if path in created.kept and line.encode() not in (start_folder() / folder / path).read_bytes():
             click.echo(f"note: add {line} to your {path}")
     there = "" if folder == Path() else f"cd {quote(str(folder))} && "
-    click.echo(f"\nNext: {there}foldrun check && foldrun run weekly")
+    then = "run weekly" if sample == "weekly" else "eval"
+    click.echo(f"\nNext: {there}foldrun check && foldrun {then}")
+    if sample != "weekly":
+        click.echo(f"README.{sample}.md says how to run it.")
 
 
 @click.command()

@@ -8,7 +8,7 @@ from msgspec import Struct
 from foldrun.diagnostics import Span
 from foldrun.workspace import keys, layout, markdown
 from foldrun.workspace.definitions import Definition, Kind, Prose, Ref, Settings, StepDefinition
-from foldrun.workspace.grants import _MCP_NAME, _builtin
+from foldrun.workspace.grants import MCP_NAME, builtins_named
 from foldrun.workspace.index import Workspace
 from foldrun.workspace.links import Links
 from foldrun.workspace.lookup import Lookup
@@ -93,9 +93,9 @@ class Mentions:
 
     def _tool(self, ref: Ref, folder: str | None) -> tuple[Ref, str | None]:
         """A file's name may be only part of a tool's: mcp__name__tool, call_name, consult_name."""
-        if _builtin(ref):
+        if builtins_named(ref):
             return ref, None
-        server = _MCP_NAME.fullmatch(ref.name)
+        server = MCP_NAME.fullmatch(ref.name)
         for name in (ref.name, server[1] if server else ref.name.removeprefix("call_")):
             if path := self._find("tool", name, folder):
                 return Ref(name, ref.span), path

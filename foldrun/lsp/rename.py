@@ -12,7 +12,7 @@ from foldrun.lsp.live import LiveWorkspace
 from foldrun.lsp.mentions import Mention, Mentions
 from foldrun.workspace import layout
 from foldrun.workspace.definitions import Definition, Kind, Ref
-from foldrun.workspace.grants import _builtin
+from foldrun.workspace.grants import builtins_named
 from foldrun.workspace.names import fold, quoted
 from foldrun.workspace.source import Mistake, Source
 from foldrun.workspace.values import BOOLEANS
@@ -47,7 +47,7 @@ def plan_rename(workspace: LiveWorkspace, old: Mention, new: str) -> Renaming:
                 folders.add(mention.agent_folder)
         if move:
             edits |= dict.fromkeys(_paths_to(definition, move[0]), move[1])
-    if kind == "tool" and _builtin(Ref(new, old.span)):
+    if kind == "tool" and builtins_named(Ref(new, old.span)):
         raise UserError(f"{quoted(new)} is taken by a built-in tool")
     for folder in folders:
         # A file of any kind counts, since a link in prose would change its target.

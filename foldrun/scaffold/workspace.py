@@ -17,6 +17,7 @@ WEEKLY = (
     *("AGENTS.md", "flows/weekly.md", "knowledge", "storage/updates.csv", "tools/collect", "tools/publish"),
     *("agents/reporter", "agents/editor", "agents/titler", "state/README.md"),
 )
+_LEFT_BY_RUNS = {"__pycache__", ".foldrun", ".env", "outputs"}
 WORKFLOW = ".github/workflows/foldrun.yml"
 
 
@@ -25,10 +26,14 @@ class Created(Struct):
     kept: list[str] = []  # they were there already, and were left as they were
 
 
-def init(folder: Path, *, github: bool) -> Created:
+def init(folder: Path, sample: str, *, github: bool) -> Created:
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder} is a file", "name a folder, which need not exist yet")
-    files = dict(_sample_files(SAMPLES, WEEKLY))
+    if sample == "weekly":
+        files = dict(_sample_files(SAMPLES, WEEKLY))
+    else:
+        files = dict(_sample_files(SAMPLES / "examples" / sample, (".",)))
+        files[f"README.{sample}.md"] = files.pop("README.md")  # a repository has a README of its own
     files[".gitignore"] = render("gitignore").encode()
     files[".prettierignore"] = render("prettierignore").encode()
     if github:
@@ -49,8 +54,9 @@ def init(folder: Path, *, github: bool) -> Created:
 def _sample_files(base: Path, paths: tuple[str, ...]) -> Iterator[tuple[str, bytes]]:
     for path in paths:
         for file in sorted((base / path).rglob("*")) if (base / path).is_dir() else [base / path]:
-            if file.is_file() and "__pycache__" not in file.parts:
-                yield file.relative_to(base).as_posix(), file.read_bytes()
+            inside = file.relative_to(base)
+            if file.is_file() and not _LEFT_BY_RUNS & {*inside.parts}:
+                yield inside.as_posix(), file.read_bytes()
 
 
 def _installed_from() -> str | None:

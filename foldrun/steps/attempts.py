@@ -9,20 +9,18 @@ from msgspec.structs import replace
 from foldrun.agent.context import Done, Failed, Run, Seat
 from foldrun.diagnostics import UserError
 from foldrun.journal.database import JournalError
-from foldrun.journal.effects import Drift, NotRecorded, StepLog, digest
+from foldrun.journal.effects import Drift, NotRecorded, StepLog
 from foldrun.journal.records import StepRecord, Tokens
 from foldrun.journal.stored import Answered, Failure, Heard, StepRow, StepState
-from foldrun.steps.job import Handle, Job, Outcome, Pick
+from foldrun.steps.job import Job, Outcome
 from foldrun.steps.leavings import keep_outputs, runs_programs
-from foldrun.steps.markers import is_value, read_picks, stands_alone
-from foldrun.steps.results import presence_in
+from foldrun.steps.outcomes import INEXCUSABLE, complete, outcome_of
 from foldrun.steps.verify import verify
 from foldrun.workspace.plan import AgentStep, FlowStep, ToolStep
 
 Body = Callable[[Seat, Job], Awaitable[Done | Failed]]
 SETTLED = "settled"  # later steps have built on this failure, so a resume leaves it be
 REPORT_IN_FEEDBACK = 20_000
-INEXCUSABLE = ("final", "rejected")
 
 
 async def run_step(run: Run, job: Job, body: Body) -> Outcome:
@@ -36,7 +34,7 @@ async def run_step(run: Run, job: Job, body: Body) -> Outcome:
         if rescuer:
             rescuer.state.replaced = True
             run.log.save(rescuer)
-        return _outcome(job, row)
+        return outcome_of(job, row)
     row.state.replaced = True
     run.log.save(row)
     failure = f"You are taking this step over from {job.step.name}, which failed: {_feedback(row)}"
@@ -89,7 +87,7 @@ async def _attempts(run: Run, job: Job, saved: StepRow | None, body: Body) -> St
         seat.save()
         ending = await _attempt(seat, job, body)
         if isinstance(ending, Done):
-            _complete(seat, job, ending)
+            complete(seat, job, ending)
             break
         if ending.cause == "parked":
             record.status, state.worked = "waiting", seat.age
@@ -223,58 +221,3 @@ def _end_seats(run: Run, keys: list[str], error: str) -> None:
     for seat in map(run.seats.__getitem__, keys):
         seat.row.record.status, seat.row.record.error, seat.row.state.cause = "failed", error, "paused"
         _leave(seat)
-
-
-def _complete(seat: Seat, job: Job, done: Done) -> None:
-    record, state, step = seat.row.record, seat.row.state, job.step
-    record.status, record.result, record.data = "completed", done.text, done.data
-    if step.steer:
-        _tell_peer(seat, job, step.steer, done.text)
-    if step.loop and (until := step.loop.until) and not _approves(until, done, json=step.json):
-        if job.last_round:
-            record.status, state.cause = "failed", "work"
-            record.error = f"still not {until} after {step.loop.repeats + 1} rounds"
-        else:
-            state.again, record.note = True, f"not {until}, so the work goes round again"
-        return
-    state.stops = done.stops or bool(step.stop_if and presence_in(step.stop_if, record, json=step.json))
-    if isinstance(step, AgentStep) and step.delegates:
-        state.picks, ignored = read_picks(done.text, [delegate.name for delegate in step.delegates])
-        record.picks = [agent for agent, _ in state.picks]
-        if ignored:
-            record.note = f"{step.name}'s reply also named, to no effect: {', '.join(ignored)}"
-            seat.run.note(seat.log, record.note)
-
-
-def _tell_peer(seat: Seat, job: Job, agent: str, reply: str) -> None:
-    slots = seat.run.spec.slots
-    nearest = (agent, f"{job.frame.flow}/{agent}", *(slot for slot in slots if slot.endswith(f"/{agent}")))
-    if slot := next((slot for slot in nearest if slot in slots), None):
-        seat.run.inbox.post(digest(job.key, 6), slot, job.step.name, reply, peer=True)
-    else:
-        seat.run.note(seat.log, f"{job.step.name} cannot steer {agent}, which has no step in this run")
-
-
-def _approves(marker: str, done: Done, *, json: bool) -> bool:
-    return (json and is_value(marker, done.data)) or stands_alone(marker, done.text)
-
-
-def _outcome(job: Job, row: StepRow) -> Outcome:
-    record, state = row.record, row.state
-    if record.status == "waiting":
-        return Outcome(status="parked")
-    completed = record.status == "completed"
-    return Outcome(
-        status="again" if state.again else "completed" if completed else "failed",
-        handle=Handle(
-            key=job.key,
-            agent=record.agent,
-            produced=completed and bool(record.result and record.result.strip()),
-            json=job.step.json or record.data is not None,
-        ),
-        error=record.error,
-        final=state.cause in INEXCUSABLE,
-        rejected=state.cause == "rejected",
-        stops=state.stops,
-        picks=tuple(Pick(job.key, agent, instruction, job.frame.item) for agent, instruction in state.picks),
-    )

@@ -21,6 +21,8 @@ async def bench_for(run: Run, job: Job, record: StepRecord | None = None) -> Ben
         workdir = tree.path
         if record:
             record.worktree, record.branch = str(tree.path), tree.branch
+        if tree.from_snapshot:
+            run.notes["the workdir is in no git repository, which a real run needs for its worktree"] = None
         if not job.frame.item or not key:
             run.notes[f"the work is on the branch {tree.branch}, in {tree.path}"] = None
     if not isinstance(step, AgentStep):

@@ -1,9 +1,9 @@
 """Links outputs/, inputs/ and workspace/ into a workdir for as long as unconfined processes need them."""
 
 import asyncio
-import fcntl
 import os
 import shutil
+import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path
@@ -13,6 +13,9 @@ from foldrun.system.delivery import ASIDE, delivery_lock, is_lent
 from foldrun.system.paths import SHARED_PLACES, SHOWN_IN_WORKSPACE, WORKDIR_ALIASES, PathPolicy
 from foldrun.system.repositories import git, ignore_list, repository_of
 from foldrun.system.sandbox.guards import is_placeholder
+
+if sys.platform != "win32":
+    import fcntl
 
 _POLL = 0.02  # seconds
 

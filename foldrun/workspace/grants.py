@@ -12,10 +12,10 @@ from foldrun.workspace.names import fold, quoted
 from foldrun.workspace.plan import AnyTool, Grants, HttpTool, McpTool
 
 _SINGLE = {fold(name): name for name in (*BUILTIN, *UNGRANTED)}
-_MCP_NAME = re.compile(r"mcp__(.+?)(?:__(.+))?")
+MCP_NAME = re.compile(r"mcp__(.+?)(?:__(.+))?")
 
 
-def _builtin(ref: Ref) -> tuple[str, ...]:
+def builtins_named(ref: Ref) -> tuple[str, ...]:
     """Letter case matters only here: `Read` is one tool and `read` is the group of three."""
     if ref.bracketed:
         return ()
@@ -44,7 +44,7 @@ class GrantsBuilder:
         for definition in (self._lookup.defaults, self._agent):
             for ref in definition.settings.get("disallowed-tools", ()):
                 self._deny(ref)
-                if ASK_USER in _builtin(ref) and self._agent.settings.get("can-ask-user"):
+                if ASK_USER in builtins_named(ref) and self._agent.settings.get("can-ask-user"):
                     span = self._agent.settings.by_key["can-ask-user"].key_span
                     message = f"can-ask-user: needs {ASK_USER}, which disallowed-tools: removes"
                     self._lookup.report("conflicting-keys", span, message, "remove one of the two")
@@ -56,7 +56,7 @@ class GrantsBuilder:
         )
 
     def _grant(self, ref: Ref) -> None:
-        names = _builtin(ref)
+        names = builtins_named(ref)
         if names:
             self._builtin.update(names)
         elif entry := self._lookup.find("tool", ref.name, self._folder):
@@ -73,7 +73,7 @@ class GrantsBuilder:
 
     def _server_grant(self, ref: Ref) -> McpTool | None:
         """Claude Code's mcp__server is the whole server, and mcp__server__tool is that tool alone."""
-        parts = _MCP_NAME.fullmatch(ref.name)
+        parts = MCP_NAME.fullmatch(ref.name)
         entry = parts and self._lookup.find("tool", parts[1], self._folder)
         server = self._tools.resolve(entry) if entry else None
         if parts is None or not isinstance(server, McpTool):
@@ -85,13 +85,13 @@ class GrantsBuilder:
 
     def _deny(self, ref: Ref) -> None:
         name, parenthesis, _ = ref.name.partition("(")
-        if parenthesis and (whole := _builtin(replace(ref, name=name.strip()))):
+        if parenthesis and (whole := builtins_named(replace(ref, name=name.strip()))):
             message = f"foldrun cannot deny part of a tool, so {quoted(ref.name)} denies all of {name}"
             self._lookup.report("partial-tool", ref.span, message, f"write {name}", "warning")
             self._denied.update(whole)
             return
-        names = {*_builtin(ref)}
-        server = _MCP_NAME.fullmatch(ref.name)
+        names = {*builtins_named(ref)}
+        server = MCP_NAME.fullmatch(ref.name)
         if server and server[2] not in (None, "*"):
             names |= {ref.name, server[2]}
         else:
@@ -123,9 +123,9 @@ class GrantsBuilder:
             hint = f"the nearest that foldrun has is {CLAUDE_CODE_ONLY[name]}"
         elif name in CLAUDE_CODE_ONLY:
             hint = "only Claude Code has it"
-        elif server := _MCP_NAME.fullmatch(name):
+        elif server := MCP_NAME.fullmatch(name):
             hint = f"declare the server in tools/{server[1]}.md"
-        elif ref.bracketed and _builtin(replace(ref, bracketed=False)):
+        elif ref.bracketed and builtins_named(replace(ref, bracketed=False)):
             hint = "brackets mean a file in tools/; drop them for the built-in"
         else:
             hint = self._lookup.hint("tool", name, self._folder, also=(*BUILTIN, *GROUPS))

@@ -45,6 +45,12 @@ def workspace(tmp_path, monkeypatch):
         ("runner: hermse", {}, [("unknown-runner", AGENT)]),
         ("runner: deepseek\ntrust-runner: true", {}, [("runner-name", AGENT)]),
         ("runner: fm", {}, []),
+        ("runner: codex\ntools: [server]", {}, []),
+        (
+            "runner: codex\ntools: [server]",
+            {"tools/server.md": front("description: Serves.\nurl: https://example.com/mcp?key=${PATH}")},
+            [(MISSING, AGENT)],
+        ),
         ("runner: fm\ntools: [read]", {}, [(UNKEPT, AGENT)]),
         ("runner: hermes", {}, [(UNKEPT, AGENT)]),
         ("runner: fm\nbudget: 1", {}, [(UNKEPT, AGENT)]),

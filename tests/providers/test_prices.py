@@ -5,7 +5,7 @@ import pytest
 
 from foldrun.catalog import price_library
 from foldrun.catalog.presets import PRESETS
-from foldrun.catalog.prices import own_prices, price_of, tariff_of
+from foldrun.catalog.prices import own_prices, tariff_of
 from foldrun.catalog.settings import Price, ProviderSettings
 from foldrun.messages import Usage
 from support.client import Client
@@ -45,15 +45,16 @@ def test_the_library_is_asked_once_and_only_when_needed(monkeypatch):
     first = [tariff_of(None, name) for name in names]
     monkeypatch.delattr(price_library, "ask_library")
     assert [tariff_of(None, name) for name in names] == first and first[0] and first[1] is None
-    assert price_of(None, "gpt-6-luna") == own_prices()["openai"]["gpt-6-luna"][0]
-    assert price_of(ProviderSettings(prices={"gpt-6-luna": Price(1, 2)}), "gpt-6-luna") == Price(1, 2)
+    assert tariff_of(None, "gpt-6-luna").price() == own_prices()["openai"]["gpt-6-luna"][0]
+    stated = ProviderSettings(prices={"gpt-6-luna": Price(1, 2)})
+    assert tariff_of(stated, "gpt-6-luna").price() == Price(1, 2)
 
 
 def test_a_damaged_cache_is_replaced(tmp_path):
-    price = price_of(None, "gpt-4o")
+    price = tariff_of(None, "gpt-4o").price()
     (file,) = tmp_path.rglob("genai_prices-*.json")
     file.write_bytes(b'{"\xff')
-    assert price_of(None, "gpt-4o") == price
+    assert tariff_of(None, "gpt-4o").price() == price
 
 
 def test_an_unknown_cost_is_never_zero():

@@ -1,14 +1,17 @@
 """Protects paths that do not exist yet, on which nothing can be mounted."""
 
-import fcntl
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from foldrun.system.paths import real
+
+if sys.platform != "win32":
+    import fcntl
 
 
 def is_placeholder(path: Path) -> bool:
