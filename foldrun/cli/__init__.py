@@ -45,6 +45,15 @@ class Commands(click.Group):
         module = import_module(f"foldrun.cli.{COMMANDS[cmd_name]}")
         return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from foldrun.cli.misnamed import unknown_command
+
+            raise unknown_command(args[0], COMMANDS)
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
@@ -52,6 +61,11 @@ class Commands(click.Group):
             ctx.exit(report(ctx, error))
         except KeyboardInterrupt:
             ctx.exit(EXIT_INTERRUPTED)
+        except click.NoSuchOption as error:
+            if error.option_name == "-C":
+                message = "-C goes before the command: foldrun -C DIR COMMAND"
+                raise click.UsageError(message, error.ctx) from None
+            raise
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except Exception as error:

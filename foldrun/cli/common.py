@@ -13,6 +13,28 @@ EXIT_FAILED, EXIT_USAGE, EXIT_PARKED, EXIT_INTERRUPTED = 1, 2, 3, 130
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON on stdout instead.")
 
 
+class TakesWords(click.Command):
+    """A command that answers a stray argument with the option that it belongs to."""
+
+    allow_extra_args = True
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        stray = super().parse_args(ctx, args)
+        if stray and not ctx.resilient_parsing:
+            from foldrun.workspace.names import quoted
+
+            raise UserError(f"{self.name} did not expect {quoted(' '.join(stray))}", self._hint(stray[0]))
+        return stray
+
+    def _hint(self, word: str) -> str:
+        options = {option for parameter in self.params for option in parameter.opts}
+        name, equals, _ = word.partition("=")
+        if "--input" in options and equals and " " not in name:
+            return "give each input as --input NAME=VALUE"
+        option = next((f"{each} " for each in ("--task", "--note") if each in options), "")
+        return f'give the text in quotes, as {option}"TEXT"'
+
+
 def start_folder() -> Path:
     folder: Path = click.get_current_context().find_root().params["folder"]
     return folder.resolve()

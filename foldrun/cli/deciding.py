@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from foldrun.cli.common import json_option, print_json, text_or_stdin, this_user, workspace_root
+from foldrun.cli.common import TakesWords, json_option, print_json, text_or_stdin, this_user, workspace_root
 from foldrun.cli.reading import named_run, open_journal
 from foldrun.cli.running import quiet_option
 
@@ -33,8 +33,9 @@ def _command(
         decide(journal, run_id, verb, text_or_stdin(words), this_user(), gate)
         drive(lambda watch: carry_on(root, run_id, watch), quiet=quiet, as_json=as_json)
 
-    help_ = f"{about}\n\nA TEXT of `-` is read from stdin.\n\n\b\nExample:\n  foldrun {verb} {example}"
-    return click.command(verb, help=help_)(
+    arguments = "RUN is an id, four or more of its first characters, or `last`. A TEXT of `-` reads stdin."
+    help_ = f"{about}\n\n{arguments}\n\n\b\nExample:\n  foldrun {verb} {example}"
+    return click.command(verb, help=help_, cls=TakesWords)(
         named_run(words_parameter(gate_option(quiet_option(json_option(carry_out)))))
     )
 
@@ -62,7 +63,7 @@ send = _command(
 def stop(name: str, as_json: bool) -> None:
     """End a run's calls and processes, from any terminal.
 
-    `foldrun resume` can take it up again.
+    RUN is an id, four or more of its first characters, or `last`. `foldrun resume` can take it up again.
 
     \b
     Example:

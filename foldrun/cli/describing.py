@@ -5,17 +5,17 @@ from contextlib import redirect_stdout
 
 import click
 
-from foldrun.cli.common import json_option, located, print_json
+from foldrun.cli.common import located, print_json
 from foldrun.cli.completion import targets
 
 
 @click.command()
 @click.argument("target", metavar="NAME", shell_complete=targets)
-@json_option
-def describe(target: str, as_json: bool) -> None:
-    """Print the arguments, agents and profiles of a flow or a program, as JSON.
+@click.option("--json", is_flag=True, expose_value=False, help="Print JSON, as it always does.")
+def describe(target: str) -> None:
+    """Print what a flow or a program takes and uses, as JSON.
 
-    A program's file is imported, but the program is not run.
+    That is its arguments, agents and profiles. A program's file is imported, but the program is not run.
 
     \b
     Example:

@@ -12,7 +12,9 @@ from foldrun.diagnostics import missing_extra
     "--stdio", is_flag=True, expose_value=False, help="Talk on stdin and stdout, as it always does."
 )
 def lsp() -> None:
-    """Serve an editor: diagnostics, completion, hover, definitions and rename.
+    """Run the language server for an editor.
+
+    It gives diagnostics, completion, hover, definitions and rename.
 
     \b
     Example, as the server's command in the editor's settings:

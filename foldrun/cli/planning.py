@@ -3,12 +3,13 @@
 import click
 
 from foldrun.cli.common import json_option, print_json, workspace_root
+from foldrun.cli.completion import targets
 
 
 @click.command()
-@click.argument("name")
-@click.option("--profile", help="Bind roles by this profile.")
-@click.option("--provider", help="Use this provider's models and prices.")
+@click.argument("name", shell_complete=targets)
+@click.option("--profile", metavar="NAME", help="Bind roles by this profile.")
+@click.option("--provider", metavar="NAME", help="Use this provider's models and prices.")
 @json_option
 def plan(name: str, profile: str | None, provider: str | None, as_json: bool) -> None:
     """Show a flow's models and tools, and the most that it can cost.
@@ -32,8 +33,15 @@ def plan(name: str, profile: str | None, provider: str | None, as_json: bool) ->
 
 
 @click.command()
-@click.argument("name")
-@click.option("--format", "form", type=click.Choice(["tree", "mermaid"]), default="tree", show_default=True)
+@click.argument("name", shell_complete=targets)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["tree", "mermaid"]),
+    default="tree",
+    show_default=True,
+    help="How to draw it.",
+)
 @click.option("--mermaid", is_flag=True, help="Short for --format mermaid.")
 def graph(name: str, form: str, mermaid: bool) -> None:
     """Draw a flow as a tree, or as Mermaid for a pull request.

@@ -24,7 +24,10 @@ def open_journal() -> "Journal":
 
 @click.command()
 @click.option(
-    "--limit", type=click.IntRange(1), help="Show only the newest N.  [default: 20; all with --json]"
+    "--limit",
+    metavar="N",
+    type=click.IntRange(1),
+    help="Show only the newest N.  [default: 20; all with --json]",
 )
 @click.option("--prune", "age", metavar="AGE", help="Remove the runs that ended longer ago, such as 30d.")
 @json_option
@@ -124,11 +127,15 @@ def _write_page(journal: "Journal", run_id: str, page: Path) -> None:
 
 @click.command()
 @run_argument
-@click.option("--step", help="Only the steps whose key holds this text, such as an agent's name.")
+@click.option(
+    "--step", metavar="TEXT", help="Only the steps whose key holds this text, such as an agent's name."
+)
 @click.option("--full", is_flag=True, help="Do not shorten long texts.")
 @json_option
 def logs(name: str, step: str | None, full: bool, as_json: bool) -> None:
     """Show a run's trace: prompts, replies, tool calls and checks.
+
+    RUN is an id, four or more of its first characters, or `last`, which is the default.
 
     \b
     Example:
@@ -138,7 +145,10 @@ def logs(name: str, step: str | None, full: bool, as_json: bool) -> None:
     from foldrun.runs.trace import trace
 
     journal = open_journal()
-    entries = trace(journal, journal.find(name), step)
+    run_id = journal.find(name)
+    if step is not None and next(trace(journal, run_id, step), None) is None:
+        click.echo(f"Nothing matches --step {step!r}. `foldrun status {run_id}` lists the steps.", err=True)
+    entries = trace(journal, run_id, step)
     if as_json:
         print_json(list(entries))
     else:

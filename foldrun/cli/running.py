@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from foldrun.cli.common import json_option, located, text_or_stdin, this_user, workspace_root
+from foldrun.cli.common import TakesWords, json_option, located, text_or_stdin, this_user, workspace_root
 from foldrun.cli.completion import targets
 from foldrun.cli.reading import named_run, open_journal
 from foldrun.diagnostics import UserError
@@ -58,7 +58,7 @@ input_option = click.option(
     metavar="NAME=VALUE",
     multiple=True,
     callback=_pairs,
-    help="One of the flow's `inputs:`.",
+    help="One of a flow's `inputs:`, or a program's argument. Repeat for more.",
 )
 budget_option = click.option(
     "--budget", metavar="DOLLARS", callback=_dollars, help="The most to spend in all."
@@ -69,7 +69,7 @@ test_option = click.option("--test", is_flag=True, help="Describe outward calls,
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 
 
-@click.command()
+@click.command(cls=TakesWords)
 @click.argument("target", metavar="NAME", shell_complete=targets)
 @task_option
 @input_option
@@ -113,6 +113,8 @@ def resume(name: str, answers: str | None, quiet: bool, as_json: bool, **changes
 
     Nothing that finished is paid for again. --budget raises the budget that ran out.
 
+    RUN is an id, four or more of its first characters, or `last`.
+
     \b
     Example:
       foldrun resume last --budget 5
@@ -128,7 +130,7 @@ def resume(name: str, answers: str | None, quiet: bool, as_json: bool, **changes
     drive(lambda watch: service.resume(root, name, order, watch), quiet=quiet, as_json=as_json)
 
 
-@click.command()
+@click.command(cls=TakesWords)
 @named_run
 @click.option("--from", "redo_from", metavar="N", type=int, help="Reuse nothing from group N on.")
 @task_option
@@ -140,9 +142,11 @@ def resume(name: str, answers: str | None, quiet: bool, as_json: bool, **changes
 @quiet_option
 @json_option
 def rerun(name: str, redo_from: int | None, quiet: bool, as_json: bool, **changes: Any) -> None:
-    """Run again on today's files, paying only for the steps that changed.
+    """Run again on today's files, paying only for what changed.
 
     It keeps that run's task and inputs unless you give others.
+
+    RUN is an id, four or more of its first characters, or `last`.
 
     \b
     Example:

@@ -12,7 +12,13 @@ from foldrun.diagnostics import UserError, missing_extra
 
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8420, show_default=True, help="0 for any.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8420,
+    show_default=True,
+    help="The port to listen on; 0 picks a free one.",
+)
 @click.option("--allow-host", "names", metavar="NAME", multiple=True, help="A proxy's name for this server.")
 def serve(host: str, port: int, names: tuple[str, ...]) -> None:
     """Serve the console and the API, and fire triggers.
@@ -52,7 +58,12 @@ def token() -> None:
 )
 @click.option("--flow", "flows", metavar="FLOW", multiple=True, help="Only for this flow. Repeat for more.")
 def create_token(name: str, scopes: tuple[str, ...], flows: tuple[str, ...]) -> None:
-    """Print a new token. It cannot be shown again."""
+    """Print a new token. It cannot be shown again.
+
+    \b
+    Example:
+      foldrun token create ci --scope run --scope read --flow weekly
+    """
     from foldrun.server import tokens
     from foldrun.workspace.index import Workspace
     from foldrun.workspace.names import suggest
@@ -69,7 +80,12 @@ def create_token(name: str, scopes: tuple[str, ...], flows: tuple[str, ...]) -> 
 @token.command("list")
 @json_option
 def list_tokens(as_json: bool) -> None:
-    """Show each token's name, scopes and flows."""
+    """Show each token's name, scopes and flows.
+
+    \b
+    Example:
+      foldrun token list --json
+    """
     from foldrun.server import tokens
 
     callers = tokens.listed(open_journal())
@@ -88,7 +104,12 @@ def list_tokens(as_json: bool) -> None:
 @token.command("revoke")
 @click.argument("name")
 def revoke_token(name: str) -> None:
-    """End a token at once, with its open streams."""
+    """End a token at once, with its open streams.
+
+    \b
+    Example:
+      foldrun token revoke ci
+    """
     from foldrun.server import tokens
 
     tokens.revoke(open_journal(), name)

@@ -48,7 +48,7 @@ class Journal:
         if name == "last":
             found = list(self.db.rows("SELECT id FROM runs WHERE listed = 1 ORDER BY n DESC LIMIT 1"))
         elif len(name) < SHORTEST_PREFIX:
-            raise NoSuchRun(f"{name!r} is too short to name a run", "give four or more characters, or `last`")
+            raise NoSuchRun(f"{name!r} is too short to name a run", _HOW_TO_NAME)
         else:
             found = list(
                 self.db.rows("SELECT id FROM runs WHERE id >= ? AND id < ? LIMIT 5", name, name + "z")
@@ -56,7 +56,7 @@ class Journal:
         if not found:
             raise NoSuchRun(
                 "there are no runs yet" if name == "last" else f"no run is named {name!r}",
-                "`foldrun runs` lists them, and `foldrun run FLOW` starts one",
+                "`foldrun run NAME` starts one" if name == "last" else _HOW_TO_NAME,
             )
         if len(found) > 1:
             raise NoSuchRun(
@@ -217,6 +217,9 @@ class Journal:
             notes=[*ending.lasting_notes, *ending.notes],
             delivered=ending.delivered,
         )
+
+
+_HOW_TO_NAME = "give `last`, or four or more characters of an id that `foldrun runs` lists"
 
 
 class NoSuchRun(UserError):

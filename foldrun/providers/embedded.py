@@ -1,11 +1,13 @@
 """`provider: local`: an ordinary endpoint whose server starts at the first call."""
 
 from collections.abc import Awaitable, Callable
+from importlib.util import find_spec
 
+from foldrun.diagnostics import UserError, missing_extra
 from foldrun.messages import ModelRequest, Reply, Usage
 from foldrun.providers.endpoint import Endpoint
 from foldrun.providers.errors import ProviderError
-from foldrun.providers.local import CONCURRENCY, DEFAULT_MODEL
+from foldrun.providers.local import CONCURRENCY, DEFAULT_MODEL, EXTRA_MODULES
 from foldrun.providers.target import Target, request_url, standard_headers
 from foldrun.providers.transport import Transport
 
@@ -21,6 +23,12 @@ class EmbeddedEndpoint(Endpoint):
         self._models = target.settings.models or {"default": DEFAULT_MODEL}
         self._serve = serve
         self._transports: dict[str, Transport] = {}
+
+    def require_installed(self) -> None:
+        if not all(map(find_spec, EXTRA_MODULES)):
+            missing = missing_extra("local", f"the embedded model, chosen {self._target.why},")
+            hint = f"{missing.hint}; or use a provider by its key, such as ANTHROPIC_API_KEY"
+            raise UserError(missing.message, hint)
 
     def widen(self, width: int) -> None:
         """The embedded server has a fixed number of slots."""

@@ -81,6 +81,9 @@ class Endpoint:
         """The most tokens that a reply may have; an estimate where the server sets the cap."""
         return self._lane(model_id).fitting.defaults.output_cap or DEFAULT_OUTPUT_CAP
 
+    def require_installed(self) -> None:
+        """Raises UserError if this machine lacks what a call needs. A remote server needs nothing."""
+
     def widen(self, width: int) -> None:
         """Allow so many calls at once for each model, unless the provider states its `concurrency:`."""
         if not self._target.settings.concurrency and width > self._widest:

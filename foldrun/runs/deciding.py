@@ -112,7 +112,10 @@ def _names_of(gate: Waiting) -> tuple[str, ...]:
 def _the_gate(journal: Journal, run_id: str, wanted: str | None) -> Waiting:
     run = summary(journal, run_id)
     if not run.waiting:
-        raise Conflict(f"run {run_id} is not waiting for anything; its status is {run.status}")
+        raise Conflict(
+            f"run {run_id} is not waiting for anything; its status is {run.status}",
+            "`foldrun runs` shows a run that waits as parked",
+        )
     found = [gate for gate in run.waiting if wanted in (None, *_names_of(gate))]
     if len(found) == 1:
         return found[0]

@@ -80,7 +80,9 @@ def _exporter(name: str) -> SpanExporter:
     for point in entry_points(group="opentelemetry_traces_exporter", name=name):
         exporter: SpanExporter = point.load()(**options)
         return exporter
-    raise LookupError(f"no OpenTelemetry exporter is installed for {name}; foldrun[otel] has http/protobuf")
+    raise LookupError(
+        f"no OpenTelemetry exporter is installed for {name}; the `otel` extra has http/protobuf"
+    )
 
 
 def _start(tracer: trace.Tracer, span: Span, parent: Context) -> trace.Span:

@@ -91,7 +91,10 @@ def providers_taken(plan: Plan, spec: RunSpec, models: Models) -> str:
     if not plan.flow.groups:  # a program, whose agents are not known yet
         with suppress(UserError):
             return models.resolve(ModelChoice(provider=plan.provider)).endpoint.label
-    labels = dict.fromkeys(models.resolve(choice).endpoint.label for choice in models_used(plan.flow))
+    endpoints = dict.fromkeys(models.resolve(choice).endpoint for choice in models_used(plan.flow))
+    for endpoint in endpoints:
+        endpoint.require_installed()
+    labels = dict.fromkeys(endpoint.label for endpoint in endpoints)
     for choice in _under_a_budget(plan.flow, "" in spec.budgets):
         for candidate in models.candidates(choice):
             if candidate.endpoint.cost(candidate.model, Usage(1, 1)) is None:

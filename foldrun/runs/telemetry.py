@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.json import decode
 
 from foldrun.agent.context import Run
+from foldrun.diagnostics import missing_extra
 from foldrun.journal.progress import Notice
 from foldrun.journal.stored import encode
 
@@ -27,7 +28,7 @@ def export(run: Run) -> None:
     try:
         _export(run, exporters)
     except ImportError:
-        run.watch(Notice("no spans were sent: OpenTelemetry needs `pip install 'foldrun[otel]'`"))
+        run.watch(Notice(f"no spans were sent: {missing_extra('otel', 'OpenTelemetry')}"))
     except Exception as error:  # the run is already on disk, and nothing here may fail it
         run.watch(Notice(run.secrets.mask(f"not all spans were sent: {' '.join(str(error).split())}")))
 

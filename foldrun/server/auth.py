@@ -6,8 +6,9 @@ import secrets
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from foldrun.pages.rendering import render
 from foldrun.server import tokens
 from foldrun.server.tokens import Caller
 
@@ -22,10 +23,10 @@ def require(request: Request, scope: str | list[str], flow: str | None = None) -
     Without `flow`, a token for any flow passes: filter what it sees with `Caller.may`.
     """
     scopes = [scope] if isinstance(scope, str) else scope
-    token = presented(request)
-    caller = tokens.holder(request.app.state.hub.journal(), token) if token else None
+    caller = _caller(request)
     if caller is None:
-        raise _unknown("this needs a valid token: make one with `foldrun token create`")
+        message = "this needs a valid token: make one with `foldrun token create`"
+        raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
     if not any(map(caller.may, scopes)):
         raise HTTPException(403, f"the token {caller.name} lacks the scope {' or '.join(scopes)}")
     if not any(caller.may(each, flow) for each in scopes):
@@ -51,7 +52,7 @@ class SignIn:
     async def redeem(self, request: Request) -> Response:
         given = request.query_params.get("code", "").encode(errors="replace")
         if not self._code or not hmac.compare_digest(given, self._code.encode()):
-            raise _unknown("this link is wrong or has been used: `foldrun serve` prints a new one")
+            return await run_in_threadpool(_spent_link, request)
         if request.method == "HEAD":
             return Response()
         self._code = None
@@ -67,10 +68,19 @@ class SignIn:
         return response
 
 
+def _caller(request: Request) -> Caller | None:
+    token = presented(request)
+    return tokens.holder(request.app.state.hub.journal(), token) if token else None
+
+
+def _spent_link(request: Request) -> Response:
+    """A browser that used the link before is still signed in, and only wants the console."""
+    if _caller(request):
+        return RedirectResponse("/", 303)
+    page = render("problem", status=401, heading="This sign-in link is used or wrong", message="")
+    return HTMLResponse(page, 401, {"WWW-Authenticate": "Bearer"})
+
+
 def _cookie_name(request: Request) -> str:
     """Browsers share cookies among a host's ports, and two workspaces must not sign each other out."""
     return f"foldrun-{request.url.port or 0}"
-
-
-def _unknown(message: str) -> HTTPException:
-    return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})

@@ -1,5 +1,6 @@
 """Serves the application on a socket until the process is told to end."""
 
+import errno
 import logging
 import os
 import socket
@@ -29,6 +30,9 @@ def listen(root: Path, host: str, port: int, names: Sequence[str], say: Callable
             (host, port), family=socket.AF_INET6 if is_v6 else socket.AF_INET, backlog=2048
         )
     except (OSError, TypeError) as error:
+        if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
+            hint = "end the program that has it, or give another --port; --port 0 picks a free one"
+            raise UserError(f"port {port} of {host} is in use", hint) from None
         raise UserError(f"cannot listen on {host} port {port}: {error}", "try --port or --host") from None
     # Accepted sockets inherit this; without it, a reply's body waits for the header's acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

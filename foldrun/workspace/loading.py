@@ -77,4 +77,6 @@ def _find_target(lookup: Lookup, target: str) -> tuple[Entry, str]:
     known = list(dict.fromkeys(entry.name for entry in entries))
     listed = ", ".join(known[:10]) + (", ..." if len(known) > 10 else "")
     otherwise = f"there are: {listed}" if known else "write flows/<name>.md or agents/<name>/agent.md"
-    raise UserError(f"no {' or '.join(kinds)} is named {quoted(target)}", suggest(name, known, otherwise))
+    moves = (lookup.misplaced(kind, name.removesuffix(".md")) for kind in kinds)
+    hint = next(filter(None, moves), None) or suggest(name, known, otherwise)
+    raise UserError(f"no {' or '.join(kinds)} is named {quoted(target)}", hint)

@@ -11,6 +11,10 @@ from foldrun.workspace.names import quoted, suggest
 
 _NEW_FILE = {"agent": "agents/{}/agent.md", "flow": "flows/{}.md", "tool": "tools/{}.md"}
 _NEW_FILE |= {"skill": "skills/{}/SKILL.md"}
+_WRONG_PLACES = {
+    "agent": ("agents/{0}/{0}.md", "agent/{0}/agent.md", "agent/{0}.md", "{0}/agent.md", "{0}.md"),
+    "flow": ("flows/{0}/flow.md", "flow/{0}.md", "{0}.md"),
+}
 # A suggestion compares against every name, so thousands of them would take minutes.
 _MOST_SUGGESTIONS = 100
 _COMMENTED_KEY = re.compile(r"(?im)^([ \t]*+#[ \t#]*+(?:token|authorization|[\w-]{0,20}key):).*")
@@ -89,8 +93,18 @@ class Lookup:
                 return f"{name} is a {other}; as a step, write [[{other}:{name}]]"
         if not self.may_suggest():
             return create
+        if move := self.misplaced(kind, name):
+            return move
         known = [*also, *(entry.name for entry in self.workspace.entries(kind, agent_folder))]
         return suggest(name, known, create)
+
+    def misplaced(self, kind: Kind, name: str) -> str | None:
+        """A hint to move a file that has the name, but lies where no agent or flow is looked for."""
+        if kind in _WRONG_PLACES and re.fullmatch(r"[-_a-zA-Z0-9]+", name):
+            for place in _WRONG_PLACES[kind]:
+                if self.workspace.files.is_file(path := place.format(name)):
+                    return f"if {path} is the {kind}, move it to {_NEW_FILE[kind].format(name)}"
+        return None
 
     def may_suggest(self) -> bool:
         self._suggestions += 1

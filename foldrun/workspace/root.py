@@ -20,7 +20,7 @@ def find_root(start: Path) -> Path:
         return start
     raise UserError(
         f"no workspace here: neither {start} nor a folder above it holds flows/ or agents/",
-        "change to a workspace, name one with `foldrun -C DIR`, or create agents/<name>/agent.md",
+        "start one with `foldrun init`, change to one, or name one with `foldrun -C DIR COMMAND`",
     )
 
 

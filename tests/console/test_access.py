@@ -38,3 +38,13 @@ def test_trigger_fires_are_listed(project, sign_in_link):
     with httpx.Client(base_url=base, headers=headers, trust_env=False) as client:
         assert client.post("/hooks/main", content="go").is_success
         assert "webhook" in client.get("/console/waiting").text.partition("Recent trigger fires")[2]
+
+
+def test_a_used_link_leads_its_browser_in_and_tells_another_what_to_do(sign_in_link):
+    with httpx.Client(trust_env=False) as browser:
+        browser.get(sign_in_link)
+        again = browser.get(sign_in_link)
+    assert (again.status_code, again.headers["location"], again.cookies) == (303, "/", {})
+    other = httpx.get(sign_in_link, trust_env=False)
+    assert (other.status_code, other.cookies) == (401, {}) and "text/html" in other.headers["content-type"]
+    assert "link is used" in other.text and "start the server again" in other.text

@@ -93,4 +93,4 @@ def test_a_missing_extra_costs_one_line(project, collector):
     project.env["PYTHONPATH"] += f":{project.home}"
     project.flow("1. [[only]]\n")
     outcome = project.cli("run", "main")
-    assert outcome.code == 0 and outcome.err.count("foldrun[otel]") == 1
+    assert outcome.code == 0 and outcome.err.count("`otel` extra") == 1

@@ -78,7 +78,8 @@ def test_signing_in_and_the_guards(served):
     signed = served.get(served.link, token=None)
     assert signed.status_code == 303
     assert "HttpOnly" in signed.headers["set-cookie"] and "SameSite" in signed.headers["set-cookie"]
-    assert served.get(served.link, token=None).status_code == 401
+    again = served.get(served.link, token=None, headers={"cookie": ""})
+    assert again.status_code == 401 and "set-cookie" not in again.headers
     for headers, status in [
         ({}, 200),
         ({"origin": served.url}, 200),

@@ -57,7 +57,7 @@ def _keys(checkup: Checkup) -> Row:
 def _extra(name: str, is_installed: bool) -> Row:
     if is_installed:
         return "completed", name, "installed"
-    return "skipped", name, f"not installed; it comes with foldrun[{name}]"
+    return "skipped", name, f"not installed; in a clone of foldrun, run `pip install '.[{name}]'`"
 
 
 def _machine(checkup: Checkup) -> Iterator[Row]:

@@ -11,11 +11,10 @@ from typing import Any
 import msgspec
 
 from foldrun.diagnostics import UserError, missing_extra
-from foldrun.providers.local import CONCURRENCY, DEFAULT_MODEL
+from foldrun.providers.local import CONCURRENCY, DEFAULT_MODEL, EXTRA_MODULES
 from foldrun.providers.local.protocol import Downloading, Failed, Listening, Report, Serve
 from foldrun.providers.local.store import model_file
 
-EXTRA_MODULES = ("xllamacpp", "huggingface_hub", "gguf", "numpy")
 # The window's memory is taken up front, which for a 128k model is many gigabytes.
 MAX_WINDOW = 32_768
 ERRORS_ONLY = 1
