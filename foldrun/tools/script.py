@@ -146,6 +146,7 @@ def _planned_copy(file: Path, code: str, bench: Bench) -> Path:
             if place.parent == policy.root and not policy.workdir:
                 place.mkdir(exist_ok=True)  # or it would get no link, and a write there would be lost
         for folder, name in zip(reversed(path.parents), path.parts, strict=True):
-            files.link_entries(mirror / folder, top / folder, but=(name, ".foldrun"))
+            # A sandbox hides what a link named .git leads to, which would take git from a workdir.
+            files.link_entries(mirror / folder, top / folder, but=(name, ".foldrun", ".git"))
         files.write_text(mirror / path, code)
     return mirror / path

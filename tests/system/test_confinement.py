@@ -169,6 +169,14 @@ def test_a_worktree_needs_a_repository_with_a_commit(root):
         asyncio.run(run_folder(root).worktree(".", ""))
 
 
+def test_a_test_run_outside_a_repository_gets_a_worktree_of_a_snapshot(root):
+    put(root, "app.py")
+    put(root, ".env", "KEY=1")
+    tree = asyncio.run(trial(root).worktree(".", ""))
+    assert tree.from_snapshot and (tree.path / "app.py").exists() and (tree.path / ".git").exists()
+    assert not any(path.exists() for path in (tree.path / ".env", tree.path / ".foldrun", root / ".git"))
+
+
 @pytest.mark.parametrize("confined", [False, pytest.param(True, marks=needs_sandbox)])
 def test_a_test_run_writes_to_copies_that_a_resume_keeps(root, confined):
     bench = trial(root).bench("worker", root / "agents/worker")

@@ -1,0 +1,5 @@
+"""Turns titles into parts of addresses."""
+
+
+def slug(title: str) -> str:
+    return "-".join(title.lower().split())
