@@ -104,7 +104,7 @@ class Context:
     async def flow(self, name: str, task: str = "", *, inputs: Mapping[str, Json] | None = None) -> str:
         """Run a markdown flow as part of this run, and return its result."""
         flow = self._roster.flow(name)
-        given = bind_inputs(flow.inputs, as_json(inputs or {}), typed=True)
+        given = bind_inputs(flow.inputs, as_json(inputs or {}), typed=True, root=self._run.plan.root)
         for input_name, file in given.items():
             if file and flow.inputs.get(input_name, {}).get("type") == "file":
                 self._run.folder.add_input(copy := f"{input_name}-{digest(file, 4)}", Path(file))

@@ -38,7 +38,7 @@ async def checked(root: Path, order: Order, watch: Watcher) -> tuple[str, list[R
     """Start a run, and also give the verdicts of the order's checks on its result."""
     driver = driver_for(order.target)
     plan, warnings = driver.plan(root, order)
-    spec = _spec(plan, order, bind_inputs(plan.flow.inputs, order.inputs, typed=order.typed))
+    spec = _spec(plan, order, bind_inputs(plan.flow.inputs, order.inputs, typed=order.typed, root=root))
     said = [f"{len(warnings)} warning{'s' * (len(warnings) > 1)}: see `foldrun check`"] if warnings else []
     drive = await _begin(driver, plan, spec, order, watch, said)
     return drive.id, drive.verdicts
@@ -72,7 +72,7 @@ async def rerun(root: Path, name: str, changes: Order, watch: Watcher, redo_from
     stated = {
         name: schema for name, schema in plan.flow.inputs.items() if name not in kept or name in order.inputs
     }
-    inputs = bind_inputs(plan.flow.inputs, kept | bind_inputs(stated, order.inputs), typed=True)
+    inputs = bind_inputs(plan.flow.inputs, kept | bind_inputs(stated, order.inputs, root=root), typed=True)
     spec = _spec(plan, replace(order, inputs=kept | dict(order.inputs)), inputs)
     spec.lineage, spec.ancestors = then.lineage or parent, [parent, *then.ancestors]
     spec.reuses, spec.redo_from = reusable, redo_from

@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import NoReturn
 
 from foldrun.diagnostics import UserError
@@ -15,9 +16,16 @@ from foldrun.workspace.values import BOOLEANS
 
 
 def bind_inputs(
-    declared: Mapping[str, dict[str, Json]], given: Mapping[str, Json], *, typed: bool = False
+    declared: Mapping[str, dict[str, Json]],
+    given: Mapping[str, Json],
+    *,
+    typed: bool = False,
+    root: Path = Path(),
 ) -> dict[str, Json]:
-    """Every declared input's value. Unless `typed`, those given are text from a command line."""
+    """Every declared input's value. Unless `typed`, those given are text from a command line.
+
+    A default file is sought from `root`, since a schedule or a webhook has no folder of its own.
+    """
     supplied = _by_declared_name(declared, given)
     if missing := [name for name in declared if name not in supplied and "default" not in declared[name]]:
         about = "; ".join(_described(name, declared[name]) for name in missing)
@@ -27,7 +35,7 @@ def bind_inputs(
     for name, schema in declared.items():
         value = supplied.get(name, schema.get("default"))
         if schema.get("type") == "file" and (name in supplied or value):
-            value = _file(name, value)
+            value = _file(name, value, Path() if name in supplied else root)
         elif name in supplied:
             value = _fitted(name, schema, [value] if typed else list(_readings(str(value), schema)))
         bound[name] = value
@@ -56,8 +64,9 @@ def _by_declared_name(declared: Mapping[str, Json], given: Mapping[str, Json]) -
     return supplied
 
 
-def _file(name: str, value: Json) -> str:
-    path = os.path.abspath(os.path.expanduser(value)) if isinstance(value, str) and "\0" not in value else ""
+def _file(name: str, value: Json, folder: Path) -> str:
+    written = value if isinstance(value, str) and "\0" not in value else ""
+    path = os.path.abspath(folder / os.path.expanduser(written))
     if not os.path.isfile(path):
         raise UserError(f"input {name}: there is no file {quoted(str(value))}", "give the path of a file")
     return path

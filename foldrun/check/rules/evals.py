@@ -36,7 +36,7 @@ def review_cases(lookup: Lookup, links: Links, cases: Iterable[Case], flow: Flow
             if check.key in ("ran", "not-ran"):
                 require(check.value, runners, check.span)
         try:
-            bind_inputs(flow.inputs, inputs_of(case, flow, lookup.workspace.root))
+            bind_inputs(flow.inputs, inputs_of(case, flow, lookup.workspace.root), root=lookup.workspace.root)
         except UserError as error:
             hint = "correct the case's inputs:" if "--" in error.hint or not error.hint else error.hint
             lookup.report("bad-case", case.span, error.message, hint)
