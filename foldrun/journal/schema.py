@@ -103,7 +103,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
         """CREATE TRIGGER run_ended AFTER UPDATE OF status ON runs
         WHEN NEW.status IN ('completed', 'failed') AND NEW.status != OLD.status
-            AND NEW.listed AND NOT NEW.test
+            AND NEW.listed = 1 AND NEW.test = 0
         BEGIN
             INSERT INTO endings (run, follower, status, ending)
             SELECT NEW.n, flow, NEW.status, NEW.ending FROM triggers
@@ -124,7 +124,30 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX fires_queued ON fires (flow, seq) WHERE outcome = 'queued'",
         "CREATE INDEX fires_by_delivery ON fires (flow, delivery) WHERE delivery IS NOT NULL",
         "CREATE INDEX fires_by_run ON fires (run_id)",
+        "CREATE TABLE volume (one INTEGER PRIMARY KEY, id TEXT NOT NULL, root TEXT NOT NULL)",
+        """CREATE TABLE units (
+            run INTEGER NOT NULL,
+            id TEXT NOT NULL,
+            fence INTEGER NOT NULL DEFAULT 0,
+            work TEXT NOT NULL,
+            result TEXT,
+            PRIMARY KEY (run, id)
+        )""",
+        """CREATE TABLE budgets (
+            run INTEGER NOT NULL,
+            name TEXT NOT NULL,
+            spent REAL NOT NULL,
+            dearest REAL,
+            PRIMARY KEY (run, name)
+        )""",
+        """CREATE TABLE holds (
+            run INTEGER NOT NULL,
+            name TEXT NOT NULL,
+            unit TEXT NOT NULL,
+            calls INTEGER NOT NULL,
+            PRIMARY KEY (run, name, unit)
+        )""",
     ),
 )
 
-TABLES_OF_A_RUN = ("endings", "texts", "events", "steps", "gates", "messages")
+TABLES_OF_A_RUN = ("endings", "texts", "events", "steps", "gates", "messages", "units", "budgets", "holds")

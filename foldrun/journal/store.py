@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.json import Decoder, decode
 
 from foldrun.diagnostics import UserError
+from foldrun.journal.choice import connect, postgres_url
 from foldrun.journal.database import Database, JournalError, Row
 from foldrun.journal.records import RunStatus, RunSummary, StepRecord, Tokens
 from foldrun.journal.stored import Basis, Ending, Event, RunSpec, StepRow, StepState, encode
@@ -34,10 +35,11 @@ class Journal:
                 f"cannot create {self.folder}: {error.strerror}",
                 "runs need a workspace that they can write to",
             ) from error
+        self.url = postgres_url()
         self.db = self.connect()
 
     def connect(self) -> Database:
-        return Database(self.folder / "journal.db")
+        return connect(self.folder, self.url)
 
     def close(self) -> None:
         self.db.close()
@@ -68,13 +70,16 @@ class Journal:
         self, run_id: str, flow: str, spec: RunSpec, sources: dict[str, str], *, listed: bool = True
     ) -> None:
         """An eval's runs are not `listed`: they are found only by id."""
-        with self.db.transaction():
+
+        def work() -> None:
             self.db.change(
                 "INSERT INTO runs (id, flow, status, test, listed, lineage, started_at) "
                 "VALUES (?, ?, 'running', ?, ?, ?, ?)",
                 *(run_id, flow, int(spec.test), int(listed), spec.lineage or run_id, time.time()),
             )
             self.save_setup(run_id, spec, sources)
+
+        self.db.atomically(work)
 
     def save_setup(self, run_id: str, spec: RunSpec, sources: dict[str, str]) -> None:
         run = self.number(run_id)
@@ -85,7 +90,8 @@ class Journal:
 
     def take_over(self, run_id: str) -> None:
         """Make the caller the run's only writer: an earlier owner's next write fails on the fence."""
-        with self.db.transaction():
+
+        def work() -> None:
             self.db.change(
                 "UPDATE runs SET status = 'running', fence = fence + 1, stop = 0, ended_at = NULL "
                 "WHERE id = ?",
@@ -93,6 +99,8 @@ class Journal:
             )
             # The walk decides afresh what it skips.
             self.db.change("DELETE FROM steps WHERE run = ? AND status = 'skipped'", self.number(run_id))
+
+        self.db.atomically(work)
 
     def ask_to_stop(self, run_id: str) -> None:
         self.db.change("UPDATE runs SET stop = 1 WHERE id = ?", run_id)

@@ -38,6 +38,7 @@ class Writer:
 
     def __init__(self, db: Database, run: int, fence: int) -> None:
         self._db, self._run, self._fence = db, run, fence
+        self.guard: tuple[str, Row] | None = None  # a commit fails unless this changes a row
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, "journal")
         self._open: Batch | None = None
@@ -119,14 +120,18 @@ class Writer:
             # A later batch after a lost one would leave a hole.
             raise self._failure
         try:
-            with self._db.transaction():
-                totals = (batch.cost, batch.unpriced, batch.input, batch.output, batch.cached)
-                if not self._db.change(_TOTALS, *totals, self._run, self._fence):
-                    raise JournalError("another process has taken this run over")
-                self._db.insert(_EVENT, batch.events)
-                self._db.insert(_STEP, list(batch.steps.values()))
-                for sql, values in batch.statements:
-                    self._db.change(sql, *values)
+            self._db.atomically(lambda: self._write(batch))
         except Exception as failure:
             self._failure = failure
             raise
+
+    def _write(self, batch: Batch) -> None:
+        totals = (batch.cost, batch.unpriced, batch.input, batch.output, batch.cached)
+        # First, because it locks the run's row.
+        owned = self._db.change(_TOTALS, *totals, self._run, self._fence)
+        if not owned or ((guard := self.guard) and not self._db.change(guard[0], *guard[1])):
+            raise JournalError("another process has taken this run over")
+        self._db.insert(_EVENT, batch.events)
+        self._db.insert(_STEP, list(batch.steps.values()))
+        for sql, values in batch.statements:
+            self._db.change(sql, *values)

@@ -41,12 +41,12 @@ def prune(journal: Journal, age: float) -> Pruned:
     needed = _needed_by_reruns(journal, set(old))
     pruned.kept += [Kept(run_id, needed[run_id]) for run_id in old if run_id in needed]
     old = [run_id for run_id in old if run_id not in needed]
-    size = _size_of_journal(journal)
+    size = journal.db.size()
     for first in range(0, len(old), LOCKS_AT_ONCE):
         _remove_runs(journal, old[first : first + LOCKS_AT_ONCE], cutoff, pruned)
     journal.db.change("DELETE FROM outward WHERE lineage NOT IN (SELECT lineage FROM runs)")
     _shrink(journal, pruned)
-    pruned.freed_bytes += max(0, size - _size_of_journal(journal))
+    pruned.freed_bytes += max(0, size - journal.db.size())
     return pruned
 
 
@@ -129,17 +129,11 @@ def _remove(path: Path) -> int:
 
 
 def _shrink(journal: Journal, pruned: Pruned) -> None:
-    if journal.db.row("PRAGMA freelist_count") == (0,):
+    if not journal.db.can_shrink():
         return
     running = list(journal.db.rows("SELECT id FROM runs WHERE status = 'running'"))
     if any(is_driven(journal.folder, run_id) for (run_id,) in running):
         # Rewriting the file would hold up that run's every write.
         pruned.notes.append("a run is live, so the journal keeps its size until the next prune")
         return
-    journal.db.change("VACUUM")
-    journal.db.row("PRAGMA wal_checkpoint(TRUNCATE)")
-
-
-def _size_of_journal(journal: Journal) -> int:
-    sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-    return int((journal.db.row(sql) or (0,))[0])
+    journal.db.shrink()

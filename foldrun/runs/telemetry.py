@@ -57,4 +57,5 @@ def _export(run: Run, exporters: list[str]) -> None:
     with sending(exporters, root, last.traceparent or os.environ.get("TRACEPARENT", "")) as traceparent:
         # Before anything goes out: a request that seems to fail may have arrived.
         bookmark = Bookmark(last.traceparent or traceparent, time.time(), seq)
-        db.change("INSERT OR REPLACE INTO texts VALUES (?, ?, ?)", number, _BOOKMARK, encode(bookmark))
+        sql = "INSERT INTO texts VALUES (?, ?, ?) ON CONFLICT (run, name) DO UPDATE SET text = excluded.text"
+        db.change(sql, number, _BOOKMARK, encode(bookmark))

@@ -1,7 +1,6 @@
 """Tells event streams when their run has changed, with one query however many there are."""
 
 import asyncio
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -11,12 +10,13 @@ from foldrun.server.hub import Hub
 BEAT_SECONDS = 0.05
 _SIGNS = """SELECT n, status, fence,
     (SELECT max(seq) FROM events WHERE run = n),
-    (SELECT count(*) || ' ' || total(status = 'running') || ' ' || total(status = 'waiting')
-        || ' ' || total(status = 'completed') FROM steps WHERE run = n),
+    (SELECT count(*) || ' ' || count(*) FILTER (WHERE status = 'running')
+        || ' ' || count(*) FILTER (WHERE status = 'waiting')
+        || ' ' || count(*) FILTER (WHERE status = 'completed') FROM steps WHERE run = n),
     (SELECT count(*) || ' ' || count(decision) FROM gates WHERE run = n),
     (SELECT count(*) || ' ' || count(audience) FROM messages WHERE run = n),
     (SELECT count(*) FROM tokens)
-FROM runs WHERE n IN (SELECT value FROM json_each(?))"""
+FROM runs WHERE n IN ({})"""
 
 
 class Pulse:
@@ -45,4 +45,5 @@ class Pulse:
                 before = now
 
     def _signs(self, runs: list[int]) -> dict[int, Row]:
-        return {row[0]: row for row in self._hub.journal().db.rows(_SIGNS, json.dumps(runs))}
+        sql = _SIGNS.format(", ".join(f"{run:d}" for run in runs))
+        return {row[0]: row for row in self._hub.journal().db.rows(sql)}

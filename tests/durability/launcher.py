@@ -17,7 +17,7 @@ from importlib import import_module
 
 from foldrun.cli import main
 from foldrun.journal import writer
-from foldrun.journal.database import Database
+from foldrun.journal.sqlite import Sqlite as Database
 
 PR_SET_CHILD_SUBREAPER = 36
 HANG_SECONDS = 60

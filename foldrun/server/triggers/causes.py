@@ -31,7 +31,10 @@ def register(journal: Journal, flows: Flows, now: float) -> None:
                 journal.db.change("DELETE FROM triggers WHERE flow = ? AND kind = ?", name, kind)
         for name, kind, rule, detail in wanted - known:
             due = _due(journal, name, rule, detail, now) if kind == "schedule" else None
-            sql = "INSERT OR REPLACE INTO triggers VALUES (?, ?, ?, ?, ?)"
+            sql = (
+                "INSERT INTO triggers VALUES (?, ?, ?, ?, ?) ON CONFLICT (flow, kind) DO UPDATE SET "
+                "rule = excluded.rule, detail = excluded.detail, due_at = excluded.due_at"
+            )
             journal.db.change(sql, name, kind, rule, detail, due)
 
 
@@ -51,7 +54,7 @@ def fire_ticks(journal: Journal, flows: Flows, now: float) -> None:
 def fire_endings(journal: Journal, flows: Flows, now: float) -> None:
     sql = (
         "SELECT seq, follower, id, flow, endings.status, endings.ending "
-        "FROM endings CROSS JOIN runs ON n = run ORDER BY seq LIMIT 100"
+        "FROM endings CROSS JOIN runs WHERE n = run ORDER BY seq LIMIT 100"
     )
     if not journal.db.row("SELECT 1 FROM endings LIMIT 1"):
         return

@@ -42,7 +42,7 @@ class Cause(Struct, frozen=True):
 
 def fires(journal: Journal, limit: int = 100, flows: Sequence[str] | None = None) -> list[Fire]:
     """Newest first, of those flows or of all."""
-    where = "" if flows is None else f"WHERE flow IN ({', '.join('?' * len(flows))})"
+    where = "" if flows is None else f"WHERE flow IN ({', '.join('?' * len(flows)) or 'NULL'})"
     rows = journal.db.rows(f"{_FIRE} {where} ORDER BY seq DESC LIMIT ?", *(flows or ()), limit)
     return [Fire(*row) for row in rows]
 
@@ -89,7 +89,7 @@ def chain_of(journal: Journal, run_id: str) -> list[str]:
 
 def live_run(journal: Journal, flow: str) -> str | None:
     """A real run of the flow that is going on, or will without being resumed by hand."""
-    sql = f"SELECT id, status, stop FROM runs WHERE flow = ? AND {UNFINISHED} AND listed AND NOT test"
+    sql = f"SELECT id, status, stop FROM runs WHERE flow = ? AND {UNFINISHED} AND listed = 1 AND test = 0"
     for run_id, status, stop in list(journal.db.rows(sql, flow)):
         spec = journal.spec(run_id)
         goes_on = status == "parked" or (spec.origin.startswith(ORIGIN) and not stop)

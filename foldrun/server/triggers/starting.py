@@ -58,7 +58,8 @@ async def _refusal(hub: Hub, order: Order) -> str | None:
 
 def _hold(journal: Journal, flow: str, reason: str) -> None:
     # Looking first spares an idle server the write lock.
-    if journal.db.row(f"SELECT 1 FROM fires WHERE {_QUEUED} AND reason IS NOT ? LIMIT 1", flow, reason):
+    sql = f"SELECT 1 FROM fires WHERE {_QUEUED} AND coalesce(reason, '') != ? LIMIT 1"
+    if journal.db.row(sql, flow, reason or ""):
         journal.db.change(f"UPDATE fires SET reason = ? WHERE {_QUEUED}", reason, flow)
 
 

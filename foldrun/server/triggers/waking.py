@@ -32,7 +32,7 @@ class Alarms:
 
     def due(self, now: float) -> list[str]:
         # It changes when another connection commits, and runs are never driven on this one.
-        if (version := self._journal.db.row("PRAGMA data_version")) != self._version:
+        if (version := self._journal.db.revision()) != self._version:
             self._set(now)
             self._version = version
         due = []
@@ -50,7 +50,8 @@ class Alarms:
 
     def _set(self, now: float) -> None:
         decided = "SELECT count(*) FROM gates WHERE run = n AND decision IS NOT NULL"
-        sql = f"SELECT id, n, status, fence, ({decided}) FROM runs WHERE {UNFINISHED} AND listed AND NOT stop"
+        sql = f"SELECT id, n, status, fence, ({decided}) FROM runs WHERE {UNFINISHED} "
+        sql += "AND listed = 1 AND stop = 0"
         alarms = {}
         for state in list(self._journal.db.rows(sql)):
             run_id, number, status, _, decisions = state

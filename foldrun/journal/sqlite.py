@@ -1,0 +1,97 @@
+"""One connection to the journal's SQLite file."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from foldrun.journal.database import PATIENCE_SECONDS, Database, JournalError, Row, refuse_newer
+from foldrun.journal.schema import MIGRATIONS
+
+
+class Sqlite(Database):
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        with self._explained():
+            self._connection = sqlite3.connect(
+                file, timeout=PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            self._connection.execute("PRAGMA synchronous = FULL")
+            if self._version() < len(MIGRATIONS):
+                self._migrate()
+
+    def rows(self, sql: str, *values: object) -> Iterator[Row]:
+        with self._explained():
+            yield from self._connection.execute(sql, values)
+
+    def change(self, sql: str, *values: object) -> int:
+        with self._explained():
+            return self._connection.execute(sql, values).rowcount
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._explained(), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield
+
+    def atomically(self, work: Callable[[], None]) -> None:
+        with self.transaction():
+            work()
+
+    def revision(self) -> object:
+        return self.row("PRAGMA data_version")
+
+    def size(self) -> int:
+        [(size,)] = self.rows("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+        return int(size)
+
+    def can_shrink(self) -> bool:
+        return self.row("PRAGMA freelist_count") != (0,)
+
+    def shrink(self) -> None:
+        self.change("VACUUM")
+        self.row("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _version(self) -> int:
+        version: int = self._connection.execute("PRAGMA user_version").fetchone()[0]
+        refuse_newer(str(self.file), version)
+        return version
+
+    def _migrate(self) -> None:
+        self._switch_to_wal()
+        with self.transaction():
+            # Read again under the lock: another process may have got here first.
+            for migration in MIGRATIONS[self._version() :]:
+                for statement in migration:
+                    self._connection.execute(statement)
+            self._connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+    def _switch_to_wal(self) -> None:
+        # SQLite does not wait out its busy timeout for this one statement.
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                self._connection.execute("PRAGMA journal_mode = WAL")
+                return
+            except sqlite3.OperationalError as error:
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            name = getattr(error, "sqlite_errorname", "")
+            if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+                hint = "the disk may be full: make room, then resume; what was saved is intact"
+            elif name.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
+                hint = "the file is damaged: restore it, or move it away to start a new journal"
+            else:
+                hint = "check that its folder is writable and that no other program holds the file"
+            raise JournalError(f"cannot use the journal {self.file}: {error}", hint) from error
