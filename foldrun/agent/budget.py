@@ -16,19 +16,29 @@ class Budget:
 
     async def admit(self, worst_case: Callable[[], float]) -> bool:
         """Wait until a call may start, counting those in flight as the dearest so far. False if none may."""
-        while self.spent < self.limit - CRUMB:
-            each = self._in_flight and (worst_case() if self._dearest is None else self._dearest)
-            if self.spent + self._in_flight * each < self.limit - CRUMB:
+        while not self.is_spent:
+            if self._has_room(worst_case):
                 self._in_flight += 1
                 return True
             await self._changed.wait()
         return False
 
+    @property
+    def is_spent(self) -> bool:
+        return self.spent >= self.limit - CRUMB
+
+    def _has_room(self, worst_case: Callable[[], float]) -> bool:
+        each = self._in_flight and (worst_case() if self._dearest is None else self._dearest)
+        return self.spent + self._in_flight * each < self.limit - CRUMB
+
+    def spend(self, cost: float) -> None:
+        self.spent += cost
+        self._dearest = max(cost, self._dearest or 0)
+
     def release(self, cost: float | None) -> None:
         """`cost` is None for a call that was never answered."""
         self._in_flight -= 1
         if cost is not None:
-            self.spent += cost
-            self._dearest = max(cost, self._dearest or 0)
+            self.spend(cost)
         self._changed.set()
         self._changed = asyncio.Event()

@@ -99,7 +99,7 @@ class CodingConversation(Conversation):
         if report.cost or (report.usage and report.usage.output):  # it failed, but not for free
             charge(seat, answered)
             for budget in seat.budgets:
-                budget.spent += report.cost or 0
+                budget.spend(report.cost or 0)
             seat.log.write(f"{key}/spent-{uuid.uuid4().hex[:8]}", "reply", answered)
         seat.log.write(f"{key}/session", "session", "")
         return Failed(f"{self._runner.name}: {report.error}", "paused", kind="provider")

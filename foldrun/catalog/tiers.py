@@ -17,6 +17,7 @@ TIERS: dict[str, Tier] = {
     "best": "max",
 }
 
+SIZES = ("small", "large", "heavy")  # of workers; a step that names none is small
 EFFORTS = ("low", "medium", "high", "xhigh", "max")  # from least to most
 
 

@@ -31,6 +31,7 @@ COMMANDS = {
     "eval": "evaluating",
     "serve": "serving",
     "token": "serving",
+    "worker": "working",
     "lsp": "editor",
 }
 

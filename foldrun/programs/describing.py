@@ -17,7 +17,8 @@ def describe(root: Path, target: str) -> dict[str, Json]:
     program = load(target) if is_program(target) else None
     if program:
         handed_over[target := program.target] = program
-    plan, _ = driver_for(target).plan(root, Order(target=target))
+    order = Order(target=target)
+    plan, _ = driver_for(order).plan(root, order)
     inputs = plan.flow.inputs
     agents = _agents_of_program(root, program) if program else _agents_of(plan.flow)
     return {

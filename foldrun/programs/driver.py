@@ -38,6 +38,9 @@ class ProgramDriver:
     ) -> tuple[Plan, list[str]]:
         return self.plan(journal.root, Order(target=spec.target))[0], ["using today's program and agents"]
 
+    async def connect(self, root: Path) -> None:
+        pass
+
     async def drive(self, run: Run, frame: Frame) -> Rest:
         # Its agents are told only what it asks them.
         calls = Calls(run, replace(frame, task=None, inputs={}))

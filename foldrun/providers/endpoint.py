@@ -84,6 +84,11 @@ class Endpoint:
     def require_installed(self) -> None:
         """Raises UserError if this machine lacks what a call needs. A remote server needs nothing."""
 
+    @property
+    def width(self) -> int:
+        """How many calls of one model may be in flight."""
+        return max(self.concurrency, self._widest)
+
     def widen(self, width: int) -> None:
         """Allow so many calls at once for each model, unless the provider states its `concurrency:`."""
         if not self._target.settings.concurrency and width > self._widest:
@@ -139,6 +144,6 @@ class Endpoint:
 
     def _lane(self, model_id: str) -> _Lane:
         if model_id not in self._lanes:
-            traffic = Traffic(max(self.concurrency, self._widest), self._retries)
+            traffic = Traffic(self.width, self._retries)
             self._lanes[model_id] = _Lane(self._target, model_id, traffic)
         return self._lanes[model_id]

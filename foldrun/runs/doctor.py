@@ -19,7 +19,13 @@ from foldrun.system.probing import Probe, probed
 from foldrun.system.sandbox import require_sandbox
 from foldrun.system.secrets import Secrets
 
-EXTRAS = {"local": "xllamacpp", "lsp": "pygls", "server": "sse_starlette", "otel": "opentelemetry.sdk"}
+EXTRAS = {
+    "local": "xllamacpp",
+    "lsp": "pygls",
+    "server": "sse_starlette",
+    "otel": "opentelemetry.sdk",
+    "cluster": "temporalio",
+}
 
 
 class Provider(Struct, frozen=True):

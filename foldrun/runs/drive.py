@@ -41,12 +41,12 @@ class Drive:
         providers = Providers(
             self.secrets.get, self.secrets.withhold, lambda *state: watch(Download(*state)), plan.root
         )
-        self._models = Models(providers, plan, spec.provider, spec.profile)
+        self.models = Models(providers, plan, spec.provider, spec.profile)
         self._recording = endings.recording_to_replay(spec)
         if self._recording:
             self._provider = f"none: replaying {os.path.basename(spec.replay or '')}"
         else:
-            self._provider = "" if order.rehearsal else survey.providers_taken(plan, spec, self._models)
+            self._provider = "" if order.rehearsal else survey.providers_taken(plan, spec, self.models)
             survey.require_workplaces(plan)
         self.folder = RunFolder(
             plan.root,
@@ -70,7 +70,7 @@ class Drive:
         playback = self._recording.steps if self._recording else None
         log = RunLog(journal, self.id, records=bool(self._spec.record), playback=playback)
         run = Run(
-            *(self._plan, self._spec, log, self.folder, self._models, self._watch),
+            *(self._plan, self._spec, log, self.folder, self.models, self._watch),
             rehearsal=self._order.rehearsal,
             retries_failures=retries_failures,
         )
@@ -88,7 +88,7 @@ class Drive:
             try:
                 self._end(run, status, ending)
             finally:
-                await asyncio.gather(run.toolbox.aclose(), self._models.providers.aclose())
+                await asyncio.gather(run.toolbox.aclose(), self.models.providers.aclose())
 
     async def _until_stopped(self, run: Run) -> tuple[RunStatus, Ending]:
         async with asyncio.TaskGroup() as group:

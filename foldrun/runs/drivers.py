@@ -1,5 +1,6 @@
 """What decides a run's steps: the flow walker, or a Python program. All else is the same for both."""
 
+import os
 from importlib import import_module
 from pathlib import Path
 from typing import Protocol, cast
@@ -39,6 +40,10 @@ class Driver(Protocol):
         """The plan of a run that is taken up again, and what to tell the user of it."""
         ...
 
+    async def connect(self, root: Path) -> None:
+        """Reach whatever it needs, before the journal has the run."""
+        ...
+
     async def drive(self, run: Run, frame: Frame) -> Rest: ...
 
 
@@ -48,15 +53,23 @@ class FlowDriver:
     def plan(self, root: Path, order: Order) -> tuple[Plan, list[Diagnostic]]:
         return checked_plan(root, order.target, provider=order.provider, profile=order.profile)
 
+    async def connect(self, root: Path) -> None:
+        pass
+
+    def host(self, run: Run) -> LocalHost:
+        return LocalHost(run)
+
     async def drive(self, run: Run, frame: Frame) -> Rest:
-        walked = await walk(run.plan.flow, LocalHost(run), frame, None)
+        walked = await walk(run.plan.flow, self.host(run), frame, None)
         if walked.parked or walked.error:
             return Rest(error=walked.error, rejected=walked.rejected)
         return Rest(result=await result_of(run.log, walked.result))
 
 
-def driver_for(target: str) -> Driver:
-    if is_program(target):
-        # By name, since programs are built on this layer and most runs need none of their code.
+def driver_for(order: Order | RunSpec) -> Driver:
+    """The others are found by name: they are built on this layer, and most runs need none of their code."""
+    if is_program(order.target):
         return cast(Driver, import_module("foldrun.programs.driver").ProgramDriver())
+    if os.environ.get("FOLDRUN_TEMPORAL") and not (order.test or order.replay):
+        return cast(Driver, import_module("foldrun.cluster").driver())
     return FlowDriver()

@@ -31,8 +31,8 @@ class LocalHost:
 
     async def run(self, job: Job) -> Outcome:
         if job.step.each:
-            return await run_fan_out(self._run, job, job.step.each, self._body())
-        return await attempts.run_step(self._run, job, self._body())
+            return await run_fan_out(self._run, job, job.step.each, self.body())
+        return await attempts.run_step(self._run, job, self.body())
 
     async def pass_gates(self, job: Job) -> Passage:
         return await pass_gates(self._run, job)
@@ -46,7 +46,7 @@ class LocalHost:
     async def settle(self, job: Job, handle: Handle) -> None:
         StepLog(self._run.log, handle.key, []).write(attempts.SETTLED, "settled", True)
 
-    def _body(self) -> Body:
+    def body(self) -> Body:
         """One attempt at a step. Its instances and attempts share what is costly to prepare."""
         prepared: dict[str, Prepared] = {}
         preparing = asyncio.Lock()

@@ -36,7 +36,7 @@ async def start(root: Path, order: Order, watch: Watcher) -> str:
 
 async def checked(root: Path, order: Order, watch: Watcher) -> tuple[str, list[Ran | Failed]]:
     """Start a run, and also give the verdicts of the order's checks on its result."""
-    driver = driver_for(order.target)
+    driver = driver_for(order)
     plan, warnings = driver.plan(root, order)
     spec = _spec(plan, order, bind_inputs(plan.flow.inputs, order.inputs, typed=order.typed, root=root))
     said = [f"{len(warnings)} warning{'s' * (len(warnings) > 1)}: see `foldrun check`"] if warnings else []
@@ -62,7 +62,7 @@ async def rerun(root: Path, name: str, changes: Order, watch: Watcher, redo_from
         profile=changes.profile or then.profile,
         budget=then.budgets.get("") if changes.budget is None else changes.budget,
     )
-    driver = driver_for(order.target)
+    driver = driver_for(order)
     plan, _ = driver.plan(root, order)
     if redo_from is not None and redo_from not in (numbers := [group.number for group in plan.flow.groups]):
         raise UserError(
@@ -129,6 +129,7 @@ async def _begin(
     driver: Driver, plan: Plan, spec: RunSpec, order: Order, watch: Watcher, said: list[str]
 ) -> Drive:
     drive = Drive(order.id or new_run_id(), driver, plan, spec, watch, order)
+    await driver.connect(plan.root)
     spec.task = spec.task and drive.secrets.mask(spec.task)
     spec.inputs.update(decode(drive.secrets.mask(encode(spec.inputs))))
     with closing(Journal(plan.root)) as journal:
@@ -144,9 +145,10 @@ async def _begin(
 async def _take_up(
     journal: Journal, run_id: str, spec: RunSpec, watch: Watcher, *, retries_failures: bool
 ) -> Drive:
-    driver = driver_for(spec.target)
+    driver = driver_for(spec)
     plan, said = driver.plan_again(journal, run_id, spec, mended=retries_failures)
     drive = Drive(run_id, driver, plan, spec, watch, Order(target=spec.target))
+    await driver.connect(plan.root)
     notes = journal.ending(run_id).lasting_notes
     journal.save_setup(run_id, spec, plan.sources)
     journal.take_over(run_id)

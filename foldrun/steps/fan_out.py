@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -25,7 +26,9 @@ CLI_WIDTH = 4  # a coding CLI takes hundreds of megabytes
 FEW = 2  # so few instances gain too little from waiting for a warm cache
 
 
-async def run_fan_out(run: Run, job: Job, each: FanOut, body: Body) -> Outcome:
+async def run_fan_out(
+    run: Run, job: Job, each: FanOut, body: Body, instances: "Callable[..., Instances] | None" = None
+) -> Outcome:
     log = run.log.step(job.key)
     recorded = log.get("outcome", Outcome)
     if recorded and (recorded.status != "failed" or log.has(SETTLED) or not run.retries_failures):
@@ -51,7 +54,8 @@ async def run_fan_out(run: Run, job: Job, each: FanOut, body: Body) -> Outcome:
         began, writes = time.time(), run.writes
         run.inbox.fan_outs_began[job.key] = began
         try:
-            outcome = await _Instances(run, replace(job, frame=frame), each, log, items).run(body)
+            framed = replace(job, frame=frame)
+            outcome = await (instances or Instances)(run, framed, each, log, items).run(body)
         finally:
             if job.frame.fan_out is None and (run.writes > writes or run.spec.reuses):
                 keep_outputs(run, log, began)
@@ -60,7 +64,17 @@ async def run_fan_out(run: Run, job: Job, each: FanOut, body: Body) -> Outcome:
     return outcome
 
 
-class _Instances:
+def instance_of(job: Job, item: Item) -> Job:
+    return replace(
+        job,
+        key=f"{job.key}#{item.index}",
+        position=f"{job.position}.{item.index:07}",
+        frame=replace(job.frame, item=item),
+        fan_out=job.key,
+    )
+
+
+class Instances:
     def __init__(self, run: Run, job: Job, each: FanOut, log: StepLog, items: Items) -> None:
         self._run, self._job, self._each, self._log = run, job, each, log
         self._items = items.values
@@ -72,6 +86,7 @@ class _Instances:
         self._final: Outcome | None = None
         self._released = asyncio.Event()  # the leader sets it early, unless it warms the provider's cache
         self._proven = asyncio.Event()
+        self._handed_back: list[int] = []  # taken from the line, but never started
         self._picks: list[tuple[int, tuple[Pick, ...]]] = []
 
     async def run(self, body: Body) -> Outcome:
@@ -90,14 +105,11 @@ class _Instances:
                 self._released.set()
             for worker in range(width):
                 workers.create_task(self._work(waiting, body, self._released if worker else None))
-            # Spare workers keep the provider busy while replies go to disk. They queue for it, so they
-            # are not for steps with a clock, and they wait until the fan-out is seen to work.
-            if isinstance(job.step, AgentStep) and not (self._each.parallel or job.step.timeout):
-                for _ in range(width // 8):
-                    workers.create_task(self._work(waiting, body, self._proven))
+            for _ in range(self._spares(width)):
+                workers.create_task(self._work(waiting, body, self._proven))
         run.held_back.pop(job.key, None)
         unstarted = 0
-        for index in waiting:
+        for index in chain(self._handed_back, waiting):
             unstarted += 1
             if not run.log.saved(f"{job.key}#{index}"):
                 skip(run, self._instance(index), "the fan-out had stopped")
@@ -122,6 +134,11 @@ class _Instances:
             return self._each.parallel or (CLI_WIDTH if on_a_cli else DEFAULT_WIDTH)
         return candidate.endpoint.concurrency
 
+    def _spares(self, width: int) -> int:
+        """They keep the provider busy while replies go to disk. They queue for it, so must have no clock."""
+        step = self._job.step
+        return width // 8 if isinstance(step, AgentStep) and not (self._each.parallel or step.timeout) else 0
+
     async def _work(self, waiting: Iterator[int], body: Body, signal: asyncio.Event | None) -> None:
         if signal:
             await signal.wait()
@@ -134,14 +151,7 @@ class _Instances:
         self._proven.set()
 
     def _instance(self, index: int) -> Job:
-        job = self._job
-        return replace(
-            job,
-            key=f"{job.key}#{index}",
-            position=f"{job.position}.{index:07}",
-            frame=replace(job.frame, item=Item(index, self._items[index - 1])),
-            fan_out=job.key,
-        )
+        return instance_of(self._job, Item(index, self._items[index - 1]))
 
     def _count(self, index: int, outcome: Outcome) -> None:
         if outcome.status == "parked":

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from foldrun.catalog.tiers import EFFORTS, TIERS
+from foldrun.catalog.tiers import EFFORTS, SIZES, TIERS
 from foldrun.workspace import provider_values, schema_values
 from foldrun.workspace import values as v
 from foldrun.workspace.definitions import Kind
@@ -99,7 +99,7 @@ KEYS = (
     Key("network", SWITCH, ("agent", "tool"), "Lets confined commands open connections."),
     Key("system-prompt", _choice("replace", "append"), ("agent",),
         "`replace` makes the body the whole system prompt."),
-    Key("size", _choice("small", "large", "heavy"), _AGENTS, "On a cluster, which workers take its steps."),
+    Key("size", _choice(*SIZES), _AGENTS, "On a cluster, which workers take its steps."),
 
     Key("inputs", Type("names to schemas", schema_values.inputs), ("flow",), "What --input may set."),
     Key("schedule", TEXT, ("flow",), "A five-field cron line.", mistaken=("cron",)),

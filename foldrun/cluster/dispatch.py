@@ -1,0 +1,139 @@
+"""Hands a run's units to the workers, and takes their results in."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import count
+
+from msgspec.json import decode
+from temporalio.client import WorkflowFailureError
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError
+
+from foldrun.agent.context import Run
+from foldrun.catalog.tiers import SIZES
+from foldrun.cluster.joining import Cluster
+from foldrun.cluster.shared import SharedBudget
+from foldrun.cluster.units import Packer, Result, Work
+from foldrun.cluster.workflow import UnitWorkflow
+from foldrun.journal.database import PATIENCE_SECONDS, JournalError
+from foldrun.journal.progress import Notice
+from foldrun.journal.stored import encode
+from foldrun.providers.limiter import Limiter
+from foldrun.steps.job import Item, Job
+from foldrun.workspace.plan import AgentStep
+
+UNCLAIMED_SECONDS = 5
+MOST_UNITS = 1000  # in flight, for one run
+_UNIT = "FROM units WHERE run = ? AND id = ?"
+
+
+class ClusterError(JournalError):
+    """It interrupts the run rather than fail a step, so a resume loses nothing."""
+
+
+class Dispatcher:
+    def __init__(self, run: Run, cluster: Cluster) -> None:
+        self._run, self._cluster, self._packer = run, cluster, Packer(run.plan, run.log)
+        self.fence = run.log.journal.fence(run.log.id)
+        self._numbers, self._room = count(1), asyncio.Semaphore(MOST_UNITS)
+        self._served: set[str] = set()  # the sizes that need no word about a missing worker
+        self._limits: defaultdict[object, tuple[Limiter, asyncio.Lock]] = defaultdict(
+            lambda: (Limiter(1), asyncio.Lock())
+        )
+
+    async def send(
+        self, job: Job, items: Sequence[Item] = (), *, width: int = 1, failures: int = 1
+    ) -> Result:
+        run, log, unit = self._run, self._run.log, f"{self.fence}-{next(self._numbers)}"
+        work = Work(
+            fence=self.fence,
+            retries_failures=run.retries_failures,
+            job=self._packer.pack(job),
+            budgets=[budget.share for budget in job.frame.budgets if isinstance(budget, SharedBudget)],
+            items=list(items),
+            width=width,
+            failures=failures,
+            began=run.inbox.fan_outs_began.get(job.key, 0),
+        )
+        async with self._room, self._calls(job, width):
+            log.queue("INSERT INTO units (run, id, work) VALUES (?, ?, ?)", (log.number, unit, encode(work)))
+            try:
+                await log.writer.durable()
+                size = job.step.agent.size if isinstance(job.step, AgentStep) else None
+                await self._wait_for(unit, size or SIZES[0])
+                row = log.journal.db.row(f"SELECT result {_UNIT}", log.number, unit)
+            finally:
+                # If this wait was cancelled, that also tells the worker to stop.
+                log.queue(f"DELETE {_UNIT}", (log.number, unit))
+        if not (row and row[0]):
+            raise ClusterError(f"a worker gave {job.key} up", f"`foldrun resume {log.id}` goes on")
+        return self._taken_in(decode(row[0], type=Result))
+
+    @asynccontextmanager
+    async def _calls(self, job: Job, width: int) -> AsyncIterator[None]:
+        """Holds the provider's concurrency across workers: a unit has a slot for each item at work."""
+        candidate = self._run.candidate(job.step) if isinstance(job.step, AgentStep) else None
+        async with AsyncExitStack() as held:
+            if candidate:
+                limiter, turn = self._limits[candidate.endpoint, candidate.model]
+                limiter.widen(candidate.endpoint.width)
+                async with turn:
+                    for _ in range(width):
+                        await limiter.acquire()
+                        held.callback(limiter.release)
+            yield
+
+    async def _wait_for(self, unit: str, size: str) -> None:
+        run_id = self._run.log.id
+        reminder = asyncio.get_running_loop().call_later(UNCLAIMED_SECONDS, self._remind, size)
+        down_since = None
+        try:
+            while True:
+                try:
+                    handle = await self._cluster.client.start_workflow(
+                        UnitWorkflow.run,
+                        args=[run_id, unit],
+                        id=f"foldrun-{run_id}-{unit}",
+                        task_queue=self._cluster.queue(size),
+                        id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                    )
+                    down_since = None
+                    await handle.result()
+                    self._served.add(size)
+                    return
+                except RPCError as error:
+                    down_since = down_since or time.monotonic()
+                    if time.monotonic() - down_since > PATIENCE_SECONDS:
+                        hint = f"once it is back, `foldrun resume {run_id}` goes on"
+                        raise ClusterError(f"lost Temporal: {error.message}", hint) from error
+                    await asyncio.sleep(0.5)
+                except WorkflowFailureError:
+                    return  # someone ended it in Temporal, which leaves no result
+        finally:
+            reminder.cancel()
+
+    def _remind(self, size: str) -> None:
+        log = self._run.log
+        if size not in self._served:
+            self._served.add(size)
+            if not log.journal.db.row("SELECT 1 FROM units WHERE run = ? AND fence > 0 LIMIT 1", log.number):
+                self._run.watch(
+                    Notice(f"waiting for a free worker; `foldrun worker --size {size}` starts one")
+                )
+
+    def _taken_in(self, result: Result) -> Result:
+        run = self._run
+        if result.error:
+            raise ClusterError(result.error, f"mend that, then `foldrun resume {run.log.id}`")
+        run.notes.update(dict.fromkeys(result.notes))
+        run.open_gates |= result.open_gates
+        run.exhausted |= result.exhausted
+        run.writes += result.writes
+        for progress in result.notices:
+            run.watch(progress)
+        for change in result.steps.values():
+            run.watch(change)
+        return result

@@ -1,0 +1,118 @@
+"""A unit: one step, or a batch of a fan-out's items, as it waits in the journal for a worker."""
+
+from msgspec import Struct, convert, to_builtins
+from msgspec.json import decode
+from msgspec.structs import fields, replace
+
+from foldrun.cluster.shared import Share
+from foldrun.journal.effects import RunLog
+from foldrun.journal.progress import Notice, StepChanged
+from foldrun.journal.stored import encode
+from foldrun.messages import Json
+from foldrun.steps.job import Handle, Item, Job, Outcome, Trail, groups_of
+from foldrun.workspace.plan import BaseStep, Plan
+from foldrun.workspace.survey import every_step
+
+WIDEST = 4  # items of one unit at work at once
+_PLAIN = {field.name: field.type for field in fields(Job) if field.name not in ("step", "trail")}
+
+
+class Parcel(Struct, frozen=True, kw_only=True):
+    """A job, with references in place of its step and its trail."""
+
+    step: int
+    instruction: str | None = None  # a delegate's, which a model wrote
+    optional: bool
+    trail: str | None
+    plain: dict[str, Json]
+
+
+class Work(Struct, frozen=True, kw_only=True):
+    fence: int  # the run's, when this was handed out
+    retries_failures: bool
+    job: Parcel
+    budgets: list[Share]
+    items: list[Item] = []
+    width: int = 1
+    failures: int = 1  # after so many, the other items are handed back
+    began: float = 0  # when its fan-out did
+
+
+class Result(Struct, kw_only=True):
+    outcomes: dict[str, Outcome] = {}  # by key
+    steps: dict[str, StepChanged] = {}
+    notices: list[Notice] = []
+    notes: list[str] = []
+    open_gates: set[str] = set()
+    exhausted: set[str] = set()
+    writes: int = 0
+    took: float = 0
+    error: str | None = None  # the worker could not do it at all
+
+
+class _Link(Struct, frozen=True, array_like=True):
+    handles: tuple[Handle, ...]
+    depth: int
+    earlier: str | None
+    judges: str | None
+
+
+class Packer:
+    def __init__(self, plan: Plan, log: RunLog) -> None:
+        self._log, self._steps = log, list(every_step(plan.flow))
+        self._places = {id(step): place for place, step in enumerate(self._steps)}
+        self._names: dict[int, tuple[Trail, str]] = {}  # each holds its trail, so that the id is not reused
+
+    def pack(self, job: Job) -> Parcel:
+        bare = replace(job, frame=replace(job.frame, budgets=()))
+        place = self._places.get(id(job.step))
+        return Parcel(
+            step=self._delegate(job.step) if place is None else place,
+            instruction=job.step.instruction if place is None else None,
+            optional=job.step.optional,
+            trail=self._name(job.trail),
+            plain={name: to_builtins(getattr(bare, name)) for name in _PLAIN},
+        )
+
+    def _delegate(self, picked: BaseStep) -> int:
+        return next(
+            place
+            for place, step in enumerate(self._steps)
+            if step.id == picked.id
+            and replace(step, instruction=picked.instruction, optional=picked.optional) == picked
+        )
+
+    def _name(self, trail: Trail | None) -> str | None:
+        """Each group is stored once, so a long chain costs no more than its length."""
+        unnamed = []
+        for group in groups_of(trail):
+            if id(group) in self._names:
+                break
+            unnamed.append(group)
+        for group in reversed(unnamed):
+            link = _Link(group.handles, group.depth, self._name(group.earlier), self._name(group.judges))
+            self._names[id(group)] = group, self._log.keep(encode(link))
+        return self._names[id(trail)][1] if trail else None
+
+
+class Unpacker:
+    def __init__(self, plan: Plan) -> None:
+        self._steps = list(every_step(plan.flow))
+        self._trails: dict[str, Trail] = {}
+
+    def unpack(self, parcel: Parcel, log: RunLog) -> Job:
+        step = self._steps[parcel.step]
+        if parcel.instruction is not None:
+            step = replace(step, instruction=parcel.instruction, optional=parcel.optional)
+        plain = {name: convert(parcel.plain[name], shape) for name, shape in _PLAIN.items()}
+        return Job(step=step, trail=self._trail(parcel.trail, log), **plain)
+
+    def _trail(self, name: str | None, log: RunLog) -> Trail | None:
+        unread, at = [], name
+        while at and at not in self._trails:
+            unread.append((at, link := decode(log.text(at), type=_Link)))
+            at = link.earlier
+        for at, link in reversed(unread):
+            earlier, judges = self._trail(link.earlier, log), self._trail(link.judges, log)
+            self._trails[at] = Trail(handles=link.handles, depth=link.depth, earlier=earlier, judges=judges)
+        return self._trails[name] if name else None
