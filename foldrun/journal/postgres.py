@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+from psycopg import Cursor
+
 from foldrun.journal import postgres_schema
 from foldrun.journal.database import PATIENCE_SECONDS, Database, JournalError, Row
 from foldrun.journal.postgres_link import Link, Undone
@@ -46,7 +48,7 @@ class Postgres(Database):
 
     def rows(self, sql: str, *values: object) -> Iterator[Row]:
         def fetch() -> list[Row]:
-            return self._link.execute(sql, values).fetchall()
+            return self._execute(sql, values).fetchall()
 
         with self._turn:
             if self._inside:
@@ -55,7 +57,7 @@ class Postgres(Database):
             return iter(self._patiently(fetch) if reads else self._once(fetch, alone=True))
 
     def change(self, sql: str, *values: object) -> int:
-        return self._once(lambda: self._link.execute(sql, values).rowcount, alone=True)
+        return self._once(lambda: self._execute(sql, values).rowcount, alone=True)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -94,6 +96,16 @@ class Postgres(Database):
                     self._link.execute(_FORGET.format(self._writer))
             self._link.close()
 
+    def _execute(self, sql: str, values: Row) -> Cursor[Row]:
+        if self._inside:
+            self._require_connection()
+        return self._link.execute(sql, values)
+
+    def _require_connection(self) -> None:
+        """A caller that swallowed the loss must not carry on outside its transaction."""
+        if not self._link.is_open:
+            raise Undone(f"the connection to {self._link.name} was lost")
+
     def _once(self, work: Callable[[], T], *, alone: bool) -> T:
         results: list[T] = []
 
@@ -121,7 +133,8 @@ class Postgres(Database):
         return cursor.rowcount == 1
 
     def _commit(self) -> None:
-        if not self._link.is_open or self._link.execute("COMMIT").statusmessage != "COMMIT":
+        self._require_connection()
+        if self._link.execute("COMMIT").statusmessage != "COMMIT":
             raise JournalError(f"{self._link.name} did not commit, since an earlier statement had failed")
 
     def _roll_back(self) -> None:

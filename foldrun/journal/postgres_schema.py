@@ -44,7 +44,8 @@ def statements(since: int) -> Iterator[str]:
 def _translated(statement: str) -> Iterator[str]:
     if trigger := _TRIGGER.fullmatch(statement):
         name, event, condition, body = trigger.groups()
-        yield f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body} RETURN NULL; END $$"
+        code = f"BEGIN {body} RETURN NULL; END"
+        yield f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ {code} $$"
         yield f"CREATE TRIGGER {name} {event} FOR EACH ROW WHEN ({condition}) EXECUTE FUNCTION {name}()"
         return
     for pattern, replacement in _WORDS:

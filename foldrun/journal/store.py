@@ -185,8 +185,16 @@ class Journal:
     def latest_step(self, run: int, agent: str, first: str, before: str) -> StepRow | None:
         """The agent's last step between those positions that has a reply."""
         sql = f"{_STEP} AND agent = ? AND position >= ? AND position < ? ORDER BY position DESC"
-        rows = map(_step_row, self.db.rows(sql, run, agent, first, before))
-        return next((row for row in rows if row.record.result is not None and row.record.attempts), None)
+        seen = 0
+        # In growing pages, since PostgreSQL sends a whole result and the first row usually will do.
+        while page := list(
+            self.db.rows(f"{sql} LIMIT ? OFFSET ?", run, agent, first, before, seen + 1, seen)
+        ):
+            for row in map(_step_row, page):
+                if row.record.result is not None and row.record.attempts:
+                    return row
+            seen += len(page)
+        return None
 
     def bases(self, run: int) -> Iterator[tuple[str, Basis]]:
         """What each completed step was given, by key."""

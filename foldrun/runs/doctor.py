@@ -11,6 +11,7 @@ from msgspec import Struct
 from foldrun.catalog.presets import PRESETS
 from foldrun.catalog.settings import ProviderSettings
 from foldrun.diagnostics import UserError
+from foldrun.journal.choice import VARIABLE, postgres_url
 from foldrun.journal.schema import MIGRATIONS
 from foldrun.providers.target import resolve
 from foldrun.runners import all_runners
@@ -72,7 +73,7 @@ async def examine(folder: Path, *, is_workspace: bool, call_models: bool, second
         keys={p.key_variable: bool(secrets.get(p.key_variable)) for p in PRESETS.values() if p.key_variable},
         sandbox=sandbox,
         extras={extra: _is_installed(module) for extra, module in EXTRAS.items()},
-        journal=_journal(folder / ".foldrun" / "journal.db") if is_workspace else None,
+        journal=await asyncio.to_thread(_journal, folder) if is_workspace else None,
         models=trials if call_models else None,
     )
 
@@ -100,8 +101,24 @@ def _is_installed(module: str) -> bool:
         return False
 
 
-def _journal(file: Path) -> JournalState:
-    """Opened read-only, since the journal's own class would create or migrate it."""
+def _journal(folder: Path) -> JournalState:
+    """Only read, since the journal's own class would create or migrate it."""
+    try:
+        url = postgres_url()
+        return _postgres_journal(url) if url else _sqlite_journal(folder / ".foldrun" / "journal.db")
+    except UserError as error:
+        return JournalState(VARIABLE, None, f"{error.message}; {error.hint}")
+
+
+def _postgres_journal(url: str) -> JournalState:
+    from foldrun.journal.postgres_link import Link
+
+    with closing(Link(url)) as link:
+        [(runs,)] = link.execute("SELECT count(*) FROM runs") if link.version() else [(0,)]
+        return JournalState(link.name, runs)
+
+
+def _sqlite_journal(file: Path) -> JournalState:
     if not file.exists():
         return JournalState(str(file), 0)
     try:

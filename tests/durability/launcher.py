@@ -17,7 +17,7 @@ from importlib import import_module
 
 from foldrun.cli import main
 from foldrun.journal import writer
-from foldrun.journal.sqlite import Sqlite as Database
+from foldrun.journal.sqlite import Sqlite
 
 PR_SET_CHILD_SUBREAPER = 36
 HANG_SECONDS = 60
@@ -25,7 +25,6 @@ HANG_SECONDS = 60
 
 def die_at(moment, tally):
     """A commit has two moments, before and after. The tally counts them across a run's commands."""
-    transaction = Database.transaction
     # A commit on a timer would shift the count from run to run. Kills at random times cover those.
     writer.LAZY_SECONDS = HANG_SECONDS
 
@@ -34,6 +33,25 @@ def die_at(moment, tally):
             file.write(b".")
             if file.tell() == moment:
                 os.kill(os.getpid(), signal.SIGKILL)
+
+    (tick_on_postgres if "FOLDRUN_JOURNAL" in os.environ else tick_on_sqlite)(tick)
+
+
+def tick_on_postgres(tick):
+    from foldrun.journal.postgres import Postgres
+
+    commit = Postgres._commit
+
+    def counted_commit(db):
+        tick()
+        commit(db)
+        tick()
+
+    Postgres._commit = counted_commit
+
+
+def tick_on_sqlite(tick):
+    transaction = Sqlite.transaction
 
     @contextmanager
     def counted_transaction(db):
@@ -53,8 +71,8 @@ def die_at(moment, tally):
 
         return counted_change
 
-    Database.transaction = counted_transaction
-    Database.change = counted(Database.change)
+    Sqlite.transaction = counted_transaction
+    Sqlite.change = counted(Sqlite.change)
 
 
 def be_the_command(order, out, err, modules):

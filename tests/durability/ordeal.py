@@ -13,6 +13,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from support.model import Model, Reply
+from support.postgres import ask
 from support.project import Outcome, Project
 
 FLOW = """
@@ -53,8 +54,10 @@ def reply_to(request):
 
 
 @contextmanager
-def ordeal_in(folder, width):
+def ordeal_in(folder, width, journal_url=None):
     with Model() as model, Project(folder, model) as project:
+        if journal_url:
+            project.env["FOLDRUN_JOURNAL"] = journal_url
         for name in OUTWARD.values():
             project.write(f"tools/{name}/run.sh", f"echo {name} >> state/sent\nprintf 'SENT by {name}'\n")
             project.write(
@@ -81,6 +84,7 @@ class Ordeal:
     def __init__(self, project, launcher):
         self._project, self._launcher = project, launcher
         self._tally = project.home / "moments"
+        self._url = project.env.get("FOLDRUN_JOURNAL")
         self.seen = Counter()
 
     def drive(self, moment=None, delays=()):
@@ -97,7 +101,7 @@ class Ordeal:
             paid_for = {stamp for (reply,) in replies for stamp in re.findall("<[0-9a-f]{12}>", reply)}
             if outcome.code == KILLED:
                 self.seen["kills"] += 1
-                assert self._query("PRAGMA integrity_check") in ([], [("ok",)])
+                assert self._url or self._query("PRAGMA integrity_check") in ([], [("ok",)])
                 command = ["resume", "last"] if self._query("SELECT 1 FROM runs") else ["run", "main"]
             elif outcome.record["status"] == "parked":
                 command = self._decision(*outcome.record["waiting"])
@@ -115,6 +119,8 @@ class Ordeal:
     def _start_afresh(self):
         for folder in (".foldrun", "state"):
             shutil.rmtree(self._project.root / folder, ignore_errors=True)
+        if self._url:
+            ask(self._url, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
         self._project.write("state/sent", "")
         self._tally.write_bytes(b"")
         self._project.model.requests.clear()
@@ -136,6 +142,8 @@ class Ordeal:
 
     def _query(self, sql):
         """Reads a copy, so that recovering from the kill is left to foldrun."""
+        if self._url:
+            return ask(self._url, sql) if ask(self._url, "SELECT to_regclass('runs')")[0][0] else []
         copy = self._project.home / "copy"
         shutil.rmtree(copy, ignore_errors=True)
         copy.mkdir()

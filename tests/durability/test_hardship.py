@@ -3,7 +3,6 @@
 import fcntl
 import resource
 import signal
-import sqlite3
 import sys
 import threading
 import time
@@ -11,6 +10,7 @@ from contextlib import closing
 
 import pytest
 
+from foldrun.journal.store import Journal
 from support.model import PATIENCE, Reply
 
 SLEEPER = """
@@ -26,8 +26,8 @@ child.wait()
 
 
 def query(project, sql):
-    with closing(sqlite3.connect(project.root / ".foldrun/journal.db")) as db:
-        return db.execute(sql).fetchall()
+    with closing(Journal(project.root)) as journal:
+        return list(journal.db.rows(sql))
 
 
 def eventually(holds):
@@ -63,7 +63,7 @@ def test_twenty_runs_at_once_share_a_new_journal(project, model):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits the files of a running process")
 @pytest.mark.parametrize("room", [0, 200_000])
-def test_a_full_disk_stops_the_run_and_loses_nothing_that_was_saved(project, model, room):
+def test_a_full_disk_stops_the_run_and_loses_nothing_that_was_saved(project, model, room, sqlite_only):
     project.flow("1. [[lister]]\n2. [[analyst]]\n   each: lines\n   parallel: 2\n3. [[editor]]\n")
     limited = threading.Event()
     model.on("lister", Reply("\n".join(f"item {n}" for n in range(20)), hold=limited))

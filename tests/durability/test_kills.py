@@ -11,8 +11,8 @@ KILLS = int(os.environ.get("FOLDRUN_TEST_KILLS", "3"))
 
 
 @pytest.fixture
-def ordeal(tmp_path, width):
-    with ordeal_in(tmp_path, width) as prepared:
+def ordeal(tmp_path, width, journal_url):
+    with ordeal_in(tmp_path, width, journal_url) as prepared:
         yield prepared
         print(dict(prepared.seen))
 

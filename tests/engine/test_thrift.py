@@ -30,7 +30,7 @@ def imported_by(project, *args):
     return {line.rpartition("|")[2].strip().partition(".")[0] for line in ran.stderr.splitlines()}
 
 
-def test_commands_import_only_what_they_need(project, model):
+def test_commands_import_only_what_they_need(project, model, sqlite_only):
     project.write("storage/a.txt", "text")
     project.agent("writer", "tools: [Read]")
     project.flow("1. [[writer]]\n")

@@ -13,7 +13,7 @@ from foldrun.journal.stored import Ending, RunSpec
 
 
 @pytest.fixture
-def journal(tmp_path):
+def journal(tmp_path, journal_url):
     with closing(Journal(tmp_path)) as opened:
         opened.create("abcd11", "main", RunSpec(target="flow:main", date="2027-01-01"), {})
         yield opened

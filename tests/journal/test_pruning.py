@@ -42,7 +42,7 @@ def test_only_old_runs_that_nothing_needs_are_removed(project, journal):
     assert journal.db.row("SELECT count(DISTINCT run) FROM texts") == (4,)
 
 
-def test_worktrees_and_what_links_lead_to_stay_and_the_journal_shrinks(project, journal):
+def test_worktrees_and_what_links_lead_to_stay_and_the_journal_shrinks(project, sqlite_only, journal):
     [(empty,)] = journal.db.rows("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
     precious = project.write("storage/precious.txt", "mine")
     work = project.write(".foldrun/runs/tree/worktrees/repo/tree/work.txt", "mine")

@@ -76,7 +76,7 @@ def test_probe_tries_each_model_once_and_says_what_failed(project, model, instal
     assert KEY not in outcome.out
 
 
-def test_a_missing_key_and_a_damaged_journal_are_named(project, model, install):
+def test_a_missing_key_and_a_damaged_journal_are_named(project, model, install, sqlite_only):
     project.agent("a")
     project.write(".foldrun/journal.db", "not a database, though long enough to hold a header")
     del project.env["TEST_KEY"]

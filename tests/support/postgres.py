@@ -24,6 +24,15 @@ def available() -> bool:
     return programs() is not None and find_spec("psycopg") is not None
 
 
+def ask(url: str, sql: str) -> list[tuple]:
+    """Run SQL on a connection of its own, past foldrun."""
+    import psycopg
+
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(sql)
+        return cursor.fetchall() if cursor.description else []
+
+
 class Postgres:
     """Logs to `folder`. The data is elsewhere, since root's folders are closed to the server's user."""
 
@@ -66,20 +75,14 @@ class Postgres:
         self.start()
 
     def new_database(self) -> str:
-        self._administer(f"CREATE DATABASE {(name := f'test_{uuid.uuid4().hex}')}")
+        ask(self._url("postgres"), f"CREATE DATABASE {(name := f'test_{uuid.uuid4().hex}')}")
         return self._url(name)
 
     def drop_database(self, url: str) -> None:
-        self._administer(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+        ask(self._url("postgres"), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
     def _url(self, database: str) -> str:
         return f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{self.port}/{database}"
-
-    def _administer(self, sql: str) -> None:
-        import psycopg
-
-        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
-            connection.execute(sql)
 
     def _run(self, program: str, *args: str) -> None:
         folder = programs()

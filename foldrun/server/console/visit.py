@@ -1,21 +1,23 @@
 """One request for a page: who asks, what they may see, and how a refusal looks."""
 
+from collections import Counter
 from collections.abc import Callable
 
+from msgspec.json import decode
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from foldrun.diagnostics import UserError
+from foldrun.journal.records import Waiting
 from foldrun.journal.store import Journal, NoSuchRun
 from foldrun.pages.rendering import render
 from foldrun.server.auth import require
 
 HEADINGS = {400: "Wrong address", 401: "You are signed out", 403: "Not allowed", 404: "Not found"}
-# A timed wait asks nothing of anyone.
-_WAITING = """SELECT runs.n, runs.id, runs.flow, count(*) FROM gates JOIN runs ON runs.n = gates.run
+_WAITING = """SELECT runs.n, runs.id, runs.flow, question FROM gates JOIN runs ON runs.n = gates.run
     WHERE decision IS NULL AND listed = 1 AND status IN ('running', 'parked', 'interrupted')
-    AND json_extract(question, '$.kind') != 'wait' GROUP BY runs.n ORDER BY runs.n"""
+    ORDER BY runs.n"""
 
 
 class Missing(UserError):
@@ -43,8 +45,13 @@ class Visit:
 
     def waiting_runs(self) -> list[tuple[int, str, int]]:
         """The number, id and count of open gates of each, oldest first."""
-        rows = self.journal.db.rows(_WAITING)
-        return [(number, run_id, count) for number, run_id, flow, count in rows if self.may("read", flow)]
+        counts = Counter(
+            (number, run_id)
+            for number, run_id, flow, question in self.journal.db.rows(_WAITING)
+            # A timed wait asks nothing of anyone.
+            if self.may("read", flow) and decode(question, type=Waiting).kind != "wait"
+        )
+        return [(number, run_id, count) for (number, run_id), count in counts.items()]
 
     def render(self, template: str, section: str, /, **values: object) -> str:
         return render(
