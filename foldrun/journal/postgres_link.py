@@ -35,7 +35,7 @@ class Link:
     """Connects when first used, and again after a loss. It retries nothing."""
 
     def __init__(self, url: str) -> None:
-        self._settings = _DEFAULTS | _parsed(url) | {"client_encoding": "UTF8"}
+        self._settings: dict[str, Any] = _DEFAULTS | _parsed(url) | {"client_encoding": "UTF8"}
         host = self._settings.get("host") or os.environ.get("PGHOST", "localhost")
         port = self._settings.get("port") or os.environ.get("PGPORT", "5432")
         self.name = f"PostgreSQL at {host}:{port}"
