@@ -12,7 +12,7 @@ from foldrun.cli.common import workspace_root
     type=click.IntRange(1),
     default=64,
     show_default=True,
-    help="The most steps and fan-out items at work at once.",
+    help="The most fan-out items at work at once. A single step counts as four.",
 )
 @click.option(
     "--size",

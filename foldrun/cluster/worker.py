@@ -119,7 +119,7 @@ async def serve(root: Path, calls: int, sizes: Sequence[str], say: Callable[[str
                 graceful_shutdown_timeout=GRACE,
             )
             await stack.enter_async_context(worker)
-        say(f"ready for {', '.join(sizes)} steps of {root}, {calls} at once")
+        say(f"ready for {', '.join(sizes)} steps of {root}, up to {calls} calls at once")
         while not stop.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), 2)
