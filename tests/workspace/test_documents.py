@@ -6,10 +6,10 @@ def test_documents_are_listed_nearest_first(space):
     space.write("knowledge/b.md", "---\ntitle: Prices\ndescription: Note: in euros\n---\nText")
     space.write("knowledge/a/logo.png", b"\x89PNG\0")
     space.write("knowledge/README.md", "About.")
-    space.write("../shared/knowledge/c.txt", "\nFirst line.\nSecond.")
+    space.write("../common/knowledge/c.txt", "\nFirst line.\nSecond.")
     (space.root / "knowledge/leak.md").symlink_to(space.write(".env", "KEY=hush"))
     (space.root / "knowledge/loop").symlink_to(space.root / "knowledge")
-    found = documents_in_scope(space.root, space.root.parent / "shared", space.root / "agents/a")
+    found = documents_in_scope(space.root, space.root.parent / "common", space.root / "agents/a")
     assert [(d.kind, d.name, d.description, d.path) for d in found] == [
         ("memory", "fact", "Acme pays late", "workspace/agents/a/memory/fact.md"),
         ("knowledge", "logo.png", "", "workspace/knowledge/a/logo.png"),

@@ -99,11 +99,11 @@ def test_a_rescuer_and_delegates_bring_their_own_models(space):
 
 
 def test_links_and_skills_take_the_nearest(space, monkeypatch):
-    monkeypatch.setenv("FOLDRUN_LIBRARY", str(space.root.parent / "shared"))
-    for scope in ("agents/writer/", "", "../shared/"):
+    monkeypatch.setenv("FOLDRUN_LIBRARY", str(space.root.parent / "common"))
+    for scope in ("agents/writer/", "", "../common/"):
         space.write(f"{scope}knowledge/style.md", "x")
         space.write(f"{scope}skills/tone/SKILL.md", f"---\ndescription: from {scope}.\n---\n")
-    space.write("../shared/knowledge/g.md", "---\ntitle: 'The Glossary'\n---\n")
+    space.write("../common/knowledge/g.md", "---\ntitle: 'The Glossary'\n---\n")
     space.agent("writer", body="[[style]] [[the glossary]] [[state/]] [[../../storage/x.csv]] [[.env]]")
     agent = space.steps(target="writer")[0].agent
     assert agent.body.split() == [
@@ -117,12 +117,12 @@ def test_links_and_skills_take_the_nearest(space, monkeypatch):
 
 
 def test_a_snapshot_gives_the_same_plan_with_the_files_gone(space, monkeypatch):
-    monkeypatch.setenv("FOLDRUN_LIBRARY", str(space.root.parent / "shared"))
+    monkeypatch.setenv("FOLDRUN_LIBRARY", str(space.root.parent / "common"))
     space.write("AGENTS.md", "---\nprovider: {name: openai, token: ${KEY}}\n---\nSee [[House Style]].")
     space.write("knowledge/hs.md", "---\ntitle: House Style\n---\nBe brief.")
-    space.write("../shared/skills/tone.md", "Be kind.")
-    space.write("../shared/tools/export/tool.md", "---\nrun: run.py\n---\n")
-    space.write("../shared/tools/export/run.py", "print(1)\n")
+    space.write("../common/skills/tone.md", "Be kind.")
+    space.write("../common/tools/export/tool.md", "---\nrun: run.py\n---\n")
+    space.write("../common/tools/export/run.py", "print(1)\n")
     space.write("tools/unwanted.md", "```sh\nls\n```")
     space.write("schemas/lead.json", '{"type": "object"}')
     space.agent("peer")

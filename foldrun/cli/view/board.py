@@ -249,5 +249,6 @@ class Board:
 
     def _show_notice(self, notice: Notice, others: int) -> None:
         about = f"{one_line(notice.key)}: " if notice.key else ""
+        about = "" if notice.text.startswith(about) else about
         more = f" (and {others:,} more)" if others else ""
         self._say(f"{self._screen.mark('warning')} {about}{one_line(notice.text, 500)}{more}")
