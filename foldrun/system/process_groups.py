@@ -14,6 +14,11 @@ _REAPER = 'live=$(tail -n 1); [ -z "$live" ] || kill -s KILL -- $live'
 _live: set[int] = set()
 
 
+def prepare() -> None:
+    """Call before starting a process: until `watch` has told the reaper of it, it would outlive a kill."""
+    _tell_reaper()
+
+
 def watch(leader: int) -> None:
     _live.add(leader)
     _tell_reaper()

@@ -95,6 +95,7 @@ async def run_process(
 async def _start(
     argv: Sequence[str], cwd: Path, env: Mapping[str, str]
 ) -> tuple[asyncio.SubprocessTransport, _Capture]:
+    process_groups.prepare()
     try:
         transport, capture = await asyncio.get_running_loop().subprocess_exec(
             _Capture, *argv, cwd=cwd, env=env, start_new_session=True

@@ -118,7 +118,8 @@ def engine(root, body):
 
 
 def test_killing_foldrun_ends_its_processes(tmp_path):
-    with engine(tmp_path, f"asyncio.run(bench.shell('{LINGER}; wait'))") as process:
+    # Its stdin closes once foldrun knows its id. Nothing can end it in the instant before that.
+    with engine(tmp_path, f"asyncio.run(bench.shell('cat; {LINGER}; wait'))") as process:
         assert eventually((tmp_path / "storage/pid").exists)
         process.kill()
     assert lingerer_is_gone(tmp_path)
