@@ -1,6 +1,7 @@
-"""What pi, opencode and gemini share: each prints one JSON event on a line, and none has a sandbox."""
+"""What the CLIs that print one JSON event on a line share."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def beyond(tools: Sequence[str], offered: Mapping[str, str]) -> str | None:
     return "its shell is not sandboxed, so it reaches every file and the network" if "Bash" in tools else None
 
 
-class StreamReader:
+class StreamReader(ABC):
     def __init__(self, call: Call) -> None:
         self.call = call
         self.text = ""
@@ -49,8 +50,8 @@ class StreamReader:
         self.cost: float | None = None
         self._stray = ""
 
-    def event(self, event: dict[str, Json]) -> Sequence[Signal]:
-        raise NotImplementedError
+    @abstractmethod
+    def event(self, event: dict[str, Json]) -> Sequence[Signal]: ...
 
     def line(self, line: str) -> Sequence[Signal]:
         try:
@@ -79,7 +80,7 @@ class StreamReader:
     def steer(self, text: str) -> Write | None:
         return None
 
-    def steered(self) -> None:
+    def steered(self) -> None:  # noqa: B027 (only a CLI that steers needs it)
         pass
 
     def report(self, code: int, stderr: str, files: Callable[[Path], str | None]) -> Report:
