@@ -60,6 +60,7 @@ class NewRun(Struct, forbid_unknown_fields=True):
     profile: str | None = None
     budget: Dollars | None = None
     test: bool = False
+    fresh: bool = False
 
 
 class BackgroundRuns:
@@ -143,6 +144,7 @@ class BackgroundRuns:
                 profile=wanted.profile,
                 budget=wanted.budget,
                 test=wanted.test,
+                fresh=wanted.fresh,
             )
             return await self.start(request)
 

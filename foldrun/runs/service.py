@@ -188,6 +188,7 @@ def _spec(plan: Plan, request: RunRequest, inputs: dict[str, Json]) -> RunSpec:
         budgets={} if request.budget is None else {"": request.budget},
         host_session=request.host_session,
         test=request.test,
+        fresh=request.fresh,
         record=str(request.record.absolute()) if request.record else None,
         replay=str(request.replay.absolute()) if request.replay else None,
         slots=slots_of(plan.flow),

@@ -177,7 +177,10 @@ class Settings(Struct, frozen=True):
     runtime = Key(ValueType("{packages: [...]}", v.runtime), ("tool",),
         "Python packages that the script needs.")
     outward = Key(SWITCH, ("tool",), "It sends, posts or buys, so a completed call is never repeated.")
-    reuse = Key(SWITCH, ("tool",), "A rerun takes the script's recorded result: for slow or paid look-ups.")
+    reuse = Key(ValueType("true | false | duration", v.reply_age, ("true", "false")),
+        ("flow", *STEPS, "tool"),
+        "Fan-outs take the model replies of the flow's earlier runs, up to this age. In a script's file, "
+        "`true` lets a rerun take its recorded result.")
     base = Key(URL, ("tool",), "The address that no call may leave.", mistaken=("base-url",))
     methods = Key(ValueType("HTTP methods", v.methods), ("tool",), "The methods allowed. Absent, only GET.")
     headers = Key(TEXTS, ("tool",), "Sent with every request; ${NAME} is a secret.")

@@ -150,6 +150,7 @@ class FanOut(Struct, frozen=True, kw_only=True):
     columns: tuple[str, ...] = ()  # of a table with no header
     encoding: str | None = None
     key: tuple[str, ...] = ()  # the columns or fields that an item is known by
+    new: bool = False  # only the items that no completed run of the flow has finished
     max: int | None = None
     parallel: int | None = None
     tolerate: int | None = None
@@ -216,6 +217,9 @@ class BaseStep(Struct, frozen=True, kw_only=True):
     gates: tuple[Gate, ...] = ()  # in the order they are met: waits, then approve, then ask
     steer: str | None = None
     context: HandoffScope = "recent"
+    # How old, in seconds, a reply that it takes from the flow's earlier runs may be: 0 takes none, and
+    # infinity any. It holds only while the step works on an item, since a plain step always pays.
+    reuse: float = 0
     workplace: Workplace = Workplace()
 
 

@@ -1,5 +1,6 @@
 """Readers for the table of keys. Each turns a YAML node into a typed value, or raises DiagnosticError."""
 
+import math
 import posixpath
 import re
 from collections.abc import Callable, Iterator
@@ -122,6 +123,16 @@ def duration(node: Node) -> float:
     amount, unit = _matched(node, rf"({_NUMBER}) ?((?a:{'|'.join(_UNITS)}))", "a duration", hint).groups()
     if float(amount) == 0:
         raise _is_not(node, "a duration above zero", "leave the line out to set no limit")
+    return float(amount) * _UNITS[unit.lower()]
+
+
+def reply_age(node: Node) -> float:
+    """The seconds for which a reply may be reused: 0 for `false`, and no end for `true`."""
+    if isinstance(node, Scalar) and (switch := BOOLEANS.get(text(node).lower())) is not None:
+        return math.inf if switch else 0
+    # A bare number would be seconds, and whoever writes `reuse: 30` means days.
+    wanted, units = "true, false or an age such as 12h or 30d", "|".join(filter(None, _UNITS))
+    amount, unit = _matched(node, rf"({_NUMBER}) ?((?a:{units}))", wanted).groups()
     return float(amount) * _UNITS[unit.lower()]
 
 

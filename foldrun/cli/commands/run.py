@@ -85,6 +85,7 @@ test_option = click.option("--test", is_flag=True, help="Describe outward calls,
 @profile_option
 @provider_option
 @test_option
+@click.option("--fresh", is_flag=True, help="Pay again for the replies that `reuse:` would take.")
 @click.option("--host-session", metavar="ID", help="Your own coding-CLI session, for a program to fork.")
 @click.option("--record", metavar="FILE", type=Path, help="Keep the run's requests and results in FILE.")
 @click.option("--replay", metavar="FILE", type=Path, help="Run from a recording: no key, network or script.")

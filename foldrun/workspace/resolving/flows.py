@@ -1,5 +1,6 @@
 """A flow's definition, resolved into groups of steps."""
 
+import math
 import re
 from collections import Counter
 from itertools import groupby
@@ -45,6 +46,7 @@ _TAKEN_OVER = (
     "skip_if",
     "saves",
     "context",
+    "reuse",
 )
 
 
@@ -55,6 +57,8 @@ class _Nesting(Struct, frozen=True):
     calls: tuple[Span, ...] = ()  # the step by which each of those flows calls the next
     layers: Layers = ()
     after_json: bool = False  # an earlier step may give JSON
+    reuse: float = 0  # for the steps that have no `reuse:` of their own
+    most_reuse: float = math.inf  # the `reuse:` under a calling step, which no inner step can loosen
 
 
 class FlowResolver:
@@ -93,6 +97,7 @@ class FlowResolver:
             self._lookup.add(*step_options.flow_mistakes(definition, self._lookup.workspace))
         settings = definition.settings
         nesting = replace(outer, flows=(*outer.flows, entry), layers=[("flow", settings), *outer.layers])
+        nesting = replace(nesting, reuse=step_options.flow_reuse(definition, outer.reuse))
         groups: list[Group] = []
         uses: Counter[str] = Counter()
         for number, members in groupby(sorted(definition.steps, key=_group_of), _group_of):
@@ -125,7 +130,9 @@ class FlowResolver:
         base = self._base_step(step, entry, nesting)
         spans = {self._lookup.require("agent", ref): ref.span for ref in options.delegate or ()}
         team = tuple(
-            self._plain_step(each, span, step.group, nesting) for each, span in spans.items() if each
+            replace(self._plain_step(each, span, step.group, nesting), reuse=base.reuse)
+            for each, span in spans.items()
+            if each
         )
         attach = self._attached(options, nesting)
         if options.on_fail and (rescuer := self._lookup.require("agent", options.on_fail)):
@@ -206,6 +213,7 @@ class FlowResolver:
             gates=tuple(step_options.gates(step)),
             steer=self._agent_name(options.steer),
             context=settings.context or "recent",
+            reuse=min(nesting.reuse if options.reuse is None else options.reuse, nesting.most_reuse),
             workplace=step_options.workplace(outer),
         )
 
@@ -278,7 +286,9 @@ class FlowResolver:
         # Calls of a flow with the same settings share one result, or the work would grow exponentially.
         settings = in_force(layers)
         inherited = [(settings.get(name), level_of(layers, name)) for name in _INHERITED]
-        key = (entry.path, len(calls), nesting.after_json, *inherited)
+        if (reuse := step.options.reuse) is not None:
+            nesting = replace(nesting, reuse=reuse, most_reuse=min(reuse, nesting.most_reuse))
+        key = (entry.path, len(calls), nesting.after_json, nesting.reuse, nesting.most_reuse, *inherited)
         if key not in self._nested:
             self._nested[key] = self._flow(entry, replace(nesting, calls=calls, layers=layers))
             self._gives_json[entry.path] = any(map(self._may_give_json, self._lookup.use(entry).steps))

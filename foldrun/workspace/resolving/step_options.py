@@ -1,6 +1,7 @@
 """A step's options: the values that they give a plan, and the mistakes in how they fit together."""
 
 import json
+import math
 import posixpath
 import re
 from collections.abc import Iterator
@@ -42,6 +43,14 @@ def fan_out(options: Settings, links: LinkResolver, agent_folder: str | None) ->
         tolerate=options.tolerate if isinstance(options.tolerate, int) else None,
         tolerate_percent=options.tolerate if isinstance(options.tolerate, float) else None,
     )
+
+
+def flow_reuse(flow: Definition, inherited: float) -> float:
+    """A flow's own `reuse:`, or else its caller's. With neither, `each: new` implies `true`."""
+    if flow.settings.reuse is not None:
+        return flow.settings.reuse
+    takes_new = any(step.options.each and step.options.each.new for step in flow.steps)
+    return inherited or (math.inf if takes_new else 0)
 
 
 def checks(options: Settings, links: LinkResolver, agent_folder: str | None) -> tuple[Verify, ...]:

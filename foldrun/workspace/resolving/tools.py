@@ -1,5 +1,6 @@
 """Tools, resolved: what a tool's file declares, and which tools an agent is granted."""
 
+import math
 import posixpath
 import re
 from functools import cache
@@ -58,6 +59,9 @@ class ToolResolver:
         if isinstance(settings.args, tuple):
             span, hint = settings.by_key["args"].span, "write one indented `name: what it is for` a line"
             raise DiagnosticError("bad-value", span, "a script's args: need descriptions", hint)
+        if settings.reuse not in (None, 0, math.inf):
+            message = "reuse: on a script is true or false, and takes no age"
+            raise DiagnosticError("bad-value", settings.by_key["reuse"].span, message, "write reuse: true")
         if settings.reuse and settings.outward:
             span = settings.by_key["reuse"].key_span
             message = "reuse: is for look-ups, and an outward call is never made again anyway"
