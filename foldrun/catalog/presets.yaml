@@ -14,6 +14,7 @@ anthropic:
   web_search: {type: web_search_20250305, name: web_search} # later versions need models that run code
   search_fee: 0.01
   priced_as: anthropic
+  batches: true
 openai:
   base_url: https://api.openai.com/v1
   base_url_variable: OPENAI_BASE_URL
@@ -30,6 +31,7 @@ openai:
   web_search: {type: web_search}
   search_fee: 0.01
   priced_as: openai
+  batches: true
 azure:
   base_url_template: ${AZURE_OPENAI_ENDPOINT}/openai/v1
   host_pattern: '[\w-]+\.(openai|services\.ai|cognitiveservices)\.azure\.com'

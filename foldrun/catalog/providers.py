@@ -97,6 +97,7 @@ class Preset(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     priced_as: str | None = None  # its id in the price tables
     states_cost: bool = False  # each reply has its cost in US dollars, which no table can know as well
     self_hosted: bool = False
+    batches: bool = False  # it serves its format's batch API
 
     def search_tool(self, format: Format | None) -> dict[str, str] | None:
         return self.web_search if format in (None, self.format) else None
@@ -123,6 +124,7 @@ PROVIDER_NAMES = (*PRESETS, "auto")
 # No tool is given these. A preset's later names are left out, since other services use them too.
 KEY_VARIABLES = tuple(preset.key_variables[0] for preset in PRESETS.values() if preset.key_variables)
 CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+BATCH_PRICE = 0.5  # the share of a call's token price that is paid in a batch
 NEAREST_TIERS: dict[Tier, tuple[Tier, ...]] = {
     "fast": ("fast", "default", "max"),
     "default": ("default", "fast", "max"),
@@ -157,6 +159,12 @@ def has_web_search(settings: ProviderSettings | None) -> bool:
     if name := preset_name(settings):
         return PRESETS[name].search_tool(settings.format) is not None
     return not settings.base_url
+
+
+def has_batch_api(settings: ProviderSettings | None) -> bool:
+    """A server with no preset is taken to have its format's, as is a provider that only a run can tell."""
+    name = preset_name(settings or ProviderSettings())
+    return PRESETS[name].batches if name else True
 
 
 def model_for(models: Mapping[str, str], word: str) -> str | None:

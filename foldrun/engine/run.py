@@ -290,6 +290,8 @@ class ActiveStep(Effects):
             record.tokens.output += usage.output
             record.tokens.cached += usage.cache_read
         self.spent += result.cost or result.worst
+        if isinstance(result, Answered) and result.cost:
+            record.batch_saved_usd = round(record.batch_saved_usd + result.batch_saved, 10)
         if record.cost_usd is not None:
             record.cost_usd = None if result.cost is None else round(record.cost_usd + result.cost, 10)
 

@@ -113,6 +113,7 @@ class Answered(Body, frozen=True):
     worst: float = 0  # what budgets count when the cost is not known
     memory: str = ""  # the name of the stored index of memory/ that the model saw
     reused: Reused | None = None
+    batch_saved: float = 0  # how much more the call would have cost outside a batch
 
 
 class Lost(Body, frozen=True):

@@ -35,6 +35,7 @@ class StepRecord(Struct, kw_only=True):
     effort_from: str | None = None
     tokens: Tokens = field(default_factory=Tokens)
     cost_usd: float | None = 0.0
+    batch_saved_usd: float = 0.0  # how much more its calls would have cost outside a batch
     started_at: float | None = None  # Unix time
     ended_at: float | None = None
     note: str | None = None  # why it was skipped, or anything else that a reader should know

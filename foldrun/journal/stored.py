@@ -76,6 +76,7 @@ class RunSpec(Struct, kw_only=True):
     budgets: dict[str, float] = {}  # limits that replace the files'; the run's own is under ""
     host_session: str | None = None
     test: bool = False
+    batch: bool = False  # as if every step without `batch:` had `batch: true`
     record: str | None = None
     replay: str | None = None
     lineage: str | None = None  # for a rerun: the first run that it descends from

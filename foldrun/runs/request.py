@@ -49,6 +49,7 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     host_session: str | None = None
     budget: float | None = None
     test: bool = False
+    batch: bool = False
     fresh: bool = False  # pay again for the replies that `reuse:` would take
     record: Path | None = None
     replay: Path | None = None

@@ -218,6 +218,8 @@ class Settings(Struct, frozen=True):
     max = Key(POSITIVE, STEPS, "The most items to take.", needs="each")
     parallel = Key(POSITIVE, STEPS, "The most items at once.", needs="each")
     tolerate = Key(ValueType("number | percentage", v.tolerance), STEPS, "Items that may fail.", needs="each")
+    batch = Key(SWITCH, ("flow", "agent-step", "flow-step"),
+        "Sends a fan-out's calls through the provider's batch API: half the price, within a day.")
     fold = Key(ValueType("number | true", v.fold_size, ("true",)), ("agent-step",),
         "Takes the previous group's replies that many at a time, until one is left.", mistaken=("reduce",))
     save = Key(ValueType("path", v.save_path), STEPS,

@@ -232,6 +232,7 @@ class AgentStep(BaseStep, frozen=True, kw_only=True):
     continues: str | None = None  # the agent whose conversation it starts from
     fold: Fold | None = None
     compact: str | None = None  # instructions for the summary; empty for `compact: true`
+    batch: bool | None = None  # None leaves it to `run --batch`
 
 
 class CliStep(AgentStep, frozen=True, kw_only=True):
@@ -299,6 +300,13 @@ AnyStep = TypeVar("AnyStep", bound=BaseStep)
 
 def is_pipeline(step: BaseStep) -> TypeGuard[FlowStep]:
     return isinstance(step, FlowStep) and step.is_pipeline
+
+
+def wants_batch(step: BaseStep, by_default: bool = False) -> bool:
+    """Whether the calls that the step makes for a fan-out's items are meant for a batch API."""
+    if not isinstance(step, AgentStep) or isinstance(step, CliStep) or step.always:
+        return False
+    return by_default if step.batch is None else step.batch
 
 
 def groups_with(flow: Flow, *, always: bool) -> Sequence[Group]:

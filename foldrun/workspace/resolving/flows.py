@@ -32,6 +32,7 @@ _HANDED_DOWN = (
     "wrap-up-after",
     "wrap-up",
     "max-output-tokens",
+    "batch",
 )
 _INHERITED = (*_HANDED_DOWN, "timeout", "retry", "workdir", "worktree", "sandbox")
 # The fields of a failed step that its `on-fail` agent takes over.
@@ -236,6 +237,7 @@ class FlowResolver:
             delegates=delegates,
             continues=continues,
             compact="" if options.compact is True else options.compact or None,
+            batch=settings.batch,
         )
         if not settings.runner:
             return step
