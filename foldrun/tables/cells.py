@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from textwrap import shorten
 
 from msgspec import Struct
@@ -54,6 +54,7 @@ class Grid(Struct, frozen=True):
     rows: Callable[[], Iterator[Row]]
     unit: str = "line"  # the word for a row in messages: "line", or "row" for a sheet
     delimiter: str = ""
+    hidden: Container[int] = ()  # the rows that a sheet does not show
 
 
 def rows_of(lines: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:

@@ -96,6 +96,12 @@ def _records(grid: Grid, columns: Sequence[str], notes: Notes) -> Iterator[dict[
     unnamed = {column for column, name in enumerate(header) if not name.strip()}
     names = column_names(header, {at for row in (below() if unnamed else ()) for at in unnamed if row.at(at)})
     for row in Body(below, header, notes):
+        # Left out only here, since a header or a total is told by all the rows, hidden or not.
+        if row.line in grid.hidden:
+            notes.add(
+                "left out {rows}, which the sheet hides or filters out; show them to have them read", row
+            )
+            continue
         if len(row.cells) > width and row.extent > width:
             source = (
                 "`columns:` names" if columns else f"the header on {grid.unit} {top[skipped - 1].line} has"

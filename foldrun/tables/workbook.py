@@ -44,11 +44,8 @@ def sheet_grid(file: Path, wanted: str | None, notes: Notes) -> Grid:
             sheet = book.get_sheet_by_name(name, load_merged_cells=True)
     except (*_DAMAGED, RuntimeError) as error:
         raise UserError(f"it is not a readable .xlsx workbook: {error}", "save it again as .xlsx") from None
-    grid = Grid(lambda: rows_of(_cells(sheet, scan)), unit="row")
+    grid = Grid(lambda: rows_of(_cells(sheet, scan)), unit="row", hidden=scan.hidden)
     notes.unit = grid.unit
-    for row in grid.rows() if scan.hidden else ():
-        if row.line in scan.hidden:
-            notes.add("read {rows}, which the sheet hides or filters out; delete what is not wanted", row)
     return grid
 
 

@@ -64,12 +64,16 @@ def test_a_formula_with_no_result_is_refused(book):
 
 
 def test_titles_totals_merged_cells_and_hidden_rows(book):
-    sheet = sheet_of(book, "S", [], [], ["Leads"], [], ["town", "staff"], ["", 1], ["", 2], ["Total", 3])
-    sheet.merge_range("A6:A7", "Graz")
+    sheet = sheet_of(
+        book, "S", [], [], ["Leads"], [], ["town", "staff"], ["", 1], ["", 2], ["", 4], ["Total", 7]
+    )
+    sheet.merge_range("A6:A8", "Graz")
     sheet.set_row(6, None, None, {"hidden": True})
     rows, notes = read(book)
-    assert rows == [{"town": "Graz", "staff": "1"}, {"town": "Graz", "staff": "2"}]
-    assert all(part in notes for part in ("left out row 3", "read row 7", "left out row 8 (Total, 3)"))
+    assert rows == [{"town": "Graz", "staff": "1"}, {"town": "Graz", "staff": "4"}]
+    assert all(
+        f"left out row {part}" in notes for part in ("3", "7 (Graz, 2), which the sheet hides", "9 (Total")
+    )
 
 
 @pytest.mark.parametrize(("sheet", "name", "note"), [(None, "Ann", "and not June"), ("june", "Bo", "")])
