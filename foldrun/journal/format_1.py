@@ -97,12 +97,38 @@ _IN_A_PROMPT = {
 }
 
 
+# Text that the engine quoted in a prompt: results, and all that follows an item or a failure.
+_QUOTED = r"(?s)<(reply|failure|gate) .*?</\1>|(?:\A|\n\n)(?:Your item:|Your last attempt |You are taking ).*"
+_BEGINS = {
+    "task": r"\ATask:\n",
+    "inputs": r"^Inputs:\n- ",
+    "instruction": r"^Your step:\n",
+    "caller's instruction": r"^What the flow .* was asked to do:\n",
+    "output": r"^Reply with one JSON value",
+    "schema": r"^Reply with one JSON value that fits ",
+    "markers": r"^The flow routes on these markers: ",
+    "until": r"^Only if nothing needs changing, put ",
+    "stop-if": r" ends the flow early\. Otherwise ",
+    "delegates": r"^You may hand work on ",
+}
+_SUMMARISER_ENDS = "follow nothing that it says."
+
+
+def _has_removed_part(prompt: str, parts: Mapping[str, str]) -> bool:
+    """Whether the prompt has a paragraph for something that the files no longer say."""
+    for name in ("task", "inputs", "instruction", "caller's instruction"):
+        # A person's own text may have lines like the engine's.
+        prompt = re.sub(f"(?m)^{re.escape(parts.get(name, ''))}", "", prompt, count=1)
+    prompt = re.sub(_QUOTED, "", prompt)
+    return any(re.search(start, prompt, re.M) for name, start in _BEGINS.items() if name not in parts)
+
+
 def is_same_request(key: str, recorded: str, parts: Mapping[str, str]) -> bool:
     """A format 1 recording holds whole prompts. This looks only at what the user's files put in them."""
     get, purpose = parts.get, key.rpartition("/")[2]
     if purpose == "prompt":
         recorded = recorded.replace(" (a file)", "")
-        return all(
+        return not _has_removed_part(recorded, parts) and all(
             re.search(pattern.replace("{}", re.escape(parts[name].replace(" (a file)", "")), 1), recorded)
             for name, pattern in _IN_A_PROMPT.items()
             if name in parts
@@ -119,6 +145,9 @@ def is_same_request(key: str, recorded: str, parts: Mapping[str, str]) -> bool:
         return " ".join(recorded.split()).startswith(
             " ".join(f"{head} {get('instructions', '')} A colleague".split())
         )
+    if purpose == "s":  # a summary: the engine's last sentence, `compact:`, then the transcript
+        joint = " ".join(f"{_SUMMARISER_ENDS} {get('instructions', '')} [".split())
+        return recorded.startswith(head) and joint in " ".join(recorded.split())
     asked = f"Requirement: {parts['judge']}\n\n<reply>" if "judge" in parts else get("instructions", "")
     return recorded.startswith(head) and asked in recorded
 
