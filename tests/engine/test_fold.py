@@ -65,7 +65,9 @@ def test_shares_shrink_until_the_model_takes_them(project, model):
     assert project.run(FLOW.format("true") + "3! [[editor]]\n", "--record", "run.json", code=3)
     calls = len(model.of("writer"))
     assert project.drive("resume", "last", code=3).step("writer")["result"] == everything
-    project.drive("approve", "last")
+    steps = project.drive("approve", "last").steps("writer")
+    assert {step["status"] for step in steps} == {"completed", "skipped"}
+    assert "smaller shares" in steps[0]["note"] and not any(step["error"] for step in steps)
     assert project.run(None, "--replay", "run.json").step("writer")["result"] == everything
     assert len(model.of("writer")) == calls
 

@@ -49,7 +49,7 @@ async def run_fold(
             part = _part_job(job, fold, level, position)
             outcome = await run_level(part, FanOut(over="items"), Items(to_builtins(stored), 0, []))
         if size and outcome.overflow and outcome.ref and size > SMALLEST_SHARE:
-            settle(run, outcome.ref.key)
+            await _set_aside(run, outcome.ref)
             size, most_shares = min(size, max(len(text.encode()) for text in shares)) // 2, None
             run.warn(f"{step.name}: a share did not fit the model's window, so the shares were made smaller")
         elif len(shares) == 1 or outcome.status != "completed" or not outcome.ref:
@@ -61,6 +61,19 @@ async def run_fold(
                 quote(replace(record, item=None), job) for record in await replies_of(run.log, outcome.ref)
             ]
             are_parts, most_shares = True, len(shares)
+
+
+async def _set_aside(run: Run, level: ResultRef) -> None:
+    """Smaller shares take over this level's work, so its failures are not the run's."""
+    for row in list(await run.log.rows(level.key, fanned=level.fanned)):
+        if (record := row.record).status == "failed" and not row.state.replaced:
+            record.status, record.error, record.note = (
+                "skipped",
+                None,
+                f"done in smaller shares: {record.error}",
+            )
+            run.log.save(row)
+    settle(run, level.key)
 
 
 def _part_job(job: Job, fold: Fold, level: int, position: str) -> Job:
