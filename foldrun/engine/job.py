@@ -47,6 +47,7 @@ class GroupResults(Struct, frozen=True, kw_only=True):
     earlier: "GroupResults | None"
     depth: int  # 1 for the oldest
     judges: "GroupResults | None" = None  # set when this group is a critic's verdict on that one
+    only_failed: bool = False  # a step with `?` failed, and no other left a result
 
     @property
     def produced(self) -> bool:

@@ -64,6 +64,13 @@ def is_value(marker: str, data: Json) -> bool:
     return any(_spelling(value) == marker.casefold() for value in values)
 
 
+def is_flag(marker: str, data: Json) -> bool:
+    """Whether a JSON result says yes under the marker's name, as in `{"spam": true}`."""
+    fields = data.items() if isinstance(data, dict) else ()
+    names = {f"{start}{_squeezed(marker)}" for start in ("", "is", "has")}
+    return any(_spelling(value) in ("true", "yes") and _squeezed(name) in names for name, value in fields)
+
+
 def is_clear(marker: str, reply: str) -> bool:
     """Whether it stands alone on a line, outside code fences and unticked boxes, and is not denied."""
     return any(_is_alone(marker, line) for line in _undenied_lines(reply))
@@ -146,6 +153,10 @@ def _labels(marker: str) -> re.Pattern[str]:
 
 def _word(marker: str) -> str:
     return re.escape(marker).replace(r"\ ", r"[ \t]+")
+
+
+def _squeezed(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
 
 
 def _spelling(value: Json) -> str | None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from foldrun.engine.markers import doubts, is_clear
+from foldrun.engine.markers import doubts, is_clear, is_flag
 from foldrun.workspace.plan import Marker
 from support.model import Reply, call
 
@@ -181,3 +181,39 @@ def test_a_heading_that_is_answered_no_stops_nothing(project, model):
 def test_a_filter_does_not_hide_that_a_check_failed(project, command, code):
     run = project.run(f"1. [[writer]]\n   verify: {command}\n", code=code)
     assert run.step("writer")["status"] == ("failed" if code else "completed")
+
+
+@pytest.mark.parametrize(
+    ("data", "is_set"),
+    [
+        ({"spam": True}, True),
+        ({"isSpam": "Yes"}, True),
+        ({"is_spam": True}, True),
+        ({"spam": False}, False),
+        ({"spam": "no"}, False),
+        ({"not_spam": True}, False),
+        (["spam", True], False),
+    ],
+)
+def test_a_field_named_for_a_marker_sets_it(data, is_set):
+    assert is_flag("SPAM", data) == is_set
+
+
+@pytest.mark.parametrize("guard", ["[[sorter]]\n   output: json", "[[tool:sort]]"])
+def test_a_true_field_fires_a_guard(project, model, guard):
+    project.script("sort", """print('{"spam": true}')""")
+    model.on("sorter", '{"spam": true}')
+    assert project.run(f"1. {guard}\n   stop-if: SPAM\n2. [[helper]]\n").step("helper")["status"] == "skipped"
+
+
+def test_a_case_that_is_a_value_beats_one_that_is_a_true_field(project, model):
+    model.on("sorter", '{"bug": true, "kind": "REFUND"}')
+    project.run(ROUTING.replace("\n", "\n   output: json\n", 1))
+    assert model.order == ["sorter", "refunder"]
+
+
+@pytest.mark.parametrize(("reply", "notes"), [("Hello.", 1), ("BUG", 0)])
+def test_a_group_in_which_no_case_matches_says_so(project, model, reply, notes):
+    model.on("sorter", reply)
+    ran = project.run(ROUTING.removesuffix("2. [[other]]\n   else: true\n"), "--quiet")
+    assert len(ran.record["notes"]) == notes == ran.err.count("no case of group 2 matched")

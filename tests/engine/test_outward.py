@@ -1,6 +1,6 @@
 import pytest
 
-from support.model import call
+from support.model import Reply, call
 from support.site import Site
 
 POST = "import sys\nopen('state/sent', 'a').write(sys.argv[2] + ';')\nprint('POSTED')"
@@ -64,3 +64,42 @@ def test_a_gateway_timeout_leaves_the_outcome_unknown(project, model):
         model.on("payer", call("call_bank", method="POST", path="/pay"))
         assert "may or may not" in project.run("1. [[payer]]\n", code=3).record["waiting"][0]["question"]
         assert site.paths == ["/pay"]
+
+
+@pytest.mark.parametrize("sender", ["3. [[tool:post]]", "3! [[tool:post]]", "3. [[flow:send]]"])
+def test_nothing_is_sent_after_a_group_that_only_failed(project, model, sender):
+    project.script("post", POST_PREVIOUS, "outward: true")
+    project.flow("1. [[tool:post]]\n", "send")
+    model.on("writer", Reply(status=400))
+    ran = project.run(f"1. [[scout]]\n2? [[writer]]\n{sender}\n")
+    assert ran.step("tool:post")["status"] == "skipped" and "nothing was sent" in ran.record["notes"][0]
+    assert not (project.root / "state/sent").exists()
+
+
+def test_an_item_whose_draft_failed_is_sent_once_a_rerun_has_written_it(project, model):
+    project.script("post", POST_PREVIOUS, "outward: true")
+    project.write("storage/rows.csv", "name\nAda\nBob\n")
+    model.on("writer", lambda r: "TO-ADA" if "Ada" in r.conversation else Reply(status=400))
+    project.run(
+        "1. [[scout]]\n   each: rows of storage/rows.csv\n"
+        "2? [[writer]]\n   each: results\n3. [[tool:post]]\n   each: results\n"
+    )
+    assert project.read("state/sent") == "TO-ADA;"
+    model.on("writer", "TO-BOB")
+    project.drive("rerun", "last")
+    assert project.read("state/sent") == "TO-ADA;TO-BOB;"
+
+
+def test_a_failure_beside_a_result_holds_nothing_back(project, model):
+    project.script("post", POST_PREVIOUS, "outward: true")
+    model.on("extra", Reply(status=400))
+    project.run("1. [[writer]]\n1? [[extra]]\n2. [[tool:post]]\n")
+    assert project.read("state/sent") == "RESULT-writer;"
+
+
+def test_a_flow_that_always_runs_may_report_the_failure(project, model):
+    project.script("post", "open('state/sent', 'a').write('REPORTED')", "outward: true")
+    project.flow("1. [[tool:post]]\n", "report")
+    model.on("writer", Reply(status=400))
+    project.run("1? [[writer]]\n2. [[flow:report]]\n   always: true\n")
+    assert project.read("state/sent") == "REPORTED"

@@ -61,6 +61,12 @@ class DiceHost:
     async def skip(self, job, reason):
         self.skipped.append(job)
 
+    def warn(self, text):
+        assert text.startswith("no case")
+
+    def holds_back(self, job):
+        return False
+
     async def find_markers(self, refs, markers):
         return {m: random.Random(f"{self.seed}{refs}{m}").choice(list(Presence)) for m in markers}
 

@@ -21,6 +21,14 @@ class Host(Protocol):
 
     async def skip(self, job: Job, reason: str) -> None: ...
 
+    def warn(self, text: str) -> None:
+        """Say something in the live view and the closing summary."""
+        ...
+
+    def holds_back(self, job: Job) -> bool:
+        """Whether the step must not run after a group that only failed."""
+        ...
+
     async def find_markers(
         self, refs: Sequence[ResultRef], markers: Sequence[str]
     ) -> dict[str, Presence]: ...

@@ -88,6 +88,14 @@ class LocalHost:
     async def skip(self, job: Job, reason: str) -> None:
         attempts.skip(self._run, job, reason)
 
+    def warn(self, text: str) -> None:
+        self._run.warn(text)
+
+    def holds_back(self, job: Job) -> bool:
+        # A run or recording of format 1 may have sent already, and must be walked as it was.
+        is_old = self._run.spec.format == 1 or self._run.reads_loosely
+        return isinstance(job.step, ToolStep) and job.step.tool.outward and not is_old
+
     async def find_markers(self, refs: Sequence[ResultRef], markers: Sequence[str]) -> dict[str, Presence]:
         return await handoff.find_markers(self._run.log, refs, markers)
 

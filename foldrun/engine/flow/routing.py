@@ -21,9 +21,13 @@ async def route(
         found = await host.find_markers(previous.refs if previous else (), markers)
     failed = await _run_cases(host, group, jobs, found)
     skipped = skipped_by_routing(group.steps, found)
+    branches = [step for step in group.steps if step.case or step.otherwise]
+    if branches and not failed and all(step.id in skipped for step in branches):
+        names = ", ".join(step.name for step in branches)
+        host.warn(f"no case of group {group.number} matched, and it has no `else:`; skipped: {names}")
     for job, _ in failed:
         reason = f"the case: of {job.step.name} could not be decided"
-        skipped |= {step.id: reason for step in group.steps if step.case or step.otherwise}
+        skipped |= {step.id: reason for step in branches}
         del skipped[job.step.id]
     decided = {*skipped, *(job.step.id for job, _ in failed)}
     for job in jobs:

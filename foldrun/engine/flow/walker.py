@@ -129,6 +129,7 @@ class _Walk:
         kept = {job.step.id: (job, outcome) for job, outcome in (turn.kept if turn else [])}
         jobs = [job for job in self._jobs(index) if job.step.id not in kept]
         skipped, failed = await route(self._host, group, jobs, self._results)
+        skipped |= self._held_back([job for job in jobs if job.step.id not in skipped])
         for job in jobs:
             if job.step.id in skipped:
                 await self._host.skip(job, skipped[job.step.id])
@@ -137,6 +138,21 @@ class _Walk:
         self._last_work.update({job.step.id: o.ref for job, o in ran if o.ref and not o.ref.words})
         by_id = kept | {job.step.id: (job, outcome) for job, outcome in ran}
         return [by_id[step.id] for step in group.steps if step.id in by_id]
+
+    def _held_back(self, jobs: list[Job]) -> dict[str, str]:
+        """The steps that would send what a failed group never wrote, each with the reason.
+
+        A flow that runs as an `always:` step is there to report failures, so it is not held back.
+        """
+        if self._frame.ending or not (self._results and self._results.only_failed):
+            return {}
+        reason = (
+            f"nothing was sent, since {', '.join(ref.agent for ref in self._results.refs)} left no result"
+        )
+        steps = [job.step for job in jobs if self._host.holds_back(job)]
+        for step in steps:
+            self._host.warn(f"{step.name} was skipped after a failure: {reason}")
+        return {step.id: reason for step in steps}
 
     async def _through_gates(self, jobs: list[Job]) -> Visit:
         """Gates hold their whole group, so that one refusal leaves all of it undone."""
@@ -250,6 +266,7 @@ class _Walk:
             earlier=earlier,
             depth=earlier.depth + 1 if earlier else 1,
             judges=self._own_latest() if reviews_earlier_work else None,
+            only_failed=any(o.status == "failed" for _, o in visit) and not any(ref.produced for ref in refs),
         )
 
     def _picked_jobs(self, visit: Visit) -> list[Job]:

@@ -8,10 +8,10 @@ from contextlib import nullcontext
 from msgspec.structs import replace
 
 from foldrun.diagnostics import UserError
-from foldrun.engine.effects import Drift, NotRecorded
+from foldrun.engine.effects import RECORD_AGAIN, Drift, NotRecorded
 from foldrun.engine.job import Done, Failed, Job
-from foldrun.engine.markers import is_clear, is_value, stands_alone
-from foldrun.engine.replies import read_picks
+from foldrun.engine.markers import Presence, is_clear, is_flag, is_value, stands_alone
+from foldrun.engine.replies import read_picks, read_value
 from foldrun.engine.run import ActiveStep, Run, new_row, worktree_of
 from foldrun.engine.steps.files import size_of_files
 from foldrun.engine.steps.handoff import presence_in
@@ -22,7 +22,7 @@ from foldrun.journal.keys import StepKey
 from foldrun.journal.records import Tokens
 from foldrun.journal.run_log import StepLog
 from foldrun.journal.stored import StepRow, digest
-from foldrun.workspace.plan import AgentStep, FlowStep
+from foldrun.workspace.plan import AgentStep, FlowStep, own_markers
 
 Body = Callable[[ActiveStep], Awaitable[Done | Failed]]
 SETTLED = "settled"
@@ -188,6 +188,8 @@ async def _attempt(active: ActiveStep, body: Body) -> Done | Failed:
         # The wait for room comes first, so that it does not count against the step's time.
         async with room, asyncio.timeout(timeout and timeout - active.row.state.worked) as clock:
             ending = await body(active)
+            if replay and replay.has(job.key, f"{active.attempt}/verify{len(job.step.verify)}"):
+                raise Drift(f"the recording has a check of {job.key} that is gone", RECORD_AGAIN)
             if isinstance(ending, Done) and job.step.verify and not ending.described_only:
                 ending = await verify(active, ending) or ending
             if isinstance(ending, Done) and job.step.saves and not (job.fan_out or replay):
@@ -243,7 +245,7 @@ def complete(active: ActiveStep, done: Done) -> None:
     job = active.job
     record, state, step = active.row.record, active.row.state, job.step
     record.status, record.result, record.data = "completed", done.text, done.data
-    state.markers = done.markers
+    state.markers = (_flags(active, done) | (done.markers or {})) or None
     if step.steer:
         _tell_peer(active, job, step.steer, done.text)
     if step.loop and (until := step.loop.until) and not _approves(active, until, done):
@@ -266,6 +268,16 @@ def complete(active: ActiveStep, done: Done) -> None:
             active.note(record.note)
 
 
+def _flags(active: ActiveStep, done: Done) -> dict[str, int]:
+    """The markers that a JSON result sets to true. They rank below one that it gives as a value."""
+    markers = [*active.job.markers, *own_markers(active.job.step)]
+    if not markers or active.run.reads_loosely:
+        return {}
+    parsed = read_value(done.text, None) if done.data is None and done.text.startswith("{") else done
+    data = parsed.data if isinstance(parsed, Done) else None
+    return {marker.text: int(Presence.APPEARS) for marker in markers if is_flag(marker.text, data)}
+
+
 def _tell_peer(active: ActiveStep, job: Job, agent: str, reply: str) -> None:
     slots = active.run.spec.slots
     nearest = (agent, f"{job.frame.flow}/{agent}", *(slot for slot in slots if slot.endswith(f"/{agent}")))
@@ -284,7 +296,8 @@ def outcome_of(job: Job, row: StepRow) -> Outcome:
     record, state = row.record, row.state
     if record.status == "waiting":
         return Outcome(status="parked")
-    if record.status == "skipped":
+    # A fold's call that proved too long is shown as skipped, but a resume must still shrink the shares.
+    if record.status == "skipped" and not state.overflow:
         return Outcome(status="skipped", stops=state.stops)
     completed = record.status == "completed"
     return Outcome(

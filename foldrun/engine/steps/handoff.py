@@ -175,9 +175,10 @@ async def replies_of(log: RunLog, ref: ResultRef) -> Iterator[StepRecord]:
 
 
 def presence_in(marker: str, row: StepRow, *, json: bool) -> Presence:
+    decided = row.state.markers or {}
     if json or row.record.data is not None:
-        return Presence.LEADS if is_value(marker, row.record.data) else Presence.ABSENT
-    if marker in (decided := row.state.markers or {}):
+        return Presence.LEADS if is_value(marker, row.record.data) else Presence(decided.get(marker, 0))
+    if marker in decided:
         return Presence(decided[marker])
     return presence(marker, row.record.result or "")
 
