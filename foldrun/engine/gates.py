@@ -23,7 +23,8 @@ class GateRequest(EffectRequest[Decision]):
     """A question at a gate. A rerun keeps its decision if the step's item and `shown` are the same.
 
     `shown` is all that the person sees, without the names of steps. With `spends_approval`, the action that
-    an approval allowed is about to happen again, so only a rejection is kept.
+    an approval allowed is about to happen again, so only a rejection is kept. `files` is a digest of the files
+    that it shows: if they change while it waits, it becomes another gate, with no decision yet.
     """
 
     in_replay = "either"
@@ -36,16 +37,19 @@ class GateRequest(EffectRequest[Decision]):
         *,
         seconds: float | None = None,
         spends_approval: bool = False,
+        files: str = "",
     ) -> None:
         super().__init__(Decision)
-        self.active, self.waiting, self._seconds = active, waiting, seconds
+        self.active, self.waiting, self._seconds, self._files = active, waiting, seconds, files
         self.digest, self.spends_approval = digest(encode(["gate", waiting.kind, shown])), spends_approval
 
     async def ask(self, key: str) -> Decision | Failed:
         active, job = self.active, self.active.job
         # The run is part of the id, so that one copied from an earlier run cannot decide another item's gate.
         place, run = f"{job.key}\n{key}", active.run
-        self.waiting.id = digest(place, 4) if run.spec.format == 1 else digest(run.log.id + place, 6)
+        self.waiting.id = (
+            digest(place, 4) if run.spec.format == 1 else digest(run.log.id + place + self._files, 6)
+        )
         self.waiting.step = str(job.key)
         decision = await active.effect(key, self, self.wait)
         if isinstance(decision, Decision) and decision.reused and not decision.passes:
@@ -91,7 +95,10 @@ class GateRequest(EffectRequest[Decision]):
         if (found := control.find_gate(db, number, gate.id)) is None:
             gate.due_at = None if self._seconds is None else time.time() + self._seconds
             run.log.queue(control.open_gate(number, gate))
-            await self.active.log.commit("", Asked(f"{gate.agent} waits: {gate.question or gate.kind}"))
+            asked = Asked(f"{gate.agent} waits: {gate.question or gate.kind}")
+            if self._files and run.log.journal.last_event(number, gate.step, Asked) == asked:
+                run.warn(f"{gate.agent} asks again, since a file that it showed has changed")
+            await self.active.log.commit("", asked)
         gate, decision = found or (gate, None)
         left = None if decision or gate.due_at is None else gate.due_at - time.time()
         if left is not None and left <= (LONGEST_SLEEP if gate.kind == "wait" else 0):

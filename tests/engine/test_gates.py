@@ -129,3 +129,38 @@ def test_a_parked_run_can_be_stopped_and_taken_up_again(project, model):
     project.drive("resume", "last", code=3)
     project.drive("approve", "last")
     assert project.cli("stop", "last").code == 2
+
+
+def drafts(project, model, path):
+    """A flow whose script sends a file, and fails until state/up exists."""
+    code = f"import os, sys\nos.path.exists('state/up') or sys.exit(1)\nprint(open('{path}').read())"
+    project.script("send", code, "outward: true")
+    project.agent("writer", "tools: [Write]")
+    model.on("writer", call("Write", file_path=path, content="FIRST"), "Done.")
+    return "1. [[writer]]\n2! [[tool:send]]\n"
+
+
+def test_a_gate_shows_a_written_file_and_asks_again_if_it_changes(project, model):
+    project.write("state/up", "")
+    (gate,) = project.run(drafts(project, model, "storage/draft.md"), code=3).record["waiting"]
+    assert "FIRST" in gate["preview"]
+    project.write("storage/draft.md", "SECOND")
+    again = project.drive("approve", "last", code=3).record
+    assert "SECOND" in again["waiting"][0]["preview"] and "asks again" in again["notes"][0]
+    assert project.drive("approve", "last").record["result"] == "SECOND"
+
+
+def test_a_rerun_keeps_an_approval_only_for_the_same_file(project, model):
+    project.run(drafts(project, model, "outputs/draft.md"), code=3)
+    project.drive("approve", "last", code=1)
+    project.drive("rerun", "last", code=1)
+    project.agent("writer", "tools: [Write]", "Be brief.")
+    model.on("writer", call("Write", file_path="outputs/draft.md", content="SECOND"), "Done.")
+    assert "SECOND" in project.drive("rerun", "last", code=3).record["waiting"][0]["preview"]
+
+
+def test_a_gate_gives_the_digest_of_a_named_output_that_is_not_text(project):
+    project.script("make", "open('outputs/a.pdf', 'wb').write(b'\\xff')\nprint('See outputs/a.pdf.')")
+    project.script("send", "", "outward: true")
+    (gate,) = project.run("1. [[tool:make]]\n2! [[tool:send]]\n", code=3).record["waiting"]
+    assert "The file outputs/a.pdf: 1 bytes, digest " in gate["preview"]

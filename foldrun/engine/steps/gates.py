@@ -10,13 +10,14 @@ from foldrun.engine.effects import Found, taken
 from foldrun.engine.gates import GateRequest
 from foldrun.engine.job import Failed, GateResult, GateWords, Job, latest, work_of
 from foldrun.engine.run import ActiveStep, Run
+from foldrun.engine.steps.gate_files import with_its_files
 from foldrun.engine.steps.handoff import as_result, as_text, handed_in
 from foldrun.engine.steps.items import listed_items
 from foldrun.engine.steps.script_step import ScriptSteps, result_digest
 from foldrun.journal.earlier_runs import EarlierRuns
 from foldrun.journal.events import Decision, Items
 from foldrun.journal.records import StepRecord, Waiting
-from foldrun.journal.stored import encode
+from foldrun.journal.stored import digest, encode
 from foldrun.workspace.plan import BaseStep, Gate, ToolStep, tools_of, with_inner_steps
 
 
@@ -50,6 +51,11 @@ async def pass_gates(run: Run, job: Job, scripts: ScriptSteps) -> GateResult:
 async def _question(active: ActiveStep, gate: Gate, items: Items | None, scripts: ScriptSteps) -> GateRequest:
     run, job, step = active.run, active.job, active.job.step
     groups = await _handed_over(run, job, items, scripts)
+    files = ""
+    if gate.kind == "approve" and _action(run, step) and not run.replay:
+        await run.log.writer.durable()
+        bare, groups = groups, [[with_its_files(run, record) for record in records] for records in groups]
+        files = "" if groups == bare else digest(encode([[r.result for r in records] for records in groups]))
     listed = _listed(run, job, items, groups) if items else None
     if listed:
         groups = [[record for record in records if not _is_about(record, listed)] for records in groups]
@@ -68,10 +74,10 @@ async def _question(active: ActiveStep, gate: Gate, items: Items | None, scripts
     scripts_inside = (inner.tool for inner in with_inner_steps(step) if isinstance(inner, ToolStep))
     runs_again = gate.kind == "approve" and any(not (tool.outward or tool.reuse) for tool in scripts_inside)
     waiting = Waiting(agent=step.name, kind=gate.kind, question=gate.question, preview=preview)
-    if listed is None:
-        return GateRequest(active, waiting, shown, seconds=gate.seconds, spends_approval=runs_again)
-    request = _FanOutGateRequest(active, waiting, shown, seconds=gate.seconds, spends_approval=runs_again)
-    request.items = {each.label: each.text for same in listed.values() for each in same}
+    kind = GateRequest if listed is None else _FanOutGateRequest
+    request = kind(active, waiting, shown, seconds=gate.seconds, spends_approval=runs_again, files=files)
+    if isinstance(request, _FanOutGateRequest):
+        request.items = {each.label: each.text for same in (listed or {}).values() for each in same}
     return request
 
 
