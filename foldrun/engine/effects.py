@@ -67,6 +67,10 @@ class EffectRequest(Generic[B]):
     def reused(self, earlier: EarlierRuns) -> Found[B] | None:
         return None
 
+    def lasting(self, earlier: EarlierRuns) -> Found[B] | None:
+        """What `reuse:` takes from the flow's other runs. Unlike in a rerun, it must not be out of date."""
+        return None
+
     def entry(self, result: B) -> str | None:
         """The index entry under which a rerun may find this new result."""
         return None
@@ -198,15 +202,21 @@ class Given(ResultSource):
         return None if (value := request.given(self._stand_in)) is None else Found(value)
 
 
-class Rerun(ResultSource):
-    def __init__(self, earlier: EarlierRuns, redo_from: int | None) -> None:
-        self.earlier, self._redo_from = earlier, redo_from
+class Earlier(ResultSource):
+    """A rerun's lineage, and then, if `of_flow`, whatever `reuse:` allows from the flow's other runs."""
+
+    def __init__(self, runs: EarlierRuns, redo_from: int | None, *, of_flow: bool) -> None:
+        self.runs, self._redo_from, self._of_flow = runs, redo_from, of_flow
 
     def redoes(self, job: Job) -> bool:
         return self._redo_from is not None and (job.frame.group or job.step.group) >= self._redo_from
 
     def answer(self, step: Effects, key: str, request: EffectRequest[B]) -> Found[B] | None:
-        found = None if self.redoes(step.job) else request.reused(self.earlier)
+        if self.redoes(step.job):
+            return None
+        found = request.reused(self.runs) if self.runs.ids else None
+        if found is None and self._of_flow:
+            found = request.lasting(self.runs)
         if found and found.original:
-            self.earlier.taken.add(found.original)
+            self.runs.taken.add(found.original)
         return found

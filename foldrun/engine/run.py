@@ -12,12 +12,12 @@ from msgspec import Struct
 
 from foldrun.engine.budget import Budget, Estimate
 from foldrun.engine.effects import (
+    Earlier,
     EffectRequest,
     Effects,
     Given,
     Recorder,
     Replay,
-    Rerun,
     ResultSource,
     StandIn,
 )
@@ -110,14 +110,14 @@ class Run:
         self.resources, self.log, self.watch, self.inbox = resources, log, watch, inbox
         self.plan, self.spec, self.folder = resources.plan, resources.spec, resources.folder
         self.replay, self.stand_in, self.retries_failures = replay, stand_in, retries_failures
-        reuses = self.spec.reuses
-        self.rerun = (
-            Rerun(EarlierRuns(log.journal, log.number, reuses), self.spec.redo_from) if reuses else None
-        )
+        # An eval is there to measure the model, so it asks it anew.
+        of_flow = not (self.spec.fresh or replay or stand_in)
+        runs = EarlierRuns(log.journal, log.number, self.spec.reuses)
+        self.earlier = Earlier(runs, self.spec.redo_from, of_flow=of_flow)
         recorder = Recorder(self.mask) if self.spec.record else None
         given = Given(stand_in) if stand_in else None
         self.sources: list[ResultSource] = [
-            source for source in (recorder, replay, given, self.rerun) if source
+            source for source in (recorder, replay, given, self.earlier) if source
         ]
         self.report = RunReport()
         self.folder.warn = self.warn
@@ -211,6 +211,20 @@ class ActiveStep(Effects):
         return f"a{self.row.record.attempts}"
 
     @property
+    def reuse(self) -> float:
+        """How old a reply that it takes from the flow's other runs may be. With 0 it takes none.
+
+        A coding CLI takes none, since its tools could not be called again and it knows the date by itself.
+        """
+        step = self.job.step
+        return step.reuse if self.job.frame.item and not isinstance(step, CliStep) else 0
+
+    @property
+    def date(self) -> str | None:
+        """The date that its models are told. A reply that later runs reuse must not depend on one."""
+        return None if self.reuse else self.run.spec.date
+
+    @property
     def age(self) -> float:
         """Seconds that this attempt has been at work. Time spent parked does not count."""
         return self.row.state.worked + time.monotonic() - self.clock_began
@@ -231,7 +245,7 @@ class ActiveStep(Effects):
     def not_reused(self, why: Callable[[], str]) -> None:
         """In a rerun, say why the step is paid for. The first reason stands."""
         if self.run.spec.ancestors and not self.row.state.why_run:
-            redone = self.run.rerun and self.run.rerun.redoes(self.job)
+            redone = self.run.earlier.redoes(self.job)
             self.row.state.why_run = reason = f"--from {self.run.spec.redo_from}" if redone else why()
             self.row.record.note = f"not reused: {reason}"
 

@@ -1,33 +1,52 @@
-"""What the earlier runs of a lineage recorded, found by the digest of the request."""
+"""What earlier runs recorded, found by the digest of the request."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Generic
+from itertools import groupby
+from typing import Generic, NamedTuple
 
 from msgspec import Struct
 
-from foldrun.journal.database import Row
+from foldrun.journal.database import marks
 from foldrun.journal.events import B, Items, Returned
 from foldrun.journal.items import levels_of
 from foldrun.journal.keys import StepKey
 from foldrun.journal.store import Journal, NoSuchRun
-from foldrun.journal.stored import decode
+from foldrun.journal.stored import StepState, decode
 
 # Many items can share a request, such as a judge's of the same reply, and a look-up must stay cheap.
 MOST_OF_OTHER_ITEMS = 100
 _SELECT = (
-    "SELECT events.run, seq, step, events.key, data, request, coalesce(original, seq), status FROM events "
+    "SELECT events.run, runs.id, seq, step, events.key, data, request, coalesce(original, seq), at, "
+    "steps.status FROM events JOIN runs ON runs.n = events.run "
     "LEFT JOIN steps ON steps.run = events.run AND steps.key = events.step WHERE "
 )
+# Only an item that met its `skip-if` is skipped and has results.
+_COMPLETED = ("completed", "skipped")
+
+
+class _Row(NamedTuple):
+    run: int
+    run_id: str
+    seq: int
+    step: str
+    key: str
+    data: str
+    entry: str
+    original: int
+    at: float
+    status: str | None
 
 
 class Recorded(Struct, Generic[B], frozen=True):
     value: B
     run: int
+    run_id: str
     step: StepKey
     key: str
-    original: int  # the event that first held this result, which reruns have copied since
+    original: int  # the event that first held this result, which later runs have copied since
+    at: float
     completed: bool  # its step did, or an `on-fail` agent took that step over and did
 
 
@@ -39,14 +58,19 @@ class EarlierRuns:
     """A result is taken once in a run, since equal requests are meant to be separate samples."""
 
     def __init__(self, journal: Journal, run: int, run_ids: Sequence[str]) -> None:
+        """`run_ids` are the runs of a rerun's lineage, in the order of preference."""
         self.journal, self._run = journal, run
-        self.ids: dict[int, str] = {}  # by number, in the order of preference
+        self.ids: dict[int, str] = {}  # by number
         for run_id in run_ids:
             try:
                 self.ids[journal.number(run_id)] = run_id
             except NoSuchRun:
                 continue  # it has been pruned
         self._rank = {number: rank for rank, number in enumerate(self.ids)}
+        # A flow with `reuse:` has a copy of a reply in each of its runs, and those before the lineage are
+        # of no use to it.
+        first = "SELECT min(seq) FROM events WHERE run = ?"
+        self._since = min(filter(None, (journal.db.value(first, number) for number in self.ids)), default=0)
         self.taken: set[int] = set()
         self.text, self._items = cache(journal.text), cache(self._listed)
         self._writes: dict[str, FileWrites] = {}
@@ -54,29 +78,73 @@ class EarlierRuns:
     def find(
         self, digest: str, shape: type[B], step: StepKey, item_id: str, *, any_item: bool = True
     ) -> Iterator[Recorded[B]]:
-        """The results not yet taken: first this item's, then those of items that this run does not have."""
+        """The lineage's results not yet taken: this item's, then those of items that this run lacks."""
         own = index_entry(digest, item_id)
-        yield from self._found(shape, step, list(self.journal.db.rows(f"{_SELECT} request = ?", own)))
+        yield from self._of_lineage(shape, step, self._rows("request = ? AND seq >= ?", own, self._since))
         if any_item:
             # The index entries of all items lie between these two texts.
-            sql = f"{_SELECT} request >= ? AND request < ? AND request != ? LIMIT {MOST_OF_OTHER_ITEMS}"
-            rows = list(self.journal.db.rows(sql, f"{digest} ", f"{digest}!", own))
-            rows = [row for row in rows if row[0] == self._run or self._is_gone(row[5], step)]
-            yield from self._found(shape, step, rows)
+            sql = f"request >= ? AND request < ? AND request != ? AND seq >= ? LIMIT {MOST_OF_OTHER_ITEMS}"
+            rows = self._rows(sql, f"{digest} ", f"{digest}!", own, self._since)
+            rows = [row for row in rows if row.run == self._run or self._is_gone(row.entry, step)]
+            yield from self._of_lineage(shape, step, rows)
 
-    def _found(self, shape: type[B], step: StepKey, rows: list[Row]) -> Iterator[Recorded[B]]:
-        self.taken.update(row[6] for row in rows if row[0] == self._run)
-        rows = [row for row in rows if row[0] in self._rank]
-        own = step.without_items
-        rows.sort(key=lambda row: (self._rank[row[0]], StepKey(row[2]).without_items != own, row[1]))
-        for run, _, step_key, key, data, _, original, status in rows:
-            if original not in self.taken:
-                statuses = [status]
-                if status == "failed":
-                    statuses += (row.record.status for row in self.journal.instance(run, StepKey(step_key)))
-                # Only an item that met its `skip-if` is skipped and has results.
-                completed = "completed" in statuses or "skipped" in statuses
-                yield Recorded(decode(data, shape), run, StepKey(step_key), key, original, completed)
+    def latest(self, digest: str, shape: type[B], step: StepKey, item_id: str) -> Recorded[B] | None:
+        """This item's result in the last real run that saw its step through, unless the work failed there.
+
+        Older runs are not asked, so a result that failed a check or was paid for afresh never comes back,
+        and the look-up costs the same however many runs there have been.
+        """
+        for run, group in groupby(self._newest_first(index_entry(digest, item_id)), lambda row: row.run):
+            if run == self._run:
+                self.taken.update(row.original for row in group)
+            elif ended := [row for row in group if not self._was_cut_off(row)]:
+                found = self._not_taken(shape, step, ended)
+                return next((each for each in found if each.completed and self._flow_passed(each)), None)
+        return None
+
+    def _rows(self, clauses: str, *values: object) -> list[_Row]:
+        return list(map(_Row._make, self.journal.db.rows(_SELECT + clauses, *values)))
+
+    def _newest_first(self, entry: str) -> Iterator[_Row]:
+        """In growing pages, since the first rows usually decide."""
+        sql = "request = ? AND seq < ? AND (test = 0 OR n = ?) ORDER BY seq DESC LIMIT ?"
+        before, size = 2**62, 2
+        while True:
+            yield from (page := self._rows(sql, entry, before, self._run, size))
+            if len(page) < size:
+                return
+            before, size = page[-1].seq, size * 4
+
+    def _was_cut_off(self, row: _Row) -> bool:
+        """Whether its step is unfinished, or failed for a reason that says nothing about the result."""
+        step = self.journal.step(row.run, row.step) if row.status == "failed" else None
+        return step.state.cause not in ("work", "check") if step else row.status not in _COMPLETED
+
+    def _flow_passed(self, found: Recorded[B]) -> bool:
+        """A nested flow's steps complete before the checks under the calling step judge their work."""
+        key, callers = found.step, []
+        while "/" in key:
+            callers.append(str(key := key.caller))
+        sql = f"SELECT state FROM steps WHERE run = ? AND key IN ({marks(callers)}) AND status = 'failed'"
+        states = self.journal.db.rows(sql, found.run, *callers) if callers else ()
+        return not any(decode(state, StepState).cause in ("work", "check") for (state,) in states)
+
+    def _of_lineage(self, shape: type[B], step: StepKey, rows: list[_Row]) -> Iterator[Recorded[B]]:
+        self.taken.update(row.original for row in rows if row.run == self._run)
+        return self._not_taken(shape, step, [row for row in rows if row.run in self._rank])
+
+    def _not_taken(self, shape: type[B], step: StepKey, rows: list[_Row]) -> Iterator[Recorded[B]]:
+        if len(rows) > 1:
+            own, rank = step.without_items, self._rank.get
+            rows.sort(key=lambda row: (rank(row.run, 0), StepKey(row.step).without_items != own, row.seq))
+        for row in rows:
+            if row.original not in self.taken:
+                key, statuses = StepKey(row.step), [row.status]
+                if row.status == "failed":
+                    statuses += (other.record.status for other in self.journal.instance(row.run, key))
+                completed = any(status in _COMPLETED for status in statuses)
+                value = decode(row.data, shape)
+                yield Recorded(value, row.run, row.run_id, key, row.key, row.original, row.at, completed)
 
     def _is_gone(self, entry: str, step: StepKey) -> bool:
         levels = levels_of(entry.partition(" ")[2])
@@ -91,11 +159,9 @@ class EarlierRuns:
         writes = self._writes.setdefault(digest, FileWrites())
         if version not in writes.versions and version != writes.read_at:
             writes.read_at = version
-            for run, _, step, key, data, *_ in self.journal.db.rows(
-                f"{_SELECT} request = ?", index_entry(digest, "")
-            ):
-                if run in self._rank or run == self._run:
-                    writes.calls[run, step, key] = returned = decode(data, Returned)
+            for row in self._rows("request = ? AND seq >= ?", index_entry(digest, ""), self._since):
+                if row.run in self._rank or row.run == self._run:
+                    writes.calls[row.run, row.step, row.key] = returned = decode(row.data, Returned)
                     writes.add(returned)
         return writes
 

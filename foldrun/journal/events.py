@@ -92,12 +92,13 @@ class SessionBegan(Body, frozen=True):
 
 
 class Reused(Struct, frozen=True, array_like=True):
-    """Where a rerun found a reply, and what the reply cost when it was made."""
+    """Where a later run found a reply, and what the reply cost when it was made."""
 
     run: int
     step: str
     key: str
     cost: float | None
+    paid_at: float = 0
 
 
 class Answered(Body, frozen=True):

@@ -80,6 +80,11 @@ class Endpoint:
         """The server, the model and the settings that go with each request. The key is no part of it."""
         return f"{self._target.origin(model_id)} {self._target.settings.params}"
 
+    def searched(self, model_id: str, request: ModelRequest, reply: Reply) -> bool:
+        from foldrun.providers.searches import searched
+
+        return searched(self._target, model_id, request, reply)
+
     def require_installed(self) -> None:
         """Raises UserError if this machine lacks what a call needs. A remote server needs nothing."""
 

@@ -65,6 +65,7 @@ class RunService:
             changes,
             target=earlier.target,
             host_session=earlier.host_session,
+            fresh=earlier.fresh,
             task=earlier.task if changes.task is None else changes.task,
             provider=changes.provider or earlier.provider,
             profile=changes.profile or earlier.profile,

@@ -54,7 +54,8 @@ WRAP_UP = "You have reached a limit and can call no more tools. Report what you 
 
 
 # These tools are offered or not depending on the workspace's files, which a run itself adds to. They are left
-# out of the request's digest, so that a rerun can still reuse replies.
+# out of the request's digest, so that a rerun can still reuse replies. With `reuse:` they count, since a
+# reply may be out of date once there is a file to open.
 _UNSTEADY_TOOLS = ("open_document", "remember")
 
 
@@ -281,10 +282,11 @@ class Conversation:
                 opened.memory and log.text(opened.memory),
             )
         active.compare(key, lambda: model_parts(tools.model) | tools.parts() | system.parts)
-        steady = [spec for spec in tools.specs if spec.name not in _UNSTEADY_TOOLS]
+        steady = [spec for spec in tools.specs if active.reuse or spec.name not in _UNSTEADY_TOOLS]
+        prompt = _digest_of(log.id, system.steady, *["undated"] * (not active.date))
         opened = Opened(
             log.keep(_as_stored(system.text, encode(tools.specs))),
-            f"{_digest_of(log.id, system.steady)} {_digest_of(log.id, encode([steady, tools.web_search]))}",
+            f"{prompt} {_digest_of(log.id, encode([steady, tools.web_search]))}",
             system.memory and log.keep(system.memory),
         )
         active.log.write(key, opened)

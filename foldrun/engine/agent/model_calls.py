@@ -42,11 +42,12 @@ COUNTED_AT_WORST = (
 
 
 class ReplyRequest(EffectRequest[Answered]):
-    """Lets a rerun reuse a reply if the request and the model are the same, and its step completed.
+    """Lets a later run reuse a reply if the request and the model are the same, and its step completed.
 
     `content` is a digest of the request, or empty if no reply to it may be reused. `models` gives the
     identity of each model that might answer it today, and `answered_by` is set to the one that did. `memory`
-    is the index of memory/ in the system prompt, which `content` leaves out.
+    is the index of memory/ in the system prompt, which `content` leaves out. `searched` tells whether a
+    reply may rest on a provider's search.
     """
 
     def __init__(
@@ -58,8 +59,12 @@ class ReplyRequest(EffectRequest[Answered]):
         *,
         memory: str = "",
         item_id: str | None = None,
+        searched: Callable[[Reply], bool] = lambda reply: True,
     ) -> None:
         super().__init__(Answered)
+        if content and active.reuse:
+            content += active.run.spec.target  # so that only this flow's runs find the reply
+        self._searched = searched
         self._active, self.who, self._content, self._models, self.memory = (
             active,
             who,
@@ -79,8 +84,26 @@ class ReplyRequest(EffectRequest[Answered]):
             request = digest(self._content + model, 12)
             for found in earlier.find(request, Answered, self._active.log.key, self._item_id):
                 if found.completed and self._memory_has_only_grown(earlier, found):
-                    return taken(found, self._copied(earlier, found), request, self._item_id)
+                    memory = found.value.memory and earlier.text(found.run, found.value.memory)
+                    return taken(found, self._copied(found, memory), request, self._item_id)
         return None
+
+    def lasting(self, earlier: EarlierRuns) -> Found[Answered] | None:
+        if not (self._content and (most_age := self._active.reuse)):
+            return None
+        requests = (digest(self._content + model, 12) for model in self._models())
+        latest = [
+            (found, request)
+            for request in requests
+            if (found := earlier.latest(request, Answered, self._active.log.key, self._item_id))
+        ]
+        if not latest:
+            return None
+        found, request = max(latest, key=lambda pair: pair[0].at)
+        same_memory = found.value.memory == (self.memory and self._active.run.log.keep(self.memory))
+        if not same_memory or time.time() - _paid_at(found) > most_age or self._searched(found.value.reply):
+            return None
+        return taken(found, self._copied(found, self.memory), request, self._item_id)
 
     def entry(self, result: Answered) -> str | None:
         return (
@@ -96,21 +119,27 @@ class ReplyRequest(EffectRequest[Answered]):
             self.memory.splitlines()
         )
 
-    def _copied(self, earlier: EarlierRuns, found: Recorded[Answered]) -> Answered:
+    def _copied(self, found: Recorded[Answered], memory: str) -> Answered:
         then, log = found.value, self._active.run.log
         # A reply may hold a path in its run's folder, so the old run's id is replaced by this one's.
-        message = _rewritten(then.reply.message, lambda text: text.replace(earlier.ids[found.run], log.id))
+        message = _rewritten(then.reply.message, lambda text: text.replace(found.run_id, log.id))
+        searches = then.reply.usage and then.reply.usage.searches
+        cost = then.reused.cost if then.reused else then.cost
         return replace(
             then,
-            reply=Reply(message, then.reply.stop, None),
+            reply=Reply(message, then.reply.stop, Usage(searches=searches) if searches else None),
             cost=0.0,
             worst=0,
             took=0,
-            memory=then.memory and log.keep(earlier.text(found.run, then.memory)),
-            reused=Reused(
-                found.run, str(found.step), found.key, then.reused.cost if then.reused else then.cost
-            ),
+            batch_saved=0,
+            memory=memory and log.keep(memory),
+            reused=Reused(found.run, str(found.step), found.key, cost, _paid_at(found)),
         )
+
+
+def _paid_at(found: Recorded[Answered]) -> float:
+    """Reusing a reply does not make it younger."""
+    return found.value.reused.paid_at if found.value.reused else found.at
 
 
 async def call_model(
@@ -130,7 +159,10 @@ async def call_model(
     def identities() -> list[str]:
         return [candidate.identity for candidate in models.candidates(choice)]
 
-    wanted = ReplyRequest(active, who, content, identities, memory=memory, item_id=item_id)
+    def searched(reply: Reply) -> bool:
+        return any(each.endpoint.searched(each.model, request, reply) for each in models.candidates(choice))
+
+    wanted = ReplyRequest(active, who, content, identities, memory=memory, item_id=item_id, searched=searched)
     call = partial(_call, active, key, wanted, choice, request)
     return await reply_to(active, key, wanted, call, lambda: _price(models.resolve(choice), request))
 
@@ -300,13 +332,13 @@ def _spent(active: ActiveStep, budget: Budget) -> Failed:
 def _why_not_reused(active: ActiveStep) -> str:
     """For the summary only: it compares the step with the one that had its key in the run before."""
     run, record = active.run, active.row.record
-    if run.rerun is None:
+    if not run.spec.reuses:
         return "nothing could be reused"
     if isinstance(step := active.job.step, CliStep):
         return "its coding CLI may write" if step.may_write else "its prompt or the files it can read changed"
     if record.reused:
         return "a tool's result or a check changed"
-    journal, before = run.log.journal, next(iter(run.rerun.earlier.ids), 0)
+    journal, before = run.log.journal, next(iter(run.earlier.runs.ids), 0)
     then = journal.step(before, record.key)
     if not (then and then.record.status == "completed" and then.record.item == record.item):
         return "it had not completed before" if record.item is None else "its item or its hand-off is new"

@@ -19,7 +19,7 @@ class SystemPrompt(Struct, frozen=True):
 
 
 def system_prompt(
-    agent: Agent, documents: Sequence[Document], date: str, tools: Container[str]
+    agent: Agent, documents: Sequence[Document], date: str | None, tools: Container[str]
 ) -> SystemPrompt:
     if agent.replaces_system_prompt:
         return SystemPrompt(agent.body, agent.body, {"instructions": agent.body})
@@ -31,14 +31,18 @@ def system_prompt(
     *fixed, memory = [lines and f"{heading}:\n{lines}" for heading, lines in indexes.items()]
     advice = OPEN_THEM if documents and "open_document" in tools else ""
     parts = {"instructions": body, "skills": indexes["Skills"], "knowledge": indexes["Knowledge"]}
-    text = _joined(body, *fixed, memory, advice, f"Today is {date}.")
+    text = _joined(body, *fixed, memory, advice, _today(date))
     return SystemPrompt(text, _joined(body, *fixed), parts, indexes["Memory"])
 
 
-def colleague_prompt(colleague: Colleague, date: str) -> SystemPrompt:
+def colleague_prompt(colleague: Colleague, date: str | None) -> SystemPrompt:
     body = colleague.body.strip()
     steady = _joined(body, "A colleague asks you one question. Answer it directly.")
-    return SystemPrompt(_joined(steady, f"Today is {date}."), steady, {"instructions": body})
+    return SystemPrompt(_joined(steady, _today(date)), steady, {"instructions": body})
+
+
+def _today(date: str | None) -> str:
+    return f"Today is {date}." if date else ""
 
 
 def _index_line(document: Document) -> str:

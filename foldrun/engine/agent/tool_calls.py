@@ -237,7 +237,7 @@ def specs(agent: Agent) -> list[ToolSpec]:
 async def consult(active: ActiveStep, key: str, colleague: Colleague, call: ToolCall) -> Output | Failed:
     if isinstance(asked := _read(call), Output):
         return asked
-    system = colleague_prompt(colleague, active.run.spec.date)
+    system = colleague_prompt(colleague, active.date)
     question = "\n\n".join(filter(None, [asked.context, asked.question]))
     answer = await ask_once(active, f"{key}/consult", colleague.name, colleague.model, system, question)
     if isinstance(answer, str):

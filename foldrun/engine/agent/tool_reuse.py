@@ -43,8 +43,7 @@ class ToolRequest(EffectRequest[Returned]):
         if result.result.is_error:  # an error may be temporary, so a rerun makes the call again
             return None
         if file := self._shared_file():
-            if rerun := self._active.run.rerun:
-                rerun.earlier.add_write(self._digest_of(file), result)
+            self._active.run.earlier.runs.add_write(self._digest_of(file), result)
             return index_entry(self._digest_of(file), "")
         return index_entry(request, self._active.job.item_id) if (request := self._digest()) else None
 
@@ -56,7 +55,7 @@ class ToolRequest(EffectRequest[Returned]):
         if not request or (self._is_remember and not self._earlier_call):
             return None
         for found in earlier.find(request, Returned, job.key, job.item_id):
-            if self._copy_rest(found.value, earlier.ids[found.run]):
+            if self._copy_rest(found.value, found.run_id):
                 return taken(found, self._answering(found.value), request, job.item_id)
         return None
 

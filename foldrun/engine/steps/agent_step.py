@@ -70,7 +70,7 @@ class AgentSteps:
             if tool.unavailable:
                 run.warn(tool.spec.description)
         agent_tools = AgentTools(active, step.agent, step.model, step_env, tools)
-        system = self._system(step, index, tuple(agent_tools.tools) or step.agent.grants.builtin)
+        system = self._system(step, index, tuple(agent_tools.tools) or step.agent.grants.builtin, active.date)
         prompt = await first_message(run, job, briefing, active.row.state.feedback)
         if files := await given_files(active, step, step_env):
             prompt = replace(prompt, files=files)
@@ -108,10 +108,12 @@ class AgentSteps:
             self._indexes[key] = index
         return index
 
-    def _system(self, step: AgentStep, index: _Index, tools: tuple[str, ...]) -> SystemPrompt:
+    def _system(
+        self, step: AgentStep, index: _Index, tools: tuple[str, ...], date: str | None
+    ) -> SystemPrompt:
         if tools not in index.systems:
             documents = index.documents if {"open_document", "Read", "Bash"}.intersection(tools) else ()
-            system, mask = system_prompt(step.agent, documents, self._run.spec.date, tools), self._run.mask
+            system, mask = system_prompt(step.agent, documents, date, tools), self._run.mask
             index.systems[tools] = replace(system, text=mask(system.text), memory=mask(system.memory))
         return index.systems[tools]
 
