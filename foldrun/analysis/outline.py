@@ -135,7 +135,9 @@ def _labels(step: Step, previous_group: int, called: int | None) -> StepLabels:
         instruction=step.instruction,
         condition=", ".join(filter(None, [case, "else" * step.otherwise, when])) or None,
         gates=tuple(map(_gate_label, step.gates)),
-        each=f"each {each.source}{f', max {each.max}' if each.max else ''}" if each else None,
+        each=f"each {'new ' * each.new}{each.source}{f', max {each.max}' if each.max else ''}"
+        if each
+        else None,
         notes=tuple(filter(None, _notes(step))),
         loop=f"loop {loop.repeats}{f' until {loop.until}' if loop.until else ''}" if loop else None,
         back_to=(previous_group if loop.back_to is None else loop.back_to) if loop else None,

@@ -20,6 +20,10 @@ class ListedFile(Struct, frozen=True, array_like=True):
     digest: str = ""  # of its content; empty if it could not be read
     size: int = 0
 
+    @property
+    def identity(self) -> Json:
+        return ["file", self.digest or self.path]
+
 
 class Item(Struct, frozen=True):
     index: int  # from 1

@@ -203,6 +203,23 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "ALTER TABLE budgets DROP COLUMN dearest",
         "ALTER TABLE holds ADD COLUMN dollars REAL NOT NULL DEFAULT 0",
     ),
+    (
+        # The items that a flow's `each: new` steps have taken, and the rows that `save:` wrote for them.
+        """CREATE TABLE seen (
+            flow TEXT NOT NULL,
+            name TEXT NOT NULL,
+            item TEXT NOT NULL,
+            PRIMARY KEY (flow, name)
+        )""",
+        """CREATE TABLE saved_rows (
+            flow TEXT NOT NULL,
+            name TEXT NOT NULL,
+            path TEXT NOT NULL,
+            cells TEXT NOT NULL,
+            at REAL NOT NULL,
+            PRIMARY KEY (flow, name, path)
+        )""",
+    ),
 )
 
 TABLES_OF_A_RUN = (

@@ -206,9 +206,9 @@ class Settings(Struct, frozen=True):
     loop = Key(COUNT, STEPS, "The most times that the work is sent back.")
     until = Key(MARKER, STEPS, "The marker that ends the loop.", needs="loop")
     back_to = Key(COUNT, STEPS, "The group that the loop repeats from.", needs="loop")
-    each = Key(ValueType("lines | items | results | rows of PATH | files in PATH", v.each,
-        ("lines", "items", "results", "rows of", "files in")), STEPS,
-        "Runs once for each item.", mistaken=("for-each",))
+    each = Key(ValueType("lines | items | results | [new] rows of PATH | [new] files in PATH", v.each,
+        ("lines", "items", "results", "rows of", "files in", "new rows of", "new files in")), STEPS,
+        "Runs once for each item, or for each that no completed run has finished.", mistaken=("for-each",))
     key = Key(ValueType("columns", v.columns), STEPS,
         "The columns or fields that name an item.", needs="each")
     columns = Key(ValueType("names", v.column_names), STEPS,

@@ -321,6 +321,15 @@ def declared_steps(flow: Flow) -> Iterator[Step]:
         yield from declared_steps(step.flow) if is_pipeline(step) else [step]
 
 
+def new_steps(flow: Flow, caller: str = "") -> Iterator[tuple[str, Step]]:
+    """The steps with `each: new`, in nested flows too. Each comes after the ids that lead to it."""
+    for step in (step for group in flow.groups for step in group.steps):
+        if step.each and step.each.new:
+            yield caller + step.id, step
+        elif isinstance(step, FlowStep) and any(s.each and s.each.new for s in with_inner_steps(step)):
+            yield from new_steps(step.flow, f"{caller}{step.id}/")
+
+
 def every_step(flow: Flow) -> Iterator[Step]:
     """Every step, including those of nested flows, `on-fail` agents and delegates."""
     seen: set[int] = set()

@@ -291,13 +291,13 @@ def delegates(node: Node) -> tuple[Ref, ...]:
 def each(node: Node) -> FanOut:
     if text(node).lower() in ("results", "result"):
         return FanOut(over="results")
-    if files := re.fullmatch(r"files\s+in\s+(.+)", text(node), re.I):
-        return FanOut(over="files", path=unquote(files[1]))
-    wanted = "lines, items, results, `rows of PATH` or `files in PATH`"
-    over, path = _matched(node, r"(lines|items)|rows\s+of\s+(.+)", wanted).groups()
+    if files := re.fullmatch(r"(new\s+)?files\s+in\s+(.+)", text(node), re.I):
+        return FanOut(over="files", path=unquote(files[2]), new=bool(files[1]))
+    wanted = "lines, items, results, `rows of PATH` or `files in PATH`; the last two may begin with `new`"
+    over, new, path = _matched(node, r"(lines|items)|(new\s+)?rows\s+of\s+(.+)", wanted).groups()
     if over:
         return FanOut(over="lines" if over.lower() == "lines" else "items")
-    return _rows_of(node, unquote(path))
+    return replace(_rows_of(node, unquote(path)), new=bool(new))
 
 
 def save_path(node: Node) -> str:

@@ -34,7 +34,7 @@ def check_keys(values: Sequence[Json], each: FanOut) -> None:
     noun, name = "row" if each.over == "rows" else "item", ", ".join(each.key)
     numbers: defaultdict[object, list[int]] = defaultdict(list)
     for number, value in enumerate(values, 1):
-        numbers[_key_of(value, each.key)].append(number)
+        numbers[key_of(value, each.key)].append(number)
     counted = " (the first under the header is 1)" if noun == "row" else ""
     if lacking := numbers.pop(None, None):
         first = values[lacking[0] - 1]
@@ -48,7 +48,7 @@ def check_keys(values: Sequence[Json], each: FanOut) -> None:
         raise UserError(f"`key: {name}` repeats: {listed}{more}{counted}", hint)
 
 
-def _key_of(value: Json, key: Sequence[str]) -> str | None:
+def key_of(value: Json, key: Sequence[str]) -> str | None:
     fields = fields_of(value) if isinstance(value, dict) else {}
     found = [fields.get(name.casefold()) for name in key]
     texts = ["" if each is None else as_text(each).strip().casefold() for each in found]
@@ -119,7 +119,7 @@ class Identities:
         # With `key:`, only an item that was stored without those fields can be taken for a new one.
         matched = {*items.ids, *chain.from_iterable(items.earlier_ids.values())}
         unsure = [
-            old for old in known if old.id not in matched and not (each.key and _key_of(old.value, each.key))
+            old for old in known if old.id not in matched and not (each.key and key_of(old.value, each.key))
         ]
         if unknown and (gone := self._gone(unsure, each.source, step)):
             if failed := await _confirm(active, each, gone, unknown):
@@ -160,17 +160,17 @@ class Identities:
 
 
 def _identity(item_id: str, value: Json, key: tuple[str, ...]) -> str:
-    return (key and _key_of(value, key)) or levels_of(item_id)[-1]
+    return (key and key_of(value, key)) or levels_of(item_id)[-1]
 
 
 def _by_identity(items: list[ListedItem], key: tuple[str, ...]) -> dict[str, list[str]]:
     found: defaultdict[str, list[str]] = defaultdict(list)
     for item in items:
         found[_identity(item.id, item.value, key)].append(item.id)
-        if len(key) == 1 and isinstance(item.value, dict) and not _key_of(item.value, key):
+        if len(key) == 1 and isinstance(item.value, dict) and not key_of(item.value, key):
             # The key's column may have been renamed, so any of the item's values may be its key.
             for name in item.value:
-                found[_key_of(item.value, [name.strip()]) or ""].append(item.id)
+                found[key_of(item.value, [name.strip()]) or ""].append(item.id)
     return dict(found)
 
 

@@ -12,7 +12,7 @@ _CHECK = r"(?:contains|not-contains|matches|file|judge)"
 # Only what no sentence would say. Code ticks are matched so that their text is passed over.
 _INLINE_OPTION = re.compile(
     r"`[^`\n]*+`|(?<![\w-])(?P<key>approve(?=: *(?:true|yes)\b)|(?:stop-if|skip-if|on-fail)(?=: )"
-    rf"|verify(?=: *{_CHECK}:)|each(?=: *(?:rows of|files in) ))"
+    rf"|verify(?=: *{_CHECK}:)|each(?=: *(?:new )?(?:rows of|files in) ))"
 )
 _LINK = r"\[\[(?P<name>[^\[\]\n]++)\]\]"
 _SECOND_LINK = re.compile(rf" *+(?:[,+&]|and) *+{_LINK}")

@@ -38,6 +38,7 @@ def fan_out(options: Settings, links: LinkResolver, agent_folder: str | None) ->
         columns=options.columns or (),
         encoding=options.encoding,
         key=options.key or (),
+        new=options.each.new,
         max=options.max,
         parallel=options.parallel,
         tolerate=options.tolerate if isinstance(options.tolerate, int) else None,

@@ -1,0 +1,126 @@
+"""Which of the items that an `each: new` step lists are new. Nothing here writes to the journal."""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+
+from msgspec import Struct
+
+from foldrun.engine.steps.handoff import as_text
+from foldrun.engine.steps.identity import key_of
+from foldrun.journal import control, queries, seen
+from foldrun.journal.events import Items
+from foldrun.journal.items import ids_of
+from foldrun.journal.seen import Seen
+from foldrun.journal.store import Journal
+from foldrun.messages import Json
+from foldrun.workspace.plan import FanOut, Flow, new_steps
+
+
+class NewItem(Struct, frozen=True):
+    place: int  # in the listing, from 0
+    id: str
+    seen: Seen | None  # set if a run has taken it before
+
+
+class Sorted(Struct, kw_only=True):
+    new: list[NewItem] = []
+    finished: int = 0
+    changed: int = 0  # of the finished ones, those whose fields are no longer what they were
+    held: Counter[str]  # how many each live run has
+    gone: list[Seen] = []  # taken before, no longer listed, and not told from new items by `key:`
+
+
+def sort_items(
+    journal: Journal, flow: Flow, each: FanOut, listed: Items, run_id: str = "", redone: Collection[str] = ()
+) -> Sorted:
+    """`listed` is the whole table or folder, before `max:`.
+
+    Items that the run `run_id` holds count as new, and so do those that a run in `redone` has finished.
+    """
+    # The live runs are read first, so that one which completes meanwhile has its items marked by then.
+    live = live_runs(journal, flow.name) - {run_id}
+    known = seen.items_of(journal.db, flow.name)
+    ids = _ids(listed, known)
+    known = _of_source(known, flow, each, set(ids))
+    keys = [each.key and key_of(item.value, each.key) for item in known]
+    by_key = {key: item for key, item in zip(keys, known, strict=True) if key}
+    unkeyed = [item for key, item in zip(keys, known, strict=True) if not key]
+    by_id = {item_id: item for item in unkeyed for item_id in item.ids}
+    # Under a `key:` that was added later, several stored items may be one. It is finished if any of them is.
+    by_key |= {key: item for key, item in zip(keys, known, strict=True) if key and item.finished}
+    found, matched = Sorted(held=Counter()), set()
+    for place, (item_id, value) in enumerate(zip(ids, listed.values, strict=True)):
+        item = (each.key and by_key.get(key_of(value, each.key) or "")) or by_id.get(item_id)
+        if item:
+            matched.add(item.name)
+        if item and item.finished and not any(run in redone for run in item.runs):
+            found.finished += 1
+            found.changed += item_id.partition("~")[0] != item.ids[0].partition("~")[0]
+        elif item and item.runs[0] in live:
+            found.held[item.runs[0]] += 1
+        else:
+            found.new.append(NewItem(place, item_id, item))
+    found.gone = [item for item in unkeyed if item.name not in matched]
+    return found
+
+
+def live_runs(journal: Journal, flow: str) -> set[str]:
+    """The runs that hold their items: those at work, and parked ones that can still go on."""
+
+    def driven() -> set[str]:
+        runs = queries.unfinished_runs(journal, flow)
+        return {
+            run.id for run in runs if run.status != "parked" and control.is_driven(journal.folder, run.id)
+        }
+
+    # A run may park or wake while this looks, so the locks are tried both before and after.
+    before = driven()
+    parked = [run for run in queries.unfinished_runs(journal, flow) if run.status == "parked"]
+    return before | {run.id for run in parked if not _has_expired(journal, run)} | driven()
+
+
+def _has_expired(journal: Journal, run: queries.UnfinishedRun) -> bool:
+    """With no server, nothing wakes a run whose gates have expired, and it would hold its items for good."""
+    gates, now = control.waiting_gates(journal.db, run.number), time.time()
+    expired = [g for g in gates if g.kind in ("approve", "ask", "event") and g.due_at and g.due_at < now]
+    return 0 < len(expired) == len(gates) and not queries.has_unread_decision(journal, run.number)
+
+
+def _ids(listed: Items, known: Sequence[Seen]) -> list[str]:
+    """Of two files with the same content, the one that was taken before keeps the first id."""
+    if not listed.files:
+        return listed.ids()
+    taken = {as_text(item.value) for item in known}
+    order = sorted(range(len(listed.files)), key=lambda place: as_text(listed.values[place]) not in taken)
+    ids = ids_of(listed.files[place].identity for place in order)
+    return [item_id for _, item_id in sorted(zip(order, ids, strict=True))]
+
+
+def _of_source(known: list[Seen], flow: Flow, each: FanOut, ids: set[str]) -> list[Seen]:
+    """A source that the flow no longer names is this one under its old name, if they share an item."""
+    named = {step.each.source for _, step in new_steps(flow) if step.each}
+    renamed = {item.source for item in known if item.source not in named and not ids.isdisjoint(item.ids)}
+    return [item for item in known if item.source == each.source or item.source in renamed]
+
+
+def look_alikes(gone: Sequence[Seen], new: Sequence[Json], listed: Sequence[Json]) -> Iterator[Seen]:
+    """The gone rows that may be among the new ones, with a field changed, added or renamed.
+
+    A feed drops old rows as a matter of course, so being gone is not enough. The two must share half of their
+    values, and one value that no other row has.
+    """
+    if not (gone and new):
+        return
+    uses = Counter(cell for row in listed for cell in _cells(row))
+    by_cell = {cell: cells for cells in map(_cells, new) for cell in cells if uses[cell] == 1}
+    uses = Counter(cell for item in gone for cell in _cells(item.value))
+    for item in gone:
+        old = _cells(item.value)
+        alike = (by_cell[cell] for cell in old if uses[cell] == 1 and cell in by_cell)
+        if any(2 * len(old & cells) >= min(len(old), len(cells)) for cells in alike):
+            yield item
+
+
+def _cells(row: Json) -> set[str]:
+    return {as_text(cell) for cell in (row.values() if isinstance(row, dict) else [row]) if cell}
