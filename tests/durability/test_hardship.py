@@ -89,7 +89,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing_that_was_saved(project, mod
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, "stop"])
-def test_stopping_ends_streams_and_children_and_leaves_a_resumable_run(project, model, how):
+def test_stopping_ends_streams_and_children_and_leaves_a_resumable_run(project, model, no_forks, how):
     project.script("sleeper", SLEEPER)
     project.flow("1. [[scout]]\n2. [[writer]]\n2. [[tool:sleeper]]\n3. [[editor]]\n")
     never = threading.Event()

@@ -11,7 +11,7 @@ TALLY = "open('state/tally', 'a').write('x')\nprint('TALLIED')"
 
 
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, 130)])
-def test_an_ended_process_is_resumed_at_its_turn_from_its_snapshot(project, model, how, code):
+def test_an_ended_process_is_resumed_at_its_turn_from_its_snapshot(project, model, no_forks, how, code):
     project.script("tally", TALLY)
     project.agent("writer", "tools: [tally]")
     project.flow(THREE)

@@ -4,13 +4,12 @@ import json
 import os
 import re
 import subprocess
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 from textwrap import dedent
 
 import yaml
 
+from support import forks
 from support.model import INPUT_TOKENS, OUTPUT_TOKENS, mark
 
 KEY = "test-key-5f1c9a7e3b"
@@ -46,14 +45,8 @@ class Project:
     def __init__(self, folder, model):
         self.root, self.home, self.model = folder / "project", folder / "home", model
         self.home.mkdir()
-        # Nothing is inherited but PATH, so no real key or address can reach the command.
-        self.env = {
-            "PATH": os.environ["PATH"],
-            "HOME": str(self.home),
-            "LANG": "C.UTF-8",
-            "PYTHONPATH": str(Path(__file__).parents[2]),
-            "TEST_KEY": KEY,
-        }
+        self.env = forks.BARE_ENV | {"PATH": os.environ["PATH"], "HOME": str(self.home), "TEST_KEY": KEY}
+        self.fork = True  # False gives each command a new interpreter
         self._processes = []
         self.provider()
 
@@ -107,8 +100,10 @@ class Project:
         return self.write(f"tools/{name}/tool.md", document(front, ""))
 
     def start(self, *args, cwd=None, stdin=subprocess.DEVNULL):
-        process = subprocess.Popen(
-            [sys.executable, "-m", "foldrun", *map(str, args)],
+        process = forks.start(
+            [str(word) for word in args],
+            turn=len(self._processes),
+            fork=self.fork,
             cwd=cwd or self.root,
             env=self.env,
             stdin=stdin,
