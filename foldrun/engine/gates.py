@@ -23,8 +23,8 @@ class GateRequest(EffectRequest[Decision]):
     """A question at a gate. A rerun keeps its decision if the step's item and `shown` are the same.
 
     `shown` is all that the person sees, without the names of steps. With `spends_approval`, the action that
-    an approval allowed is about to happen again, so only a rejection is kept. `files` is a digest of the files
-    that it shows: if they change while it waits, it becomes another gate, with no decision yet.
+    an approval allowed is about to happen again, so only a rejection is kept. `files` is a digest of the
+    files that it shows: if they change while it waits, it becomes another gate, with no decision yet.
     """
 
     in_replay = "either"

@@ -13,7 +13,7 @@ from foldrun.catalog.models import tier_of
 from foldrun.catalog.prices import tariff_of, window_of
 from foldrun.catalog.providers import model_for
 from foldrun.diagnostics import UserError
-from foldrun.messages import ModelRequest, Reply, Usage, User
+from foldrun.messages import ModelRequest, Reply, Usage
 from foldrun.providers.credential import Credential
 from foldrun.providers.errors import Fault, describe, final_error
 from foldrun.providers.request_options import ModelOptions, media_types, merge_params
@@ -23,7 +23,7 @@ from foldrun.providers.streaming import StreamChoice
 from foldrun.providers.target import Target
 from foldrun.providers.tool_history import with_valid_calls
 from foldrun.providers.transport import Transport
-from foldrun.providers.wires import DEFAULT_OUTPUT_CAP, JsonObject, RequestOptions, Wire, prompt_text
+from foldrun.providers.wires import DEFAULT_OUTPUT_CAP, JsonObject, RequestOptions, Wire
 
 DEFAULT_CONCURRENCY = 64
 SILENCE_SECONDS = 600  # a stream that sends nothing for this long counts as broken
@@ -126,7 +126,10 @@ class Endpoint:
             body = merge_params(self._wire.body(request, options), model.params)
             reply = await self._ask(transport, headers, request, body, on_lost)
             if self._target.preset.cuts_prompts and reply.usage:
-                _require_uncut(request, reply.usage.input)
+                from foldrun.providers.ollama import require_uncut
+
+                key = await self._credential.header()
+                await require_uncut(transport, key | headers, request, body, reply.usage)
             return reply
 
         with queue.join() as call:
@@ -209,14 +212,6 @@ class Endpoint:
             else:
                 self._credential.accepted(key)
                 return reply
-
-
-def _require_uncut(request: ModelRequest, tokens_read: int) -> None:
-    """A word takes at least one token, so a server that read fewer tokens than words has left some out."""
-    texts = [request.system, *(prompt_text(m) if isinstance(m, User) else m.text for m in request.messages)]
-    if 0 < tokens_read < (words := sum(len(text.split()) for text in texts)):
-        hint = "raise the context length on the server (on Ollama, OLLAMA_CONTEXT_LENGTH), or send less"
-        raise Fault("overflow", f"it read only {tokens_read:,} tokens of {words:,} words", hint=hint)
 
 
 def _patience(params: JsonObject) -> float | None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import timedelta
 from functools import partial
 from math import inf
@@ -40,7 +40,7 @@ class HttpResponse(Struct, frozen=True):
 
 
 class Transport:
-    """Posts to one server over connections that are kept open.
+    """Sends requests to one server over connections that are kept open.
 
     A reply may take any time, but is given up after `patience` seconds without a byte.
     """
@@ -52,14 +52,24 @@ class Transport:
         self._client: Client | None = None
         self._openssl_client: httpx.AsyncClient | None = None
 
+    def get(self, url: str, headers: Mapping[str, str]) -> AbstractAsyncContextManager[HttpResponse]:
+        return self._request("GET", url, headers, b"")
+
+    def post(
+        self, url: str, headers: Mapping[str, str], body: bytes
+    ) -> AbstractAsyncContextManager[HttpResponse]:
+        return self._request("POST", url, headers, body)
+
     @asynccontextmanager
-    async def post(self, url: str, headers: Mapping[str, str], body: bytes) -> AsyncIterator[HttpResponse]:
+    async def _request(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes
+    ) -> AsyncIterator[HttpResponse]:
         began = monotonic()
         if not self._openssl_client:
             try:
                 self._client = self._client or self._build_client()
                 # Unbuffered: a buffer is held until it is full or the body ends, which may be never.
-                request = self._client.post(url).headers(headers).body_bytes(body)
+                request = self._client.request(method, url).headers(headers).body_bytes(body)
                 async with request.streamed_read_buffer_limit(0).build_streamed() as opened:
                     yield HttpResponse(
                         opened.status, opened.get_header, partial(self._read, opened.body_reader)
@@ -72,7 +82,7 @@ class Transport:
                 fault = self._fault(error)
                 if fault.reached or not (self._ca_variable and "certificate" in fault.words.lower()):
                     raise fault from None
-        async with self._post_by_openssl(url, headers, body) as response:
+        async with self._request_by_openssl(method, url, headers, body) as response:
             yield response
 
     async def aclose(self) -> None:
@@ -131,8 +141,8 @@ class Transport:
         return Fault("down", f"the connection broke: {words}")
 
     @asynccontextmanager
-    async def _post_by_openssl(
-        self, url: str, headers: Mapping[str, str], body: bytes
+    async def _request_by_openssl(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes
     ) -> AsyncIterator[HttpResponse]:
         """The fallback for self-signed certificates as `openssl req` makes them, which rustls refuses.
 
@@ -161,7 +171,7 @@ class Transport:
                 limits=httpx.Limits(max_connections=None),
                 trust_env=self._use_proxy,
             )
-            async with client.stream("POST", url, headers=headers, content=body) as opened:
+            async with client.stream(method, url, headers=headers, content=body) as opened:
                 parts = opened.aiter_bytes()
                 yield HttpResponse(opened.status_code, opened.headers.get, read)
         except (httpx.HTTPError, ssl.SSLError) as error:

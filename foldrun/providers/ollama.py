@@ -1,0 +1,91 @@
+"""Finds out whether Ollama has cut a prompt.
+
+Its Chat Completions route drops what its window cannot hold and answers as usual. Only its own /api/chat can
+be told to refuse instead, so a prompt that may not have fitted is put to that route too.
+"""
+
+import msgspec
+from msgspec import Struct
+
+from foldrun.messages import ModelRequest, Usage, User
+from foldrun.providers.errors import Fault, fault_from
+from foldrun.providers.transport import Transport
+from foldrun.providers.wires import JsonObject, arguments_object, prompt_text
+
+HINT = "raise the context length on the server (on Ollama, OLLAMA_CONTEXT_LENGTH), or send less"
+TEMPLATE_TOKENS = 500  # allowed for what a model's template adds to the messages
+
+
+class _LoadedModel(Struct):
+    name: str = ""
+    context_length: int = 0
+
+
+class _Loaded(Struct):
+    models: list[_LoadedModel]
+
+
+async def require_uncut(
+    transport: Transport, headers: dict[str, str], request: ModelRequest, body: JsonObject, usage: Usage
+) -> None:
+    """Raises Fault if the reply to `body`, which had this usage, was made from only a part of it."""
+    texts = [request.system, *(prompt_text(m) if isinstance(m, User) else m.text for m in request.messages)]
+    # A word takes at least one token. This is all there is to go by if the server's own routes are missing.
+    if 0 < usage.input < (words := sum(len(text.split()) for text in texts)):
+        raise Fault("overflow", f"it read only {usage.input:,} tokens of {words:,} words", hint=HINT)
+    root = transport.base_url.rstrip("/").removesuffix("/v1")
+    if (windows := await _windows(transport, root, headers)) is None:
+        return
+    name = request.model.lower()
+    window = windows.get(name) or windows.get(f"{name}:latest")  # it may have been unloaded since
+    if window and usage.input + usage.output > window:
+        # When a reply fills the window, the start of the prompt is dropped to make room.
+        raise Fault("overflow", f"with its reply it passed the window of {window:,} tokens", hint=HINT)
+    probe = msgspec.json.encode(_probe(body))
+    if window and len(probe) + TEMPLATE_TOKENS <= window and b'"images"' not in probe:
+        return  # a token takes at least one byte
+    async with transport.post(f"{root}/api/chat", headers, probe) as response:
+        said = (await response.read_all()).decode(errors="replace")
+    if response.status == 200:
+        return
+    if (fault := fault_from(said, response.status)).kind == "overflow":
+        raise Fault("overflow", fault.words, hint=HINT)
+    if fault.kind == "busy":  # the prompt has not been checked
+        raise fault
+
+
+async def _windows(transport: Transport, root: str, headers: dict[str, str]) -> dict[str, int] | None:
+    """The window of each model that is loaded, or None if the server does not tell."""
+    async with transport.get(f"{root}/api/ps", headers) as response:
+        said = await response.read_all()
+    try:
+        loaded = msgspec.json.decode(said, type=_Loaded)
+    except msgspec.DecodeError:
+        return None
+    return {model.name.lower(): model.context_length for model in loaded.models}
+
+
+def _probe(body: JsonObject) -> JsonObject:
+    """The same prompt for /api/chat, with a reply of one token. The server has it cached."""
+    return {
+        "model": body["model"],
+        "messages": [_message(turn) for turn in body["messages"]],
+        "tools": body.get("tools", []),
+        "stream": False,
+        "truncate": False,
+        "options": {"num_predict": 1},
+    }
+
+
+def _message(turn: JsonObject) -> JsonObject:
+    content = turn.get("content") or ""
+    parts: list[JsonObject] = [{"text": content}] if isinstance(content, str) else content
+    message = {"role": turn["role"], "content": "\n\n".join(part["text"] for part in parts if "text" in part)}
+    if images := [part["image_url"]["url"].partition(",")[2] for part in parts if "image_url" in part]:
+        message["images"] = images
+    if functions := [call["function"] for call in turn.get("tool_calls", ())]:
+        message["tool_calls"] = [
+            {"function": {"name": each["name"], "arguments": arguments_object(each["arguments"])}}
+            for each in functions
+        ]
+    return message
