@@ -126,6 +126,14 @@ class Lost(Body, frozen=True):
     worst: float = 0
 
 
+class InFlight(Body, frozen=True):
+    """A model call under a budget is about to be made. It is written again as free if the call fails."""
+
+    kind_name = "in-flight"
+    call: str  # the key of its reply
+    worst: float
+
+
 class Begun(Body, frozen=True):
     """A tool call that changes something is about to be made."""
 
@@ -317,6 +325,7 @@ AnyBody: TypeAlias = (
     Opened | Origin | Said | Heard | Summary | Halved | SessionBegan | Answered | Lost
     | Begun | Returned | Ran | Checked | Asked | Decision | Items | Dropped | Outcome
     | Failure | Settled | Requested | Note | Retry | Doing | Claim | Slot | Attached | Window
+    | InFlight
 )  # fmt: skip
 _BY_KIND: dict[str, type[AnyBody]] = {shape.kind_name: shape for shape in get_args(AnyBody)}
 

@@ -1,3 +1,6 @@
+import signal
+import threading
+
 import pytest
 
 from support.model import Reply, call
@@ -86,3 +89,32 @@ def test_a_broken_stream_counts_the_usage_that_it_reported_and_says_so(project, 
     assert record["tokens"] == {"input": 2000, "output": 100, "cached": 0}
     assert record["cost_usd"] > 2 * DOLLARS_PER_CALL
     assert "the most that it can have been billed" in record["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("how", "owner"), [("SIGKILL", "run"), ("SIGKILL", "agent"), ("SIGINT", "run"), ("stop", "flow")]
+)
+def test_a_call_in_flight_when_the_run_ends_is_charged_once(project, model, how, owner):
+    limit = {name: "budget: 0.1\n" * (name == owner) for name in ("run", "flow", "agent")}
+    project.agent("worker", limit["agent"])
+    project.flow(f"---\n{limit['flow']}---\n1. [[worker]]\n", "inner")
+    project.flow(f"---\n{limit['run']}---\n1. [[flow:inner]]\n")
+    model.on("worker", Reply(hold=threading.Event()), "done")
+    process = project.start("run", "main")
+    model.wait_for("worker")
+    if how == "stop":
+        project.cli("stop", "last")
+    else:
+        process.send_signal(getattr(signal, how))
+    project.finish(process)
+    spent = project.drive("resume", "last", code=1).record
+    assert "budget" in spent["error"] and len(model.requests) == 1
+    assert spent["cost_usd"] == pytest.approx(16_384 * 15 / 1e6, abs=0.001)
+    done = project.drive("resume", "last", "--budget", 1).record
+    assert done["cost_usd"] == pytest.approx(spent["cost_usd"] + DOLLARS_PER_CALL)
+
+
+def test_a_call_that_was_answered_or_refused_is_not_charged_on_a_resume(project, model):
+    model.on("worker", call("nothing"), Reply(status=400), "done")
+    project.run("1. [[worker]]\n", "--budget", 1, code=1)
+    assert project.drive("resume", "last").record["cost_usd"] == pytest.approx(2 * DOLLARS_PER_CALL)

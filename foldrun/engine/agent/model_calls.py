@@ -16,7 +16,7 @@ from foldrun.engine.models import Candidate
 from foldrun.engine.replies import without_thinking
 from foldrun.engine.run import ActiveStep
 from foldrun.journal.earlier_runs import EarlierRuns, Recorded, index_entry
-from foldrun.journal.events import Answered, Lost, Opened, Reused
+from foldrun.journal.events import Answered, InFlight, Lost, Opened, Reused
 from foldrun.journal.stored import digest, encode
 from foldrun.messages import (
     CHARACTERS_A_TOKEN,
@@ -177,7 +177,7 @@ async def reply_to(
     async def perform() -> Answered | Failed:
         active.not_reused(lambda: _why_not_reused(active))
         if active.budgets:
-            return await _within_budgets(active, request.who, call, cache(price))
+            return await _within_budgets(active, key, request.who, call, cache(price))
         return await call()
 
     return await active.effect(key, request, perform)
@@ -222,24 +222,39 @@ def charge_lost(active: ActiveStep, key: str, lost: Lost) -> None:
         budget.settle(lost.cost or lost.worst)
 
 
+def charge_calls_in_flight(active: ActiveStep) -> None:
+    """On a resume, charges the calls that were in flight when the step's process was killed."""
+    for left in active.log.all(InFlight):
+        if left.worst and not active.log.has(left.call):
+            active.log.write(f"{left.call}/in-flight", InFlight(left.call, 0))
+            charge_lost(active, left.call, Lost(None, left.worst))
+            active.run.warn(COUNTED_AT_WORST, active.row.record.key)
+
+
 async def _within_budgets(
     active: ActiveStep,
+    key: str,
     who: str,
     call: Callable[[], Awaitable[Answered | Failed]],
     price: Callable[[], CostRange],
 ) -> Answered | Failed:
     estimate = active.run.resources.estimates[active.job.key.without_rounds.without_items, who]
     reserved: dict[Budget, float] = {}
-    cost = 0.0
+    cost, is_in_flight = 0.0, False
     try:
         for budget in active.budgets:
             if (dollars := await budget.reserve(lambda: estimate.of(price()))) is None:
                 return _spent(active, budget)
             reserved[budget] = dollars
+        is_in_flight = True
+        await active.log.commit(f"{key}/in-flight", InFlight(key, price().worst))
         if isinstance(answered := await call(), Answered):
+            is_in_flight = False  # its reply, which is recorded next, says so
             estimate.learn(price(), cost := answered.cost or answered.worst)
         return answered
     finally:
+        if is_in_flight:
+            active.log.write(f"{key}/in-flight", InFlight(key, 0))
         for budget, dollars in reserved.items():
             budget.settle(cost, dollars)
 
@@ -259,7 +274,7 @@ async def _call(
         active.retrying(f"{reason}; asking again in {delay:.1f} s" if delay else reason)
 
     def on_lost(candidate: Candidate, usage: Usage | None) -> None:
-        if not run.interrupted:
+        if active.budgets or not run.interrupted:
             cost = candidate.endpoint.cost(candidate.model, _worst_usage(candidate, request, usage))
             charge_lost(active, key, Lost(usage, cost))
             if cost:

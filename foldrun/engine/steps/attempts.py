@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from msgspec.structs import replace
 
 from foldrun.diagnostics import UserError
+from foldrun.engine.agent.model_calls import charge_calls_in_flight
 from foldrun.engine.effects import RECORD_AGAIN, Drift, NotRecorded
 from foldrun.engine.job import Done, Failed, Job
 from foldrun.engine.markers import Presence, is_clear, is_flag, is_value, stands_alone
@@ -161,6 +162,7 @@ def _activate(run: Run, job: Job, saved: StepRow | None, others_wait: asyncio.Ev
             active.count(body)
     if isinstance(step, AgentStep):
         active.budgets += run.budget(f"agent:{step.name}", step.name, step.agent.budget, lambda: active.spent)
+        charge_calls_in_flight(active)
     return active
 
 
