@@ -6,8 +6,10 @@ import sys
 import pytest
 
 PROGRAM = """
-import importlib, os, pkgutil, signal, sys
+import gc, importlib, os, pkgutil, signal, sys
 import foldrun
+
+gc.disable()  # collections, here and at exit, would be a third of the cost
 
 def load_all():
     loaded = []
@@ -31,6 +33,7 @@ if sys.platform == "win32":
     del signal.SIGKILL, signal.SIGHUP
 assert "foldrun.cli" in here
 assert load_all() == here
+gc.freeze()
 """
 
 

@@ -17,7 +17,7 @@ import threading
 from importlib import import_module
 from importlib.util import find_spec
 
-# What few commands need stays out, since every module that is loaded makes each fork dearer.
+# Modules that few commands need are left out, since each one that is loaded makes every fork slower.
 RARE = (
     "foldrun.__main__",
     "foldrun.cluster",
@@ -27,6 +27,7 @@ RARE = (
     "foldrun.runs.telemetry",
     "foldrun.tools.mcp.",
 )
+# What foldrun imports at the point of use, and many commands use.
 LIBRARIES = ("difflib", "filelock", "jsonschema", "rich.console", "rich.table", "uvicorn", "wcmatch.glob")
 
 
