@@ -95,9 +95,13 @@ def _records(grid: Grid, columns: Sequence[str], notes: Notes) -> Iterator[dict[
 
     unnamed = {column for column, name in enumerate(header) if not name.strip()}
     names = column_names(header, {at for row in (below() if unnamed else ()) for at in unnamed if row.at(at)})
+    if hidden := [names.pop(at) for at in list(names) if at in grid.hidden_columns]:
+        notes.add(
+            f"left out the columns that the sheet hides: {', '.join(hidden)}; show them to have them read"
+        )
     for row in Body(below, header, notes):
         # Left out only here, since a header or a total is told by all the rows, hidden or not.
-        if row.line in grid.hidden:
+        if row.line in grid.hidden_rows:
             notes.add(
                 "left out {rows}, which the sheet hides or filters out; show them to have them read", row
             )

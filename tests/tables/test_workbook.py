@@ -110,3 +110,11 @@ def test_another_archive_is_no_workbook(tmp_path):
         archive.writestr("content.xml", "<a/>")
     with pytest.raises(UserError, match=r"not an \.xlsx workbook"):
         list(read_rows(file, note=print))
+
+
+def test_a_hidden_column_is_left_out_and_named(book):
+    sheet = sheet_of(book, "S", ["", "name", "salary", "town"], ["", "Ann", 90, "Graz"])
+    sheet.set_column("C:C", None, None, {"hidden": True})
+    sheet.set_column("F:XFD", None, None, {"hidden": True})
+    rows, notes = read(book)
+    assert rows == [{"name": "Ann", "town": "Graz"}] and "hides: salary;" in notes
