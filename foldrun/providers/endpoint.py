@@ -26,6 +26,7 @@ from foldrun.providers.transport import Transport
 from foldrun.providers.wires import DEFAULT_OUTPUT_CAP, JsonObject, RequestOptions, Wire
 
 DEFAULT_CONCURRENCY = 64
+OLLAMA_PORT = 11434  # tells an Ollama that is given by its address alone
 SILENCE_SECONDS = 600  # a stream that sends nothing for this long counts as broken
 FLEX_SILENCE_SECONDS = 900  # OpenAI's advice for its slow tier
 
@@ -39,6 +40,7 @@ class Endpoint:
         self.is_embedded, self.is_self_hosted = target.is_embedded, target.preset.self_hosted
         self.concurrency = settings.concurrency or DEFAULT_CONCURRENCY
         self._widest = 0
+        self._may_cut = target.preset.cuts_prompts or f":{OLLAMA_PORT}/" in f"{target.base_url}/"
         self._target, self._credential = target, credential
         self._models = target.preset.models_at(target.base_url, settings.models)
         self._wire: Wire = import_module(f"foldrun.providers.wires.{target.format}").WIRE
@@ -125,11 +127,11 @@ class Endpoint:
             options = options or model.for_request(request)
             body = merge_params(self._wire.body(request, options), model.params)
             reply = await self._ask(transport, headers, request, body, on_lost)
-            if self._target.preset.cuts_prompts and reply.usage:
+            if self._may_cut and reply.usage:
                 from foldrun.providers.ollama import require_uncut
 
                 key = await self._credential.header()
-                await require_uncut(transport, key | headers, request, body, reply.usage)
+                await require_uncut(transport, key | headers, request, reply.usage)
             return reply
 
         with queue.join() as call:

@@ -7,7 +7,7 @@ be told to refuse instead, so a prompt that may not have fitted is put to that r
 import msgspec
 from msgspec import Struct
 
-from foldrun.messages import ModelRequest, Usage, User
+from foldrun.messages import Assistant, Message, ModelRequest, Usage, User
 from foldrun.providers.errors import Fault, fault_from
 from foldrun.providers.transport import Transport
 from foldrun.providers.wires import JsonObject, arguments_object, prompt_text
@@ -26,9 +26,9 @@ class _Loaded(Struct):
 
 
 async def require_uncut(
-    transport: Transport, headers: dict[str, str], request: ModelRequest, body: JsonObject, usage: Usage
+    transport: Transport, headers: dict[str, str], request: ModelRequest, usage: Usage
 ) -> None:
-    """Raises Fault if the reply to `body`, which had this usage, was made from only a part of it."""
+    """Raises Fault if the reply, which had this usage, was made from only a part of the request."""
     texts = [request.system, *(prompt_text(m) if isinstance(m, User) else m.text for m in request.messages)]
     # A word takes at least one token. This is all there is to go by if the server's own routes are missing.
     if 0 < usage.input < (words := sum(len(text.split()) for text in texts)):
@@ -41,7 +41,7 @@ async def require_uncut(
     if window and usage.input + usage.output > window:
         # When a reply fills the window, the start of the prompt is dropped to make room.
         raise Fault("overflow", f"with its reply it passed the window of {window:,} tokens", hint=HINT)
-    probe = msgspec.json.encode(_probe(body))
+    probe = msgspec.json.encode(_probe(request))
     if window and len(probe) + TEMPLATE_TOKENS <= window and b'"images"' not in probe:
         return  # a token takes at least one byte
     async with transport.post(f"{root}/api/chat", headers, probe) as response:
@@ -65,27 +65,25 @@ async def _windows(transport: Transport, root: str, headers: dict[str, str]) -> 
     return {model.name.lower(): model.context_length for model in loaded.models}
 
 
-def _probe(body: JsonObject) -> JsonObject:
+def _probe(request: ModelRequest) -> JsonObject:
     """The same prompt for /api/chat, with a reply of one token. The server has it cached."""
+    system = [{"role": "system", "content": request.system}] * bool(request.system)
     return {
-        "model": body["model"],
-        "messages": [_message(turn) for turn in body["messages"]],
-        "tools": body.get("tools", []),
+        "model": request.model,
+        "messages": [*system, *map(_message, request.messages)],
+        "tools": [{"type": "function", "function": tool} for tool in request.tools],
         "stream": False,
         "truncate": False,
         "options": {"num_predict": 1},
     }
 
 
-def _message(turn: JsonObject) -> JsonObject:
-    content = turn.get("content") or ""
-    parts: list[JsonObject] = [{"text": content}] if isinstance(content, str) else content
-    message = {"role": turn["role"], "content": "\n\n".join(part["text"] for part in parts if "text" in part)}
-    if images := [part["image_url"]["url"].partition(",")[2] for part in parts if "image_url" in part]:
-        message["images"] = images
-    if functions := [call["function"] for call in turn.get("tool_calls", ())]:
-        message["tool_calls"] = [
-            {"function": {"name": each["name"], "arguments": arguments_object(each["arguments"])}}
-            for each in functions
+def _message(message: Message) -> JsonObject:
+    if isinstance(message, Assistant):
+        calls = [
+            {"function": {"name": c.name, "arguments": arguments_object(c.arguments)}} for c in message.calls
         ]
-    return message
+        return {"role": "assistant", "content": message.text, "tool_calls": calls}
+    role, text = ("user", prompt_text(message)) if isinstance(message, User) else ("tool", message.text)
+    images = [file.base64 for file in message.attachments if file.media_type.startswith("image/")]
+    return {"role": role, "content": text} | ({"images": images} if images else {})

@@ -66,3 +66,9 @@ def test_tool_calls_are_checked_in_ollamas_own_form(ollama):
     assert ollama.probes[0]["messages"][2]["tool_calls"] == [
         {"function": {"name": "look", "arguments": {"q": 1}}}
     ]
+
+
+def test_an_ollama_that_is_not_named_is_known_by_its_port(ollama, monkeypatch):
+    monkeypatch.setattr("foldrun.providers.endpoint.OLLAMA_PORT", ollama.server_port)
+    with pytest.raises(ProviderError, match="OLLAMA_CONTEXT_LENGTH"):
+        Client(f"http://127.0.0.1:{ollama.server_port}").ask(User("x" * 2 * WINDOW))
