@@ -63,3 +63,11 @@ def test_a_fork_reads_its_input_and_can_be_waited_for_and_killed(project, model)
         process.wait(0)
     process.kill()
     assert process.wait() == -signal.SIGKILL
+
+
+def test_a_command_that_looks_at_a_live_run_gets_a_new_interpreter(project, model):
+    project.flow("1. [[writer]]\n")
+    model.on("writer", Reply(hold=threading.Event()))
+    project.start("run", "main")
+    model.wait_for("writer")
+    assert value_of(project, "sys.orig_argv[1:3]") == "['-m', 'foldrun']"

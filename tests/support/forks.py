@@ -96,12 +96,13 @@ class Fork(subprocess.Popen):
 
 
 @cache
-def _server(number):
-    return ForkServer()
+def _servers():
+    """All start at first use, so that none holds up commands that are meant to race."""
+    return [ForkServer() for _ in range(SERVERS)]
 
 
 def start(args, *, turn, fork, **options):
     """Takes Popen's options. `turn` counts a test's commands."""
-    if fork and ENABLED and (server := _server(turn % SERVERS)).suits(options["env"]):
+    if fork and ENABLED and (server := _servers()[turn % SERVERS]).suits(options["env"]):
         return Fork(server, args, **options)
     return subprocess.Popen([*COMMAND, *args], **options)

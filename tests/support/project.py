@@ -99,11 +99,11 @@ class Project:
         front = f"description: Runs {name}.\nrun: run.py\n{tidy(front)}"
         return self.write(f"tools/{name}/tool.md", document(front, ""))
 
-    def start(self, *args, cwd=None, stdin=subprocess.DEVNULL):
+    def start(self, *args, cwd=None, stdin=subprocess.DEVNULL, fork=True):
         process = forks.start(
             [str(word) for word in args],
             turn=len(self._processes),
-            fork=self.fork,
+            fork=fork and self.fork,
             cwd=cwd or self.root,
             env=self.env,
             stdin=stdin,
@@ -122,7 +122,9 @@ class Project:
 
     def cli(self, *args, input=None, cwd=None):
         stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
-        return self.finish(self.start(*args, cwd=cwd, stdin=stdin), input)
+        # A live run commits some records a few milliseconds late, and a fork is quick enough to miss them.
+        alone = all(process.poll() is not None for process in self._processes)
+        return self.finish(self.start(*args, cwd=cwd, stdin=stdin, fork=alone), input)
 
     def drive(self, *args, code=0):
         """Run a command with `--json` and require its exit code."""
