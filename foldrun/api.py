@@ -33,6 +33,7 @@ class RunOptions(ResumeOptions, total=False):
     inputs: Mapping[str, object]
     profile: str
     test: bool
+    sample: int
     fresh: bool
     record: str | Path
     replay: str | Path

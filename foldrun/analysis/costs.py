@@ -3,9 +3,10 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from foldrun.catalog.prices import CACHE_WRITE_PREMIUM, tariff_of
+from foldrun.catalog.prices import CACHE_WRITE_PREMIUM, Tariff, tariff_of
 from foldrun.catalog.providers import (
     ProviderSettings,
+    has_batch_api,
     model_for,
     models_of,
     output_cap,
@@ -36,39 +37,42 @@ class Pricing:
         self._routing = ModelRouter(plan, provider, profile)
         self.profile = self._routing.profile
         self._known: dict[tuple[object, ...], tuple[PricedModel, ...]] = {}
+        self._terms: dict[PricedModel, tuple[Tariff | None, bool]] = {}  # and whether it has a batch API
 
     def candidates(self, choice: ModelChoice) -> tuple[PricedModel, ...]:
         """The model that is asked first, then those that may stand in for it."""
         cap = choice.output_cap
         key = (choice.model, choice.effort, cap, id(choice.provider))  # settings cannot be hashed
         if key not in self._known:
-            self._known[key] = tuple(
-                _priced(route, self._by_key, cap) for route in self._routing.routes(choice)
-            )
+            self._known[key] = tuple(self._priced(route, cap) for route in self._routing.routes(choice))
         return self._known[key]
+
+    def tariff(self, model: PricedModel) -> Tariff | None:
+        return self._terms[model][0]
+
+    def has_batch_api(self, model: PricedModel) -> bool:
+        return self._terms[model][1]
 
     def concurrency(self, choice: ModelChoice) -> int | None:
         return self._routing.routes(choice)[0].settings.concurrency
 
+    def _priced(self, route: Route, cap: int | None) -> PricedModel:
+        settings = route.settings
+        if self._by_key and not (preset_name(settings) or settings.base_url):
+            settings = replace(settings, name=self._by_key)
+        name = preset_name(settings)
+        model = model_for(models_of(settings), route.word)
+        if not (name or settings.base_url):
+            return PricedModel(None, model or route.word, route.effort, None)
+        tariff = tariff_of(settings, model) if model else None
+        cost = _dearest_call(settings, model, tariff, cap) if model and tariff else None
+        provider = route.label or name or settings.name or "custom"
+        priced = PricedModel(provider, model or route.word, route.effort, cost)
+        self._terms[priced] = tariff, has_batch_api(settings)
+        return priced
 
-def _priced(route: Route, by_key: str | None, cap: int | None) -> PricedModel:
-    settings = route.settings
-    if by_key and not (preset_name(settings) or settings.base_url):
-        settings = replace(settings, name=by_key)
-    name = preset_name(settings)
-    model = model_for(models_of(settings), route.word)
-    if not (name or settings.base_url):
-        return PricedModel(None, model or route.word, route.effort, None)
-    cost = _dearest_call(settings, model, cap) if model else None
-    return PricedModel(
-        route.label or name or settings.name or "custom", model or route.word, route.effort, cost
-    )
 
-
-def _dearest_call(settings: ProviderSettings, model: str, cap: int | None) -> float | None:
-    tariff = tariff_of(settings, model)
-    if tariff is None:
-        return None
+def _dearest_call(settings: ProviderSettings, model: str, tariff: Tariff, cap: int | None) -> float:
     reply = cap or output_cap(preset_of(settings), settings.params, model) or LONGEST_REPLY
     costs = (
         LONGEST_PROMPT * max(p.input, p.cache_read or 0, p.cache_write or p.input * CACHE_WRITE_PREMIUM)

@@ -35,7 +35,7 @@ def drive(root: Path, action: Action, quiet: bool, as_json: bool, held: Collecti
         print_json(record(journal, run_id))
     elif run.status == "completed" and run.result:
         print_result(run.result)
-    if not quiet or run.status != "completed":
+    if not quiet or run.sample or run.status != "completed":
         print_summary(run)
     else:
         print_notes(run)

@@ -192,6 +192,13 @@ class Decision(Body, frozen=True):
         return self.verdict not in ("rejected", "expired")
 
 
+class Population(Struct, frozen=True):
+    """All the items that a sample was taken from."""
+
+    count: int
+    size: int  # in bytes
+
+
 class Items(Body, frozen=True):
     """A fan-out's items, fixed when the step is first reached."""
 
@@ -206,6 +213,7 @@ class Items(Body, frozen=True):
         return ids_of([["file", f.digest or f.path] for f in self.files] or self.values, parent)
 
     notes: list[str] = []  # about the rows of a table that were left out or are in doubt
+    sample_of: Population | None = None  # set if `--sample` left some out
 
 
 class Dropped(Body, frozen=True):

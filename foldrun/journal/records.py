@@ -72,6 +72,31 @@ class Steering(Struct, kw_only=True):
     outcome: Literal["held", "heard", "not-delivered"]
 
 
+class StepEstimate(Struct, kw_only=True):
+    step: str
+    items: int | None  # None if it is no fan-out, or they are not known
+    measured: int  # the items, or the runs of a plain step, that its figures come from
+    cost_usd: float | None
+    sent_to: int | None  # how many of its items; None if it has no outward tool for them
+
+
+class Estimate(Struct, kw_only=True):
+    """What a whole run is likely to take. Dollars are at list price, and None where they are not known."""
+
+    cost_usd: float | None = None
+    low_usd: float | None = None
+    high_usd: float | None = None
+    reuse_saves_usd: float | None = None
+    batch_saves_usd: float | None = None
+    net_usd: float | None = None  # after the reuse and the batches that the flow asks for
+    calls: int = 0
+    seconds: float | None = None
+    high_seconds: float | None = None
+    sent_to: int | None = None  # items
+    steps: list[StepEstimate] = []
+    notes: list[str] = []
+
+
 class RunSummary(Struct, kw_only=True):
     id: str
     flow: str
@@ -85,6 +110,8 @@ class RunSummary(Struct, kw_only=True):
     ended_at: float | None = None
     resumable: bool = False
     test: bool = False
+    sample: int | None = None  # it took at most this many items of each fan-out
+    projection: Estimate | None = None  # of the whole run, from that sample
     notes: list[str] = []  # dropped items, backed-up files and the like: the closing summary shows each
     delivered: list[str] = []  # the files copied to the workspace's outputs/, from the root
     waiting: list[Waiting] = []

@@ -275,6 +275,8 @@ class Journal:
             ended_at=ended_at,
             resumable=status not in ("running", "completed") and not ending.final,
             test=bool(test),
+            sample=self.spec(run_id).sample if test else None,
+            projection=ending.projection,
             notes=[*ending.lasting_notes, *ending.notes],
             delivered=ending.delivered,
         )

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from foldrun.journal.keys import StepKey
-from foldrun.journal.records import StepRecord
+from foldrun.journal.records import Estimate, StepRecord
 from foldrun.messages import Json
 
 Cause = Literal[
@@ -76,6 +76,7 @@ class RunSpec(Struct, kw_only=True):
     budgets: dict[str, float] = {}  # limits that replace the files'; the run's own is under ""
     host_session: str | None = None
     test: bool = False
+    sample: int | None = None  # the most items of each fan-out; such a run is always a test
     batch: bool = False  # as if every step without `batch:` had `batch: true`
     record: str | None = None
     replay: str | None = None
@@ -98,6 +99,7 @@ class Ending(Struct, kw_only=True, omit_defaults=True):
     delivered: list[str] = []
     exhausted: list[str] = []
     count: int = 0  # how often the run has come to rest
+    projection: Estimate | None = None
 
 
 class StepState(Struct, kw_only=True, omit_defaults=True):

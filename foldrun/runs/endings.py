@@ -56,6 +56,10 @@ def describe(run: Run, status: RunStatus, ending: Ending) -> None:
     ending.exhausted = sorted(run.report.exhausted)
     if run.spec.ancestors and status != "interrupted":
         ending.notes += _reuse_report(run)
+    if run.spec.sample and status in ("completed", "parked"):
+        from foldrun.runs.estimates.sample import whole_run
+
+        ending.projection = whole_run(run, is_parked=status == "parked")
     if run.spec.test:
         ending.notes.append(f"a test run: nothing was sent, and what it wrote is in {run.folder.path}")
     if run.spec.record:

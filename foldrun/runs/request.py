@@ -49,6 +49,7 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     host_session: str | None = None
     budget: float | None = None
     test: bool = False
+    sample: int | None = None  # makes it a test run of so many items of each fan-out
     batch: bool = False
     fresh: bool = False  # pay again for the replies that `reuse:` would take
     record: Path | None = None

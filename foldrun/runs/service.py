@@ -44,7 +44,7 @@ class RunService:
 
     async def start_with_checks(self, request: RunRequest) -> tuple[str, list[Checked | Failed]]:
         """Also returns the verdict of each of the request's `checks` on the result."""
-        driver = self._driver_for(request)
+        driver = self._driver_for(request := _checked_sample(request))
         plan, warnings = driver.plan(self._root, request)
         inputs = bind_inputs(plan.flow.inputs, request.inputs, typed=request.typed, root=self._root)
         notices = [f"{plural(len(warnings), 'warning')}: see `foldrun check`"] if warnings else []
@@ -53,6 +53,7 @@ class RunService:
 
     async def rerun(self, name: str, changes: RunRequest, redo_from: int | None = None) -> str:
         """Start the same request again on today's files. What `changes` sets replaces the earlier value."""
+        changes = _checked_sample(changes)
         with closing(Journal(self._root)) as journal:
             parent = journal.find(name)
             with run_lock(journal.folder, parent):  # refuses a live run, which may still make outward calls
@@ -79,7 +80,10 @@ class RunService:
         spec = _rerun_spec(plan, request, dict(_inputs_given(plan, earlier, parent)), self._root)
         spec.lineage, spec.ancestors, spec.reuses, spec.redo_from = lineage, ancestors, reusable, redo_from
         no_reuse = f"run {parent} was a test or a replay, so this one pays and sends as a new run does"
-        return (await self._begin(driver, plan, spec, request, [] if reusable else [no_reuse])).id
+        notices = [] if reusable else [no_reuse]
+        if earlier.sample and not request.sample:
+            notices.insert(0, f"run {parent} was a sample, and this one takes every item")
+        return (await self._begin(driver, plan, spec, request, notices)).id
 
     async def resume(self, name: str, changes: RunRequest) -> str:
         """Continue a run, and try its failed steps again. `changes` may name another provider or budget."""
@@ -162,6 +166,16 @@ class RunService:
             execution = await self._continue_if_free(journal, execution.id)
 
 
+def _checked_sample(request: RunRequest) -> RunRequest:
+    if request.sample is None:
+        return request
+    if request.sample < 1:
+        raise UserError("a sample needs at least one item")
+    if request.record or request.replay:
+        raise UserError("--sample does not go with --record or --replay", "a recording is of a whole run")
+    return replace(request, test=True)
+
+
 def _rerun_spec(plan: Plan, request: RunRequest, kept: dict[str, Json], root: Path) -> RunSpec:
     """The earlier run's inputs in `kept` are JSON values, but the request's are still text to be parsed."""
     schemas = plan.flow.inputs
@@ -173,6 +187,8 @@ def _rerun_spec(plan: Plan, request: RunRequest, kept: dict[str, Json], root: Pa
 def _spec(plan: Plan, request: RunRequest, inputs: dict[str, Json]) -> RunSpec:
     if request.record and request.replay:
         raise UserError("--record and --replay do not go together")
+    if request.sample and not plan.flow.groups:
+        raise UserError("--sample is for flows, since a program makes its own loops", "use --test")
     refuse_long_text(len((request.task or "").encode(errors="replace")), "the task")
     files = {name: value for name, value in inputs.items() if value and _is_file(plan, name)}
     return RunSpec(
@@ -189,6 +205,7 @@ def _spec(plan: Plan, request: RunRequest, inputs: dict[str, Json]) -> RunSpec:
         budgets={} if request.budget is None else {"": request.budget},
         host_session=request.host_session,
         test=request.test,
+        sample=request.sample,
         fresh=request.fresh,
         record=str(request.record.absolute()) if request.record else None,
         replay=str(request.replay.absolute()) if request.replay else None,

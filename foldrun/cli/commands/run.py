@@ -75,6 +75,12 @@ budget_option = click.option(
 profile_option = click.option("--profile", metavar="NAME", help="Bind the roles as this profile does.")
 provider_option = click.option("--provider", metavar="NAME", help="Use this provider, not the files' own.")
 test_option = click.option("--test", is_flag=True, help="Describe outward calls, and write only to copies.")
+sample_option = click.option(
+    "--sample",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="Test N items of each fan-out, and project the whole run's cost and time.",
+)
 
 
 @click.command(cls=TextCommand)
@@ -85,6 +91,7 @@ test_option = click.option("--test", is_flag=True, help="Describe outward calls,
 @profile_option
 @provider_option
 @test_option
+@sample_option
 @click.option("--fresh", is_flag=True, help="Pay again for the replies that `reuse:` would take.")
 @click.option("--host-session", metavar="ID", help="Your own coding-CLI session, for a program to fork.")
 @click.option("--record", metavar="FILE", type=Path, help="Keep the run's requests and results in FILE.")
@@ -100,6 +107,7 @@ def run(quiet: bool, as_json: bool, **options: Any) -> None:
     \b
     Examples:
       foldrun run weekly
+      foldrun run triage --sample 20
       foldrun run review.py --input topic=rain
       git diff | foldrun run reviewer --task -
     """
@@ -148,6 +156,7 @@ def resume(name: str, answers: str | None, quiet: bool, as_json: bool, **changes
 @profile_option
 @provider_option
 @test_option
+@sample_option
 @quiet_option
 @json_option
 def rerun(name: str, redo_from: int | None, quiet: bool, as_json: bool, **changes: Any) -> None:

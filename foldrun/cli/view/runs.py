@@ -6,6 +6,7 @@ from pathlib import Path
 from shlex import quote
 
 from foldrun.cli.view import Screen, hanging, harmless, one_line, spaced
+from foldrun.cli.view.estimates import projection_details
 from foldrun.journal.records import LogEntry, RunSummary, Waiting
 from foldrun.runs.control import BulkDecision, Verb, covered_by_all, may_resend
 from foldrun.runs.formatting import (
@@ -71,7 +72,8 @@ def print_result(text: str) -> None:
 
 
 def _headline(run: RunSummary, screen: Screen) -> str:
-    title = screen.tint(f"{one_line(run.flow)} {run.status}", run.status, bold=True)
+    name = one_line(run.flow) + (f" (a sample of {run.sample:,})" if run.sample else "")
+    title = screen.tint(f"{name} {run.status}", run.status, bold=True)
     tokens = token_phrase(run.tokens) if run.tokens.input or run.tokens.output else ""
     facts = screen.facts([took(run), tokens, cost_phrase(run.cost_usd)])
     return f"{screen.mark(run.status)} {title}  {facts}"
@@ -89,6 +91,8 @@ def _labelled_details(run: RunSummary) -> Iterator[tuple[str, str]]:
         yield "cause", run.error
     for note in run.notes:
         yield "note", note
+    if run.projection:
+        yield from projection_details(run.projection)
     for message in run.steering:
         if message.outcome == "not-delivered":
             yield "note", f"{message.agent} never heard the steering from {message.author}"
@@ -169,9 +173,8 @@ def print_runs(runs: Sequence[RunSummary]) -> None:
     rows = [list(map(screen.dim, ("RUN", "FLOW", "STATUS", "STARTED", *_NUMERIC)))]
     for run in runs:
         status, started = screen.tint(run.status, run.status), local_time(run.started_at)
-        rows.append(
-            [one_line(run.id), one_line(run.flow, 40), status, started, took(run), *_spent(Spend.of(run))]
-        )
+        flow = one_line(run.flow, 40) + " (sample)" * bool(run.sample)
+        rows.append([one_line(run.id), flow, status, started, took(run), *_spent(Spend.of(run))])
     screen.print(*screen.table(rows, len(_NUMERIC)))
 
 

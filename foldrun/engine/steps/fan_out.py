@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Hashable, Iterator
 from itertools import chain
+from math import ceil
 
 from msgspec import convert
 from msgspec.structs import replace
@@ -135,7 +136,9 @@ class Instances:
         self._run, self._job, self._each, self._log, self._items = run, job, each, log, items
         self._tolerated = each.tolerate
         if each.tolerate_percent is not None:
-            self._tolerated = max(each.tolerate or 0, int(len(items) * each.tolerate_percent / 100 + 1e-9))
+            share = len(items) * each.tolerate_percent / 100
+            # Rounded down, 2% of a sample of 20 would tolerate no failure where the whole run tolerates many.
+            self._tolerated = max(each.tolerate or 0, ceil(share) if run.spec.sample else int(share + 1e-9))
         self._completed = self._skipped = self._failed = self._in_a_row = 0
         self._again = self._stops = self._parked = self._overflow = False
         self._first_failure: tuple[int, Outcome] | None = None

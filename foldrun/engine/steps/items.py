@@ -29,7 +29,7 @@ _FENCE_OR_RULE = re.compile(r"(?:`{3,}|~{3,})[^`]*|[-*_]{3,}")
 async def listed_items(active: ActiveStep, each: FanOut) -> Items | Failed:
     """The fan-out's items. If they cannot be listed, the failure is recorded on the fan-out's own row."""
     try:
-        items = await active.effect("items", EffectRequest(Items), lambda: _gather(active, each))
+        items = await active.effect("items", EffectRequest(Items), lambda: _taken(active, each))
     except JournalError:
         raise
     except (UserError, OSError) as error:
@@ -37,6 +37,15 @@ async def listed_items(active: ActiveStep, each: FanOut) -> Items | Failed:
         return failed
     for text in items.notes if isinstance(items, Items) else ():
         active.note(text)
+    return items
+
+
+async def _taken(active: ActiveStep, each: FanOut) -> Items:
+    items = await _gather(active, each)
+    if count := active.run.spec.sample:
+        from foldrun.engine.steps.sample import sampled
+
+        return sampled(items, count)
     return items
 
 

@@ -1,0 +1,126 @@
+"""How much a step would be handed in the whole run, and what that makes of a fold."""
+
+from collections.abc import Sequence
+from math import ceil
+from statistics import fmean
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from foldrun.engine.steps.handoff import EARLIER_CHARACTERS, LONGEST_LABEL
+from foldrun.journal.keys import StepKey
+from foldrun.runs.estimates.measure import Listing, Node
+from foldrun.workspace.plan import Fold, HandoffScope
+
+TAGS = 40  # bytes round each reply in a hand-off
+
+
+class Output(Struct, frozen=True):
+    """What a step hands on, in bytes: as seen in the run that was measured, and in the whole run."""
+
+    step: str
+    seen_size: float = 0
+    size: float = 0
+    seen_replies: float = 0
+    replies: float = 0
+    growth: float = 1  # how many times as many items the whole run would find in it
+    doubt: float = 0  # the margin of `size`, as a share of it
+    may_grow: float = 1  # a model wrote it from material that will be this many times larger
+    answered: float = 0  # the share of it that a run could take from earlier runs
+
+    @classmethod
+    def joined(cls, step: str, outputs: Sequence["Output"]) -> "Output":
+        """As one reply."""
+        total = _together(outputs)
+        return cls(step, total.seen_size, total.size, 1, 1, total.growth, total.doubt, total.may_grow)
+
+    @classmethod
+    def of(cls, history: "History", keys: Sequence[str]) -> "Output | None":
+        """Of the latest group that has any of those steps."""
+        steps = _ids(keys)
+        found = ([output for output in group if output.step in steps] for group in reversed(history))
+        return next((_together(outputs) for outputs in found if outputs), None)
+
+
+History: TypeAlias = tuple[tuple[Output, ...], ...]  # by group, oldest first
+
+
+def _ids(keys: Sequence[str]) -> set[str]:
+    return {StepKey(key).last.step for key in keys}
+
+
+def _together(outputs: Sequence[Output]) -> Output:
+    seen = sum(output.seen_size for output in outputs)
+    return Output(
+        "",
+        seen,
+        sum(output.size for output in outputs),
+        sum(output.seen_replies for output in outputs),
+        sum(output.replies for output in outputs),
+        sum(output.growth * output.seen_size for output in outputs) / seen if seen else 1,
+        max((output.doubt for output in outputs), default=0),
+        max((output.may_grow for output in outputs), default=1),
+        min((output.answered for output in outputs), default=0),
+    )
+
+
+def without(history: History, sources: Sequence[str]) -> History:
+    """A fan-out's items are not handed the replies that they came from."""
+    steps = _ids(sources)
+    return tuple(tuple(output for output in group if output.step not in steps) for group in history)
+
+
+def handed(history: History, context: HandoffScope) -> Output:
+    """The previous group whole, and the earlier ones as `context:` has it."""
+    previous, *earlier = [_together(group) for group in reversed(history)] or [Output("")]
+    if context == "previous":
+        return previous
+
+    def fitting(sizes: list[float]) -> float:
+        total = 0.0
+        for size in sizes:
+            if context != "all" and total + size > EARLIER_CHARACTERS:
+                break
+            total += size
+        return total
+
+    return Output(
+        "",
+        previous.seen_size + fitting([group.seen_size for group in earlier]),
+        previous.size + fitting([group.size for group in earlier]),
+        growth=previous.growth,
+        doubt=max(group.doubt for group in [previous, *earlier]),
+        may_grow=previous.may_grow,
+    )
+
+
+def label_size(listing: Listing, *, is_row: bool) -> float:
+    """What goes with each item's reply: a pipeline's row has the whole item, and a reply its start."""
+    lengths = map(len, listing.values)
+    return TAGS + fmean(lengths if is_row else (min(length, LONGEST_LABEL) for length in lengths))
+
+
+class FoldWork(Struct):
+    calls: int = 1
+    material: float = 0  # the bytes that all its calls are given
+    waves: int = 1  # of calls that run at once
+
+
+def fold_work(given: Output, fold: Fold, node: Node, width: int) -> tuple[FoldWork, FoldWork]:
+    """As seen, and in the whole run. If one call took it all, a part is taken to be as long as that reply."""
+    part = TAGS + fmean(node.part_replies or [node.reply])
+
+    def work(replies: float, size: float) -> FoldWork:
+        done, before = FoldWork(material=size), replies + size
+        while (
+            1
+            < (shares := ceil(replies / fold.size if fold.size else size / (node.window or size or 1)))
+            < before
+        ):
+            replies, size, before = shares, shares * part, shares
+            done.calls += shares
+            done.material += size
+            done.waves += ceil(shares / width)
+        return done
+
+    return work(given.seen_replies, given.seen_size), work(given.replies, given.size)

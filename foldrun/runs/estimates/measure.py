@@ -1,0 +1,204 @@
+"""Reads what a run's steps used from the journal, as a tree of steps and items."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import median_low
+
+from msgspec import Raw, Struct
+from msgspec.json import decode as decode_json
+from msgspec.structs import replace
+
+from foldrun.journal.database import Database, Row
+from foldrun.journal.events import Answered, Opened, Opening, Population, Returned, Said, Window
+from foldrun.journal.items import ListedFile
+from foldrun.journal.keys import StepKey
+from foldrun.journal.records import StepRecord
+from foldrun.journal.stored import decode
+from foldrun.messages import Usage
+
+MOST_READ = 200  # items of one fan-out, so that a huge run is measured as quickly as a small one
+USUAL_TOKENS_A_BYTE = 0.25
+_LAST = "\U0010ffff"  # sorts after every other character
+_EVENTS = (
+    "SELECT seq, step, kind, data, original FROM events "
+    "WHERE run = ? AND kind IN ('reply', 'result', 'items', 'window')"
+)
+
+
+class Call(Struct):
+    """A model call as it was when it was paid for, even if this run only reused it."""
+
+    model: str
+    usage: Usage | None
+    cost: float | None  # at list price
+    is_own: bool  # the step's own model made it, not a judge's, a colleague's or a rescuer's
+    warm: Usage | None = (
+        None  # for the call that filled the cache: what it would have used once that was full
+    )
+
+
+class Listing(Struct, frozen=True):
+    """An `Items` event, with its values left as JSON since only their sizes are wanted."""
+
+    values: list[Raw]
+    dropped: int
+    sources: list[str]
+    files: list[ListedFile] = []
+    sample_of: Population | None = None
+
+    @property
+    def sizes(self) -> list[int]:
+        return [file.size for file in self.files] or list(map(len, self.values))
+
+
+class Node(Struct):
+    """A step, or one item of a fan-out. Its rounds, attempts, rescuer and delegates are added together."""
+
+    ran: bool = False
+    calls: list[Call] = []
+    tools: set[str] = set()  # the names of those that it called
+    seconds: float = 0
+    reply: int = 0  # in bytes
+    part_replies: list[int] = []  # of a fold
+    window: int | None = None  # the bytes in a share of `fold: true`
+    listing: Listing | None = None
+    items: dict[int, "Node"] = {}
+    steps: dict[str, "Node"] = {}  # of the flow that it called, by id
+
+
+class Measured:
+    def __init__(self, db: Database, run: int) -> None:
+        self._db, self._run = db, run
+        self.top = Node()
+        self._records: dict[str, StepRecord] = {}
+        self._first_calls: defaultdict[str, dict[str, Call]] = defaultdict(dict)  # by declared step, then key
+        for key in self._read_outside_items():
+            self._read_items(key)
+        for calls in self._first_calls.values():
+            _mark_warm_up(list(calls.values()))
+        self.tokens_a_byte = self._tokens_a_byte()
+
+    def _read_outside_items(self) -> list[StepKey]:
+        """Returns the keys of the outermost fan-outs."""
+        fan_outs = []
+        for key in sorted({*self._outer_keys("steps", "key"), *self._outer_keys("events", "step")}):
+            self._read("{0} = ?", key)
+            if key.last.level:
+                self._read("{0} >= ? AND {0} < ?", key.item_prefix, key.item_prefix + _LAST)
+            elif self._node(key).listing:
+                fan_outs.append(key)
+        return fan_outs
+
+    def _outer_keys(self, table: str, column: str) -> Iterator[StepKey]:
+        """Walks the table's index, and jumps over each fan-out's items."""
+        sql, after = f"SELECT min({column}) FROM {table} WHERE run = ? AND {column} > ?", ""
+        while (key := self._db.value(sql, self._run, after)) is not None:
+            outer = StepKey(key).fan_out
+            after = outer.item_prefix + _LAST if outer else key
+            yield outer or StepKey(key)
+
+    def _read_items(self, key: StepKey) -> None:
+        listing = self._node(key).listing
+        assert listing
+        sizes = listing.sizes
+        if len(sizes) <= MOST_READ or listing.sample_of:
+            self._read("{0} >= ? AND {0} < ?", key.item_prefix, key.item_prefix + _LAST)
+            return
+        by_size = sorted(range(len(sizes)), key=sizes.__getitem__)
+        for at in sorted(
+            by_size[len(sizes) * (2 * band + 1) // (2 * MOST_READ)] for band in range(MOST_READ)
+        ):
+            # All that lies in item 7, and nothing of item 70: its keys go on with anything but a digit.
+            item = key.for_item(at + 1)
+            self._read("{0} >= ? AND {0} < ?", item, f"{item}0")
+            self._read("{0} >= ? AND {0} < ?", f"{item}:", item + _LAST)
+
+    def _read(self, where: str, *keys: str) -> None:
+        sql = f"SELECT record FROM steps WHERE run = ? AND {where.format('key')} ORDER BY key"
+        for (text,) in self._db.rows(sql, self._run, *map(str, keys)):
+            self._add_record(decode(text, StepRecord))
+        sql = f"{_EVENTS} AND {where.format('step')}"
+        for row in sorted(self._db.rows(sql, self._run, *map(str, keys))):
+            self._add_event(row)
+
+    def _node(self, key: StepKey) -> Node:
+        node = self.top
+        for part in key.parts:
+            node = node.steps.setdefault(part.step, Node())
+            if part.item and not part.level:
+                node = node.items.setdefault(part.item, Node())
+        return node
+
+    def _add_record(self, record: StepRecord) -> None:
+        key = StepKey(record.key)
+        node, reply = self._node(key), len((record.result or "").encode())
+        self._records[key] = record
+        node.ran |= record.started_at is not None
+        if key.last.level and key.last.item:
+            node.part_replies.append(reply)
+        elif not key.last.is_pick:
+            node.reply = reply or node.reply
+        if record.agent.startswith("tool:") and record.started_at and record.ended_at:
+            node.seconds += record.ended_at - record.started_at
+
+    def _add_event(self, row: Row) -> None:
+        _, step, kind, data, original = row
+        key = StepKey(step)
+        node = self._node(key)
+        if kind == "items" and not key.last.level:
+            node.listing, node.ran = decode_json(data, type=Listing), True
+        elif kind == "window":
+            node.window = decode(data, Window).size
+        elif kind == "result":
+            returned = decode(data, Returned)
+            node.tools.add(returned.tool)
+            node.seconds += returned.took
+        elif kind == "reply":
+            paid, record = self._as_paid(data, original), self._records.get(step)
+            cost = paid.reused.cost if paid.reused else paid.cost and paid.cost + paid.batch_saved
+            is_own = not key.last.others and record is not None and record.model == paid.model
+            node.calls.append(
+                call := Call(paid.model, None if paid.reused else paid.reply.usage, cost, is_own)
+            )
+            node.seconds += paid.took
+            if "#" in step:
+                self._first_calls[key.without_rounds.without_items].setdefault(step, call)
+
+    def _as_paid(self, data: str, original: int | None) -> Answered:
+        """A reused reply has no usage of its own. It stays as it is if the run that paid has been pruned."""
+        sql = "SELECT data FROM events WHERE seq = ? AND kind = 'reply'"
+        return decode((original and self._db.value(sql, original)) or data, Answered)
+
+    def _tokens_a_byte(self) -> float:
+        """From first prompts with no tools or files, whose every token is in the journal's text."""
+        tokens = size = 0
+        for calls in self._first_calls.values():
+            step, call = next(iter(calls.items()))
+            opened, said = self._first(step, Opened.kind_name), self._first(step, Said.kind_name)
+            if not (opened and said and call.usage):
+                continue
+            opening, prompt = decode(self._text(decode(opened, Opened).opening), Opening), decode(said, Said)
+            if not (opening.tools or prompt.files):
+                shared = prompt.shared and self._text(prompt.shared)
+                tokens += call.usage.input
+                size += len(f"{opening.system}{shared}{prompt.text}".encode())
+        # No tokenizer is outside this range, so the provider has counted something else.
+        return tokens / size if size and 0.1 <= tokens / size <= 1 else USUAL_TOKENS_A_BYTE
+
+    def _first(self, step: str, kind: str) -> str:
+        sql = "SELECT data FROM events WHERE run = ? AND step = ? AND kind = ? ORDER BY seq LIMIT 1"
+        return str(self._db.value(sql, self._run, step, kind) or "")
+
+    def _text(self, name: str) -> str:
+        return str(self._db.value("SELECT text FROM texts WHERE run = ? AND name = ?", self._run, name))
+
+
+def _mark_warm_up(calls: list[Call]) -> None:
+    """One item's call fills the provider's cache for the others. A whole run too has only one such call."""
+    first, *rest = calls
+    if first.usage and (reads := [call.usage.cache_read for call in rest if call.usage]):
+        shared = min(median_low(reads), first.usage.input)
+        if (more := shared - first.usage.cache_read) > 0:
+            first.warm = replace(
+                first.usage, cache_read=shared, cache_write=max(0, first.usage.cache_write - more)
+            )

@@ -1,0 +1,321 @@
+"""Walks a plan beside what one run used, and works out what each step would use on all its items."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from math import inf
+from statistics import fmean
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from foldrun.analysis.outline import in_running_order
+from foldrun.diagnostics import Span
+from foldrun.journal.events import Population
+from foldrun.runs.estimates.figures import (
+    GUESS,
+    Figures,
+    added,
+    margin_of_mean,
+    relative_margin,
+    slope_of,
+)
+from foldrun.runs.estimates.hand_offs import History, Output, fold_work, handed, label_size, without
+from foldrun.runs.estimates.items_now import ItemsNow
+from foldrun.runs.estimates.measure import Listing, Measured, Node
+from foldrun.runs.estimates.rates import Rates
+from foldrun.system.processes import most_processes
+from foldrun.workspace.names import safe_tool_name
+from foldrun.workspace.plan import (
+    CLI_WIDTH,
+    DEFAULT_WIDTH,
+    AgentStep,
+    BaseStep,
+    CliStep,
+    FanOut,
+    Flow,
+    FlowStep,
+    Step,
+    ToolStep,
+    is_pipeline,
+    tools_of,
+    wants_batch,
+)
+
+LONG_HANDOFF = 200_000  # tokens, which is more than many models take
+
+
+class Part(Struct, frozen=True, kw_only=True):
+    """A step, an item or a flow, as it would be in the whole run."""
+
+    figures: Figures
+    once: float = 0  # dollars for filling a cache, which do not grow with the items
+    seconds: float = 0
+    # For each limit on what runs at once, such as the provider's: the seconds of work, over its width.
+    load: dict[str, float] = {}
+    output: Output
+    items: float | None = None
+    measured: int = 1  # items
+
+
+class Projector:
+    """`now` has today's items, for an estimate from an earlier run. Without it, the run is a sample."""
+
+    def __init__(
+        self,
+        run: Measured,
+        rates: Rates,
+        now: Mapping[Span, ItemsNow] | None = None,
+        longer: Mapping[Span, int] | None = None,
+        *,
+        batch: bool = False,
+        widest: int | None = None,
+    ) -> None:
+        """`longer` says by how many bytes a step's prompt has grown since the run.
+
+        `widest` is the most calls that the provider is taken to answer at once.
+        """
+        self._run, self._rates, self._batch, self._widest = run, rates, batch, widest
+        self._is_sample, self._now, self._longer = now is None, now or {}, longer or {}
+        self._saved: dict[str, Output] = {}  # by path
+        self.notes: dict[str, None] = {}
+        self.seen: set[Span] = set()  # the steps that ran
+
+    def steps(self, flow: Flow) -> list[list[tuple[Step, Part]]]:
+        """For each group, the steps that ran."""
+        return self._groups(flow, self._run.top, (), in_item=False)
+
+    def _groups(
+        self, flow: Flow, scope: Node, history: History, *, in_item: bool
+    ) -> list[list[tuple[Step, Part]]]:
+        groups = []
+        for group in in_running_order(flow):
+            nodes = [(step, scope.steps.get(step.id)) for step in group.steps]
+            parts = [(s, self._step(s, node, history, in_item)) for s, node in nodes if node and node.ran]
+            if ran := [(step, part) for step, part in parts if part]:
+                groups.append(ran)
+                history = (*history, tuple(part.output for _, part in ran))
+        return groups
+
+    def _step(self, step: Step, node: Node, history: History, in_item: bool) -> Part | None:
+        """None if it had no items, or has become or ceased to be a fan-out since the run."""
+        if step.each:
+            part = self._fan_out(step, step.each, node, history)
+            if part and not in_item:
+                share, figures = part.output.answered, part.figures
+                figures = replace(figures, answered=figures.cost * share, reused=figures.reused * share)
+                part = replace(part, figures=figures)
+        else:
+            part = None if node.listing else self._instance(step, node, history, in_item)
+        if part:
+            self._saved |= {save.path: part.output for save in step.saves}
+        return part
+
+    def _instance(self, step: Step, node: Node, history: History, in_item: bool) -> Part:
+        """A plain step, or one item of a fan-out."""
+        self.seen.add(step.span)
+        own = self._own(step, node, history, in_item)
+        if not isinstance(step, FlowStep):
+            return own
+        groups = [[part for _, part in g] for g in self._groups(step.flow, node, history, in_item=in_item)]
+        parts = [own, *(part for group in groups for part in group)]
+        outputs = [part.output for group in (groups if step.is_pipeline else groups[-1:]) for part in group]
+        figures = added(part.figures for part in parts)
+        if not any(part.items is not None and part.figures.sent_to for part in parts):
+            figures = replace(figures, sent_to=min(figures.sent_to, 1))  # several sends, to one item
+        return Part(
+            figures=figures,
+            once=sum(part.once for part in parts),
+            seconds=own.seconds + sum(max(part.seconds for part in group) for group in groups),
+            load=_merged(part.load for part in parts),
+            output=Output.joined(step.id, outputs),
+            items=next((part.items for part in parts if part.items is not None), None),
+        )
+
+    def _own(self, step: Step, node: Node, history: History, in_item: bool) -> Part:
+        """The step's own calls, with the hand-off that it would get."""
+        fold = step.fold if isinstance(step, AgentStep) else None
+        given, calls, seconds = (
+            handed(history, "previous" if fold else step.context),
+            len(node.calls),
+            node.seconds,
+        )
+        costs = [self._rates.cost(step, call, call.warm or call.usage) for call in node.calls]
+        cost, more = sum(filter(None, costs)), 0.0
+        once = sum(self._rates.cost(step, call, call.usage) or 0 for call in node.calls) - cost
+        tokens = self._run.tokens_a_byte
+        if fold and calls:
+            seen, whole = fold_work(given, fold, node, self._width(step))
+            cost, calls = cost * (times := whole.calls / seen.calls), round(calls * times)
+            per_call = whole.material / whole.calls - seen.material / seen.calls
+            more = times * self._of_more(step, node, per_call * tokens, False)
+            seconds *= whole.waves / seen.calls
+        elif isinstance(step, AgentStep):
+            more = self._of_more(step, node, (given.size - given.seen_size) * tokens, in_item)
+            if given.size * tokens > LONG_HANDOFF and given.size > given.seen_size:
+                self.notes[
+                    f"{step.name} would be handed about {round(given.size * tokens, -3):,.0f} tokens, which "
+                    "its model may not take; `fold:` splits them"
+                ] = None
+        edited = self._of_more(step, node, self._longer.get(step.span, 0) * tokens, in_item)
+        margin = abs(more) * (GUESS + given.doubt) if more else 0
+        cost = max(0, cost + more + edited)
+        model = self._rates.model_of(step) if in_item and not step.always else None
+        batchable = cost if model and self._rates.pricing.has_batch_api(model) else 0
+        figures = Figures(
+            cost=cost,
+            margin=margin + GUESS * abs(edited),
+            unpriced=costs.count(None),
+            calls=calls,
+            batchable=batchable,
+            batched=batchable * wants_batch(step, self._batch),
+            reused=cost * (in_item and step.reuse > 0),  # its fan-out cuts this to the share that has replies
+            sent_to=in_item and _sends(step, node),
+        )
+        # A script is taken to pass on what it is handed, and a model to write as much however long that is.
+        growth = given.growth if isinstance(step, ToolStep) else 1
+        output = Output(step.id, node.reply, node.reply * growth, 1, 1, growth, given.doubt * (growth != 1))
+        output = replace(output, may_grow=max(1, given.growth * given.may_grow / growth if growth else 1))
+        return Part(
+            figures=figures, once=once, seconds=seconds, load=self._load(step, seconds), output=output
+        )
+
+    def _of_more(self, step: Step, node: Node, tokens: float, is_shared: bool) -> float:
+        return sum(self._rates.of_more_input(step, call, tokens, is_shared=is_shared) for call in node.calls)
+
+    def _load(self, step: Step, seconds: float) -> dict[str, float]:
+        name = step.id if step.at_once or (step.each and step.each.parallel) else type(step).__name__
+        return {name: seconds / self._width(step)}
+
+    def _width(self, step: Step) -> int:
+        stated = step.at_once or (step.each.parallel if step.each else None)
+        if isinstance(step, ToolStep):
+            return min(stated or DEFAULT_WIDTH, most_processes())
+        if isinstance(step, CliStep) or not isinstance(step, AgentStep):
+            return stated or (CLI_WIDTH if isinstance(step, CliStep) else DEFAULT_WIDTH)
+        limit = self._rates.pricing.concurrency(step.model)
+        return min(filter(None, [stated or limit or DEFAULT_WIDTH, limit, self._widest]))
+
+    def _fan_out(self, step: Step, each: FanOut, node: Node, history: History) -> Part | None:
+        listing = node.listing
+        nodes = {at: item for at, item in node.items.items() if item.ran}
+        if not (listing and nodes):
+            return None
+        whole, mean_size, source = self._items_of(step, each, listing, history)
+        inner = without(history, listing.sources)
+        parts = [self._instance(step, item, inner, True) for item in nodes.values()]
+        all_sizes = listing.sizes
+        sizes = [all_sizes[min(at, len(all_sizes)) - 1] for at in nodes]  # a later round may list fewer
+        figures = self._scaled(step, parts, list(nodes.values()), sizes, whole, mean_size, source)
+        seconds, load = self._time(step, parts, whole)
+        label = label_size(listing, is_row=is_pipeline(step))
+        replies = [part.output.size + label for part in parts]
+        taken = len(listing.values)
+        output = Output(
+            step.id,
+            seen_size=taken * fmean(part.output.seen_size + label for part in parts),
+            size=whole * fmean(replies),
+            seen_replies=taken,
+            replies=whole,
+            growth=whole / taken * fmean(part.output.growth for part in parts),
+            doubt=source.doubt
+            + relative_margin([p.output.size for p in parts], whole, are_among=self._is_sample),
+            may_grow=source.may_grow,
+            answered=source.answered,
+        )
+        once = sum(part.once for part in parts) * (whole > 0)
+        return Part(
+            figures=figures,
+            once=once,
+            seconds=seconds,
+            load=load,
+            output=output,
+            items=whole,
+            measured=len(parts),
+        )
+
+    def _time(self, step: Step, parts: Sequence[Part], whole: float) -> tuple[float, dict[str, float]]:
+        """A fan-out takes as long as its busiest limit needs, and no less than its slowest item."""
+        loads, usual = [part.load for part in parts], fmean(part.seconds for part in parts)
+        if isinstance(step, FlowStep) and not step.is_pipeline:
+            loads.append(self._load(step, usual * len(parts)))
+        load = {name: work * whole / len(parts) for name, work in _merged(loads).items()}
+        busiest = max(load.values(), default=0)
+        # Unless items go one by one, the first goes alone to fill the cache and the last ends alone.
+        return min(max(busiest, *(part.seconds for part in parts)) + usual, whole * usual), load
+
+    def _items_of(
+        self, step: Step, each: FanOut, listing: Listing, history: History
+    ) -> tuple[float, float, Output]:
+        """How many items the whole run would have, their mean size, and what they come from."""
+        listed = listing.sample_of or Population(len(listing.values), sum(listing.sizes))
+        count, size = listed.count, listed.size
+        path = (each.path or "").removeprefix("workspace/")
+        source = self._saved.get(path) or Output.of(history, listing.sources)
+        if not source and path.startswith("outputs/"):
+            source = handed(history, "previous")  # only an earlier step can have written it
+        if not source and (now := self._now.get(step.span)):
+            return now.count, now.size / (now.count or 1), Output("", answered=now.answered)
+        source = source or Output("")
+        whole = (count + listing.dropped) * source.growth
+        most = each.max or inf
+        if whole >= most:
+            return most, size / count, replace(source, doubt=0, may_grow=1)
+        if source.may_grow > 1:
+            self.notes[
+                f"{step.name} is taken to get as many items as it did, though the step that lists them will "
+                "be handed more; the high figure lets them grow"
+            ] = None
+        return whole, size / count, replace(source, may_grow=min(source.may_grow, most / (whole or 1)))
+
+    def _scaled(
+        self,
+        step: Step,
+        parts: Sequence[Part],
+        nodes: Sequence[Node],
+        sizes: Sequence[int],
+        whole: float,
+        mean_size: float,
+        source: Output,
+    ) -> Figures:
+        """The items' mean, corrected for the sizes of those that were not measured, times their number."""
+        mean, costs = added(p.figures for p in parts).times(1 / len(parts)), [p.figures.cost for p in parts]
+        larger = mean_size - fmean(sizes)
+        if (slope := slope_of(sizes, costs)) is not None:
+            more, costs = slope * larger, [c - slope * size for c, size in zip(costs, sizes, strict=True)]
+        elif step.each and step.each.over == "files":
+            more = 0  # a picture's or a PDF's bytes say little about its tokens
+        else:
+            tokens = larger * self._run.tokens_a_byte
+            more = fmean(self._of_longer_item(step, node, tokens) for node in nodes)
+        margin = margin_of_mean(costs, whole, are_among=self._is_sample) if mean.cost else 0
+        scaled = mean.times(whole * (max(0, 1 + more / mean.cost) if mean.cost else 1))
+        return replace(
+            scaled,
+            margin=scaled.margin
+            + whole * (margin + GUESS * abs(more))
+            + (scaled.cost and scaled.cost * source.doubt),
+            upside=scaled.upside + scaled.cost * (source.may_grow - 1),
+            calls=mean.calls * whole,
+            sent_to=mean.sent_to * whole,
+        )
+
+    def _of_longer_item(self, step: Step, node: Node, tokens: float) -> float:
+        """Every step that works on an item is told it."""
+        inner = [s for group in step.flow.groups for s in group.steps] if isinstance(step, FlowStep) else []
+        return self._of_more(step, node, tokens, False) + sum(
+            self._of_longer_item(each, node.steps[each.id], tokens) for each in inner if each.id in node.steps
+        )
+
+
+def _merged(loads: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    total: dict[str, float] = {}
+    for load in loads:
+        for name, work in load.items():
+            total[name] = total.get(name, 0) + work
+    return total
+
+
+def _sends(step: BaseStep, node: Node) -> bool:
+    outward = [safe_tool_name(tool.name) for tool in tools_of(step) if tool.outward]
+    if isinstance(step, ToolStep | CliStep):
+        return bool(outward)
+    return any(name in called for name in outward for called in node.tools)
