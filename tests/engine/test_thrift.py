@@ -11,7 +11,7 @@ from support.model import WIRES, Reply, call, mark
 HEAVY = {
     "asyncio",
     "httpx",
-    "pyreqwest",
+    "pycurl",
     "rich",
     "jinja2",
     "jsonschema",
@@ -37,7 +37,7 @@ def test_commands_import_only_what_they_need(project, model, sqlite_only):
     model.on("writer", call("Read", file_path="storage/a.txt"), "done")
     assert imported_by(project, "--help") & (HEAVY | {"yaml", "mistune"}) == set()
     assert imported_by(project, "check") & HEAVY == set()
-    assert imported_by(project, "run", "main") & HEAVY == {"asyncio", "pyreqwest", "sqlite3"}
+    assert imported_by(project, "run", "main") & HEAVY == {"asyncio", "pycurl", "sqlite3"}
     assert imported_by(project, "status", "--json") & (HEAVY | {"yaml", "mistune"}) == {"sqlite3"}
     assert imported_by(project, "status") & (HEAVY | {"yaml", "mistune"}) == {"rich", "sqlite3"}
 

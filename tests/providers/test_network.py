@@ -56,7 +56,14 @@ def test_a_certificate_is_trusted_only_once_it_is_named(tmp_path, monkeypatch, v
         assert not model.requests
         monkeypatch.setenv(variable, str(tmp_path / "cert.pem"))
         assert Client(model.url).ask().stop == "done"
+        trusted = shutil.copy(tmp_path / "cert.pem", tmp_path / "trusted.pem")
         subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)  # another one
         with pytest.raises(ProviderError, match="SSL_CERT_FILE"):
             Client(model.url).ask()
         assert len(model.requests) == 1
+        monkeypatch.setenv("CURL_CA_BUNDLE", str(trusted))  # each source of trust adds to the others
+        assert Client(model.url).ask().stop == "done"
+        monkeypatch.delenv("CURL_CA_BUNDLE")
+        monkeypatch.setenv(variable, str(tmp_path / "missing.pem"))
+        with pytest.raises(ProviderError, match=f"the certificates in {variable} cannot be read"):
+            Client(model.url).ask()
