@@ -2,8 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from string import punctuation
+from typing import TypeAlias
 from urllib.parse import quote
 
 import pycurl
@@ -28,6 +30,9 @@ _EVERY_TRANSFER = {
     pycurl.TCP_KEEPINTVL: KEEPALIVE_SECONDS,
 }
 _BAD_ADDRESS = (pycurl.E_URL_MALFORMAT, pycurl.E_UNSUPPORTED_PROTOCOL)
+
+# A body that is too large to hold is given as a function that yields its parts, with a `content-length` header.
+RequestBody: TypeAlias = bytes | Callable[[], Iterator[bytes]]
 
 
 class Untrusted(Fault):
@@ -54,7 +59,7 @@ class Connections:
         method: str,
         url: str,
         headers: Mapping[str, str],
-        body: bytes,
+        body: RequestBody,
         *,
         authorities: str | None,
         patience: float | None,
@@ -64,7 +69,10 @@ class Connections:
         curl = self._template.duphandle()
         curl.setopt(pycurl.URL, quote(url, safe=punctuation))
         curl.setopt(pycurl.HTTPHEADER, lines)
-        if body or method == "POST":
+        if callable(body):
+            curl.setopt(pycurl.POST, True)
+            curl.setopt(pycurl.POSTFIELDSIZE_LARGE, int(headers["content-length"]))
+        elif body or method == "POST":
             curl.setopt(pycurl.POSTFIELDS, body)
         if method != "POST":
             curl.setopt(pycurl.CUSTOMREQUEST, method)
@@ -72,7 +80,7 @@ class Connections:
             is_folder = os.path.isdir(authorities)
             curl.setopt(pycurl.CAPATH if is_folder else pycurl.CAINFO, os.fsencode(authorities))
             curl.setopt(pycurl.PROXY_CAPATH if is_folder else pycurl.PROXY_CAINFO, os.fsencode(authorities))
-        return Transfer(self._multi, curl, patience)
+        return Transfer(self._multi, curl, patience, body() if callable(body) else None)
 
     async def aclose(self) -> None:
         await self._multi.aclose()
@@ -83,7 +91,11 @@ class Transfer:
     """A request under way, and its response. It fails after `patience` seconds without a byte of the body."""
 
     def __init__(
-        self, multi: "pycurl.AsyncCurlMulti | _PolledMulti", curl: pycurl.Curl, patience: float | None
+        self,
+        multi: "pycurl.AsyncCurlMulti | _PolledMulti",
+        curl: pycurl.Curl,
+        patience: float | None,
+        parts: Iterator[bytes] | None,
     ) -> None:
         self._multi, self._curl, self._patience = multi, curl, patience
         self.status = 0
@@ -91,6 +103,10 @@ class Transfer:
         self._unread = bytearray()
         self._was_sent = self._is_paused = False
         self._waiter: asyncio.Future[None] | None = None
+        self._unsent = memoryview(b"")
+        self._body_error: Exception | None = None
+        if parts is not None:
+            curl.setopt(pycurl.READFUNCTION, partial(self._next_to_send, parts))
         curl.setopt(pycurl.PREREQFUNCTION, self._before_sending)
         curl.setopt(pycurl.HEADERFUNCTION, self._head.append)
         curl.setopt(pycurl.WRITEFUNCTION, self._received)
@@ -152,7 +168,7 @@ class Transfer:
         if self._end.cancelled():
             raise Fault("down", "the connection was closed", reached=self._was_sent)
         if error := self._end.exception():
-            raise self._fault(*error.args)
+            raise self._body_error or self._fault(*error.args)
         return False
 
     def _wake(self, _: object = None) -> None:
@@ -163,6 +179,15 @@ class Transfer:
         """libcurl sends a request again if a reused connection closes with no reply. That could pay twice."""
         is_repeat, self._was_sent = self._was_sent, True
         return pycurl.PREREQFUNC_ABORT if is_repeat else pycurl.PREREQFUNC_OK
+
+    def _next_to_send(self, parts: Iterator[bytes], most: int) -> bytes | int:
+        try:
+            self._unsent = self._unsent or memoryview(next(filter(None, parts), b""))
+        except Exception as error:  # it cannot be raised through libcurl
+            self._body_error = error
+            return pycurl.READFUNC_ABORT
+        part, self._unsent = self._unsent[:most], self._unsent[most:]
+        return bytes(part)
 
     def _received(self, data: bytes) -> int | None:
         if len(self._unread) >= MOST_UNREAD_BYTES:

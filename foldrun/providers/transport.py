@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from typing import TypeAlias
 from urllib.parse import urlsplit
 
-from foldrun.providers.curl import Connections, Transfer, UnreadableCertificates, Untrusted
+from foldrun.providers.curl import Connections, RequestBody, Transfer, UnreadableCertificates, Untrusted
 from foldrun.providers.errors import Fault
 
 CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
@@ -29,7 +29,7 @@ class Transport:
         self._connections: Connections | None = None
 
     def get(self, url: str, headers: Mapping[str, str]) -> AbstractAsyncContextManager[HttpResponse]:
-        return self.request("GET", url, headers, b"")
+        return self.request("GET", url, headers)
 
     def post(
         self, url: str, headers: Mapping[str, str], body: bytes
@@ -38,7 +38,7 @@ class Transport:
 
     @asynccontextmanager
     async def request(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes
+        self, method: str, url: str, headers: Mapping[str, str], body: RequestBody = b""
     ) -> AsyncIterator[HttpResponse]:
         """Raises Fault, as reading the response does."""
         connections = self._connections = self._connections or Connections(self._proxy)

@@ -119,6 +119,25 @@ def test_a_request_arrives_as_it_was_given(method, body):
     assert received == body
 
 
+def test_a_body_is_sent_from_its_parts():
+    parts = [b"head", b"", b"x" * 300_000, b"tail"]
+    headers = {"content-length": "300008"}
+    _, [(_, head, received)] = exchange(
+        lambda transport, url: fetch(transport, url, headers=headers, body=lambda: iter(parts)), whole(b"")
+    )
+    assert received == b"".join(parts)
+    assert head.lower().count(b"content-length") == 1 and b"chunked" not in head
+
+
+def test_an_error_in_making_a_body_is_raised_as_it_is():
+    def parts():
+        yield b"head"
+        raise OSError("the disk failed")
+
+    with pytest.raises(OSError, match="the disk failed"):
+        exchange(lambda transport, url: fetch(transport, url, headers={"content-length": "9"}, body=parts))
+
+
 def test_a_header_cannot_hold_another():
     fault, seen = exchange(lambda transport, url: fetch(transport, url, headers={"a": "b\r\nc: d"}))
     assert (fault.kind, fault.reached, seen) == ("rejected", False, [])
