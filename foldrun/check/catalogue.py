@@ -161,6 +161,9 @@ _WARNINGS = (
     ("misplaced-key", "A key belongs in another kind of file, or under a step.",
      "It does nothing where it is. Move it where the hint says. A guard such as `approve:`, `budget:` or "
      "`provider:`, or an option that cannot apply to its step, is an error."),
+    ("new-without-key", "`each: new rows` leads to an outward call, and has no `key:`.",
+     "A row is then known by all its values, so a corrected typo makes it new and sends for it again. Name "
+     "the column that identifies a row."),
     ("no-templating", "An instruction or an agent's body holds `{{x}}`.",
      "Nothing is substituted: the model gets the braces. The task, the inputs and the item reach the step "
      "anyway, so refer to them in words. Braces in backticks are left alone."),

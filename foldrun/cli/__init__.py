@@ -20,6 +20,7 @@ _MODULES = {
     "login": ("login",),
     "run": ("run", "resume", "rerun"),
     "approve": ("approve", "reject", "answer", "send", "stop", "steer"),
+    "forget": ("forget",),
     "status": ("runs", "status", "logs"),
     "eval": ("eval",),
     "serve": ("serve", "token", "worker", "lsp"),

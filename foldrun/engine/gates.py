@@ -41,7 +41,9 @@ class GateRequest(EffectRequest[Decision]):
     ) -> None:
         super().__init__(Decision)
         self.active, self.waiting, self._seconds, self._files = active, waiting, seconds, files
-        self.digest, self.spends_approval = digest(encode(["gate", waiting.kind, shown])), spends_approval
+        # After new items, a decision is about the set that the run took, whatever it shows.
+        about = ["gate", waiting.kind, shown, *filter(None, [active.run.ledgers.after(active.job)])]
+        self.digest, self.spends_approval = digest(encode(about)), spends_approval
 
     async def ask(self, key: str) -> Decision | Failed:
         active, job = self.active, self.active.job

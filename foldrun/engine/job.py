@@ -38,6 +38,7 @@ class Failed(Struct, frozen=True):
 
 # An effect whose answer is yet to come. The step parks, and asks again when the run is resumed.
 PENDING = Failed("it waits for a decision", "parked")
+NOTHING_NEW = "there was nothing new"
 
 
 class GroupResults(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """Outward calls: each is made at most once within a run and its reruns, unless a person says otherwise.
 
 A call is known by its tool, its item and what it sends. Where a step stands in the flow plays no part.
+Under `each: new`, later runs remember it too: see `ledgers.py`.
 """
 
 import time
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 
 from foldrun.engine.gates import GateRequest
 from foldrun.engine.job import Failed
+from foldrun.engine.reshaped import sent_at_another_depth
 from foldrun.engine.run import ActiveStep
 from foldrun.journal import outward
 from foldrun.journal.events import Decision, Ran
@@ -64,6 +66,8 @@ async def send_once(
         history = _History(active, key, entered)
         if history.own and history.own.result:
             return history.own.result
+        if not (history.same or ending):
+            await history.look_at_other_depths()
         known, decided = None, None
         if history.same and history.same.result:
             known = replace(history.same.result, reused=True)
@@ -120,25 +124,37 @@ class _History:
         run, item = active.run, active.job.frame.item
         pruned = outward.unknown_item(call.format_1_digest or call.digest)
         ids = [*(item.all_ids if item else [""]), pruned]
-        of_any_tool = outward.entries(run.log.journal.db, run.lineage, ids)
+        self._ledgers = run.ledgers.of(active.job)
+        of_any_tool = [
+            e for ledger in self._ledgers for e in outward.entries(run.log.journal.db, ledger, ids)
+        ]
         self._all = [entry for entry in of_any_tool if entry.tool == call.tool]
-        sent = [entry for entry in self._all if entry.result is None or entry.result.passed]
+        sent = [entry for entry in self._all if entry.may_have_gone_out]
         self.own = next((e for e in sent if self._is_this_attempt(e.send) and e.send.effect == key), None)
         before = [entry.send for entry in sent if self._came_before(entry)]
         self._occurrence = 1 + max((send.occurrence for send in before), default=0)
         # An entry that matched an earlier call of this run cannot match this one too, so an equal call is now
         # a new one and is sent.
-        used = {send.idempotency_key for send in before if not self._is_another_ask(send)}
+        self._used = {send.idempotency_key for send in before if not self._is_another_ask(send)}
         alike = [entry for entry in sent if self._sends_the_same(entry.send)]
-        self._keys_in_use = {entry.send.idempotency_key for entry in sent}
-        unused = [entry for entry in alike if entry.send.idempotency_key not in used]
+        self._keys_in_use = {entry.send.idempotency_key for entry in self._all if entry.result != NOT_SENT}
+        unused = [entry for entry in alike if entry.send.idempotency_key not in self._used]
         self.same = min(unused, key=lambda entry: entry.result is None, default=None)
         self.differs = any(entry.send.occurrence >= self._occurrence for entry in sent)
         self.other_tool = next((entry.tool for entry in of_any_tool if self._went_another_way(entry)), None)
 
+    async def look_at_other_depths(self) -> None:
+        """Only an agent's call can be the same there: a script is given its item."""
+        run, call = self._active.run, self._call
+        has_past = run.spec.lineage or len(self._ledgers) > 1
+        if has_past and run.plan.flow.groups and call.item is None:
+            self.same = await sent_at_another_depth(
+                self._active, self._ledgers, call.tool, call.digest, self._used
+            )
+
     def next_entry(self, result: Ran | None) -> Entry:
         active, call, job = self._active, self._call, self._active.job
-        lineage, item_id = active.run.lineage, job.item_id
+        lineage, item_id = self._ledgers[0], job.item_id
         keys = (digest(f"{lineage} {call.tool} {item_id} {call.digest} {n}") for n in count())
         send = Send(
             id=str(time.time_ns()),
@@ -155,7 +171,7 @@ class _History:
             effect=self._key,
             declared=call.declared,
         )
-        number = 1 + sum(entry.item == item_id for entry in self._all)
+        number = 1 + sum((entry.lineage, entry.item) == (lineage, item_id) for entry in self._all)
         return Entry(lineage, item_id, call.tool, number, send, result)
 
     def _is_this_attempt(self, send: Send) -> bool:
@@ -180,7 +196,11 @@ class _History:
     def _went_another_way(self, entry: Entry) -> bool:
         """Whether the same was sent through a tool that has since been renamed or replaced."""
         send, flow = entry.send, self._active.run.plan.flow
-        if entry.tool == self._call.tool or entry.result == NOT_SENT or not (send.declared and flow.groups):
+        if (
+            entry.tool == self._call.tool
+            or not entry.may_have_gone_out
+            or not (send.declared and flow.groups)
+        ):
             return False
         in_use = (tool.name for step in every_step(flow) for tool in tools_of(step))
         return self._sends_the_same(send) and send.declared not in in_use

@@ -22,6 +22,7 @@ from foldrun.engine.effects import (
     StandIn,
 )
 from foldrun.engine.job import Failed, Job
+from foldrun.engine.ledgers import Ledgers
 from foldrun.engine.memory_limit import MemoryLimit
 from foldrun.engine.models import Candidate, Models
 from foldrun.engine.steering import Inbox, framed
@@ -116,8 +117,9 @@ class Run:
         self.earlier = Earlier(runs, self.spec.redo_from, of_flow=of_flow)
         recorder = Recorder(self.mask) if self.spec.record else None
         given = Given(stand_in) if stand_in else None
+        self.ledgers = Ledgers(log, self.plan.flow, self.spec)
         self.sources: list[ResultSource] = [
-            source for source in (recorder, replay, given, self.earlier) if source
+            source for source in (recorder, replay, given, self.ledgers, self.earlier) if source
         ]
         self.report = RunReport()
         self.folder.warn = self.warn
@@ -132,10 +134,6 @@ class Run:
         self.always_tasks: set[asyncio.Task[object]] = set()
         self.always_outputs: set[Path] = set()  # what its `always:` steps wrote
         self.endings = log.journal.ending(log.id).count if log.resumed else 0
-
-    @property
-    def lineage(self) -> str:
-        return self.spec.lineage or self.log.id
 
     @property
     def reads_loosely(self) -> bool:

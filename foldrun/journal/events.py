@@ -199,6 +199,14 @@ class Population(Struct, frozen=True):
     size: int  # in bytes
 
 
+class NewItems(Struct, frozen=True):
+    """What is known from earlier runs about the items of an `each: new` step."""
+
+    names: list[str]  # in the flow's list of seen items
+    ids: list[list[str]]  # each one's own, and then those that it had with other fields
+    doubts: list[Json]  # rows that were sent to and are gone, but may be among these
+
+
 class Items(Body, frozen=True):
     """A fan-out's items, fixed when the step is first reached."""
 
@@ -207,12 +215,15 @@ class Items(Body, frozen=True):
     dropped: int  # by `max:`
     sources: list[str]  # the keys of the replies that supplied them
     files: list[ListedFile] = []  # one for each value, if the items are files
+    notes: list[str] = []  # about the rows of a table that were left out or are in doubt
+    new: NewItems | None = None
 
     def ids(self, parent: str = "") -> list[str]:
         """A file is known by its content, and any other item by its value."""
-        return ids_of([["file", f.digest or f.path] for f in self.files] or self.values, parent)
+        if self.new:  # equal items were numbered in the whole listing
+            return [ids[0] for ids in self.new.ids]
+        return ids_of([file.identity for file in self.files] or self.values, parent)
 
-    notes: list[str] = []  # about the rows of a table that were left out or are in doubt
     sample_of: Population | None = None  # set if `--sample` left some out
 
 
@@ -270,6 +281,7 @@ class Outcome(Body, frozen=True, kw_only=True):
     rejected: bool = False
     stops: bool = False
     skips: bool = False  # it met its `skip-if`, which ends the flow that it is in
+    nothing_new: bool = False  # it was skipped, since its `each: new` found no item
     overflow: bool = False  # it failed because a request did not fit the model's window
     picks: tuple[Pick, ...] = ()
 

@@ -1,4 +1,7 @@
-"""The ledger of outward calls. A lineage, which is a run and its reruns, shares one."""
+"""The ledger of outward calls. A lineage, which is a run and its reruns, shares one.
+
+The calls for a flow's new items go in ledgers that `seen.ledger` names, in place of a lineage.
+"""
 
 from collections.abc import Sequence
 
@@ -6,6 +9,7 @@ from msgspec import Struct
 
 from foldrun.journal.database import Database, Row, marks
 from foldrun.journal.events import Ran
+from foldrun.journal.items import levels_of
 from foldrun.journal.keys import StepKey
 from foldrun.journal.stored import decode, encode
 from foldrun.messages import Json
@@ -35,12 +39,38 @@ class Entry(Struct, frozen=True):
     send: Send
     result: Ran | None = None  # None while the outcome is unknown
 
+    @property
+    def may_have_gone_out(self) -> bool:
+        return self.result is None or self.result.passed
+
+
+# Replaces the result of a call that a person wants made again. The entry stays, so that the next call gets
+# another idempotency key.
+FORGOTTEN = Ran(False, reason="forgotten")
+
 
 def entries(db: Database, lineage: str, items: Sequence[str]) -> list[Entry]:
-    sql = f"SELECT item, tool, number, send, result FROM sends WHERE lineage = ? AND item IN ({marks(items)})"
+    return _entries(db, lineage, f"item IN ({marks(items)})", *items)
+
+
+def around(db: Database, lineage: str, item: str, tool: str, digest: str) -> list[Entry]:
+    """The calls with that digest for the items that this one lies in, and for those inside it."""
+    levels, same = levels_of(item), (tool, f'%"digest":"{digest}"%')
+    outer = [".".join(levels[:depth]) for depth in range(len(levels))]
+    inner = (f"{item}.", f"{item}/") if item else ("0", "g")  # an id begins with a hexadecimal digit
+    found = _entries(db, lineage, "item >= ? AND item < ? AND tool = ? AND send LIKE ?", *inner, *same)
+    if outer:
+        found += _entries(
+            db, lineage, f"item IN ({marks(outer)}) AND tool = ? AND send LIKE ?", *outer, *same
+        )
+    return [entry for entry in found if not entry.item.startswith(("?", "="))]
+
+
+def _entries(db: Database, lineage: str, condition: str, *values: object) -> list[Entry]:
+    sql = f"SELECT item, tool, number, send, result FROM sends WHERE lineage = ? AND {condition}"
     return [
         Entry(lineage, item, tool, number, decode(send, Send), result and decode(result, Ran))
-        for item, tool, number, send, result in db.rows(f"{sql} ORDER BY number", lineage, *items)
+        for item, tool, number, send, result in db.rows(f"{sql} ORDER BY number", lineage, *values)
     ]
 
 
@@ -68,6 +98,11 @@ def was_sent_to(db: Database, lineage: str, item: str) -> bool:
 def unknown_item(digest: str) -> str:
     """Stands for the item of a call from format 1 whose run has been pruned."""
     return f"?{digest}"
+
+
+def claim_of(idempotency_key: str, depth: int) -> str:
+    """Stands for the item in an entry that says which item, at that depth, a call now counts for."""
+    return f"={idempotency_key} {depth}"
 
 
 _ONE = "WHERE lineage = ? AND item = ? AND tool = ? AND number = ?"

@@ -13,6 +13,7 @@ from foldrun.journal import control
 from foldrun.journal.control import is_driven
 from foldrun.journal.records import RunStatus, Waiting
 from foldrun.journal.schema import TABLES_OF_A_LINEAGE, TABLES_OF_A_RUN
+from foldrun.journal.seen import LASTING
 from foldrun.journal.store import UNFINISHED, Journal
 from foldrun.journal.stored import decode
 
@@ -143,7 +144,8 @@ def delete_runs(journal: Journal, numbers: Iterable[int]) -> None:
 def delete_unused_lineages(journal: Journal) -> None:
     """Delete the rows that a run shares with its reruns, once none of them is left."""
     for table in TABLES_OF_A_LINEAGE:
-        journal.db.change(f"DELETE FROM {table} WHERE lineage NOT IN (SELECT lineage FROM runs)")
+        unused = "lineage NOT IN (SELECT lineage FROM runs) AND lineage NOT LIKE ?"
+        journal.db.change(f"DELETE FROM {table} WHERE {unused}", f"{LASTING}%")
 
 
 def delete_unused_files(journal: Journal) -> None:

@@ -5,14 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.json import Decoder
 
-from foldrun.journal.database import Database, Row
+from foldrun.journal.database import Database, Row, marks
+from foldrun.journal.events import Decision
 from foldrun.journal.keys import StepKey
+from foldrun.journal.records import Waiting
 from foldrun.journal.stored import decode, encode
 from foldrun.messages import Json
 
 # The names of the ledgers that outlast their runs begin with this, and no run's id does.
 LASTING = "new/"
 _TAKING = "new/"  # begins the names of a run's texts that hold a Taking
+NAMES_PER_STATEMENT = 500
 
 
 class Seen(Struct, array_like=True):
@@ -32,9 +35,9 @@ class Taking(Struct, frozen=True):
 
     step: StepKey
     position: str
-    digest: str  # of the items' names
-    since: str  # the earliest `Seen.since` among them
-    earlier: list[str]  # the other runs that have taken any of them, the latest first
+    digest: str  # of the items' names; empty if it took none
+    since: str  # that of the oldest item
+    earlier: list[str]  # the other runs that have taken any of them
 
 
 _seen = Decoder(Seen)
@@ -49,6 +52,15 @@ def items_of(db: Database, flow: str) -> list[Seen]:
     return [
         _seen.decode(item) for (item,) in db.rows("SELECT item FROM seen WHERE flow = ? ORDER BY name", flow)
     ]
+
+
+def named(db: Database, flow: str, names: Sequence[str]) -> list[Seen]:
+    found: list[Seen] = []
+    for first in range(0, len(names), NAMES_PER_STATEMENT):
+        some = names[first : first + NAMES_PER_STATEMENT]
+        sql = f"SELECT item FROM seen WHERE flow = ? AND name IN ({marks(some)})"
+        found += (_seen.decode(item) for (item,) in db.rows(sql, flow, *some))
+    return found
 
 
 def as_rows(flow: str, items: Iterable[Seen]) -> list[Row]:
@@ -68,6 +80,16 @@ def takings(db: Database, run: int) -> list[Taking]:
     sql = "SELECT text FROM texts WHERE run = ? AND name >= ? AND name < ?"
     found = [decode(text, Taking) for (text,) in db.rows(sql, run, *_beginning_with(_TAKING))]
     return sorted(found, key=lambda taking: taking.position)
+
+
+def expired_steps(db: Database, run: int) -> list[StepKey]:
+    """The steps whose gate expired, and was not decided in a later round."""
+    sql = "SELECT question, decision FROM gates WHERE run = ? AND decision IS NOT NULL ORDER BY seq"
+    gates = [
+        (StepKey(decode(gate, Waiting).step), decode(said, Decision)) for gate, said in db.rows(sql, run)
+    ]
+    last = {step.without_rounds: (step, decision) for step, decision in gates}
+    return [step for step, decision in last.values() if decision.verdict == "expired"]
 
 
 def ledger(flow: str, part: str = "") -> str:

@@ -18,6 +18,7 @@ Cause = Literal[
     "final",  # the same, and nothing excuses it: not `?`, `retry`, `tolerate` or `on-fail`
     "rejected",  # final, and the run cannot be resumed
     "parked",  # no failure: it waits for a decision
+    "nothing-new",  # no failure: the flow that it called found no new item
 ]
 
 # What went wrong, for a program that tells failures apart.
@@ -78,6 +79,7 @@ class RunSpec(Struct, kw_only=True):
     test: bool = False
     sample: int | None = None  # the most items of each fan-out; such a run is always a test
     batch: bool = False  # as if every step without `batch:` had `batch: true`
+    mark_seen: bool = False  # it runs no step, and marks the new items as finished
     record: str | None = None
     replay: str | None = None
     lineage: str | None = None  # for a rerun: the first run that it descends from

@@ -12,6 +12,7 @@ from foldrun.journal.keys import StepKey
 from foldrun.journal.records import RunStatus
 from foldrun.journal.stored import Ending, RunSpec
 from foldrun.system import files
+from foldrun.system.run_folder import Delivery
 
 REASONS_SHOWN = 8
 
@@ -33,10 +34,21 @@ def complete(run: Run, result: str) -> tuple[RunStatus, Ending]:
         for path, content in run.replay.recording.outputs.items() if run.replay else ():
             with files.replacing(run.resources.step_env("replay", None).writable(f"outputs/{path}")) as draft:
                 draft.write_bytes(content)
-        delivery = run.folder.deliver(replace=not run.replay)
+        delivery = _deliver(run)
     except (UserError, OSError) as error:
         return "failed", Ending(result=result, error=f"the outputs could not be copied: {error}")
     return "completed", Ending(result=result, delivered=delivery.copied, notes=delivery.notes)
+
+
+def _deliver(run: Run) -> Delivery:
+    if not run.ledgers.takings():
+        return run.folder.deliver(replace=not run.replay)
+    from foldrun.engine.steps.saving import add_later_rows
+    from foldrun.engine.steps.taking import lock_of
+
+    with lock_of(run.log.journal, run.plan.flow.name):
+        add_later_rows(run)
+        return run.folder.deliver()
 
 
 def deliver_always_outputs(run: Run, ending: Ending) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from foldrun.check import checked_plan
-from foldrun.diagnostics import Diagnostic
+from foldrun.diagnostics import Diagnostic, UserError
 from foldrun.engine.flow.local_host import LocalHost
 from foldrun.engine.flow.walker import run_always_steps, walk
 from foldrun.engine.job import Done, Failed, Frame
@@ -24,7 +24,7 @@ from foldrun.journal.store import Journal
 from foldrun.journal.stored import Ending, RunSpec
 from foldrun.runs import endings, preflight
 from foldrun.runs.request import RunRequest
-from foldrun.workspace.plan import Plan, ScriptTool, every_step, tools_of
+from foldrun.workspace.plan import Plan, ScriptTool, every_step, new_steps, tools_of
 from foldrun.workspace.resolving import load_plan
 from foldrun.workspace.text import read_text
 
@@ -92,7 +92,12 @@ class Execution:
         self.verdicts: list[Checked | Failed] = []
         self.resources = Resources(run_id, plan, spec, watch)
         self._replay = endings.replay_for(spec, self.resources.folder.secrets.mask)
-        if self._replay:
+        if spec.mark_seen:
+            if self._replay or not any(new_steps(plan.flow)):
+                problem = "it does not go with --replay" if self._replay else f"{plan.flow.name} has none"
+                raise UserError(f"--mark-seen is for a step with `each: new`, and {problem}")
+            self._provider = ""
+        elif self._replay:
             self._provider = f"none: replaying {os.path.basename(spec.replay or '')}"
         else:
             models = self.resources.models
@@ -150,6 +155,15 @@ class Execution:
         if self.is_stopped:
             await run_always_steps(run.plan.flow, self._driver.host(run), frame, "stopped")
             return "stopped", Ending()
+        if log.resumed and run.ledgers.takings():
+            from foldrun.engine.steps.taking import take_back
+
+            if overtaken := take_back(run):
+                return overtaken
+        if run.spec.mark_seen:
+            from foldrun.runs.backlog import mark_seen
+
+            return await mark_seen(run, frame)
         ended = await self._driver.drive(run, frame)
         await log.writer.durable()
         if ended.error:
@@ -170,6 +184,10 @@ class Execution:
             if status not in ("completed", "parked"):
                 endings.deliver_always_outputs(run, ending)
             endings.describe(run, status, ending)
+            if status == "completed" and run.ledgers.takes_new:
+                from foldrun.engine.steps.taking import mark_finished
+
+                mark_finished(run)
         finally:
             log.end(status, ending)
         endings.publish(run)

@@ -52,6 +52,7 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     sample: int | None = None  # makes it a test run of so many items of each fan-out
     batch: bool = False
     fresh: bool = False  # pay again for the replies that `reuse:` would take
+    mark_seen: bool = False
     record: Path | None = None
     replay: Path | None = None
     stand_in: "StandIn | None" = None

@@ -205,6 +205,7 @@ def _spec(plan: Plan, request: RunRequest, inputs: dict[str, Json]) -> RunSpec:
         budgets={} if request.budget is None else {"": request.budget},
         host_session=request.host_session,
         test=request.test,
+        mark_seen=request.mark_seen,
         sample=request.sample,
         fresh=request.fresh,
         record=str(request.record.absolute()) if request.record else None,

@@ -321,12 +321,18 @@ def declared_steps(flow: Flow) -> Iterator[Step]:
         yield from declared_steps(step.flow) if is_pipeline(step) else [step]
 
 
+def takes_new(step: BaseStep) -> bool:
+    """Whether the step, or one in a flow that it calls, has `each: new`."""
+    inside = with_inner_steps(step) if isinstance(step, FlowStep) else [step]
+    return any(inner.each and inner.each.new for inner in inside)
+
+
 def new_steps(flow: Flow, caller: str = "") -> Iterator[tuple[str, Step]]:
     """The steps with `each: new`, in nested flows too. Each comes after the ids that lead to it."""
     for step in (step for group in flow.groups for step in group.steps):
         if step.each and step.each.new:
             yield caller + step.id, step
-        elif isinstance(step, FlowStep) and any(s.each and s.each.new for s in with_inner_steps(step)):
+        elif isinstance(step, FlowStep) and takes_new(step):
             yield from new_steps(step.flow, f"{caller}{step.id}/")
 
 

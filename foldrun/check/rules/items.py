@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from foldrun.diagnostics import Diagnostic
+from foldrun.diagnostics import Diagnostic, Span
 from foldrun.workspace.parsing.definitions import Definition
 from foldrun.workspace.plan import Flow, FlowStep, Step, is_pipeline, tools_of, with_inner_steps
 
@@ -17,6 +17,8 @@ def of_flow(definition: Definition, flow: Flow) -> Iterator[Diagnostic]:
             span = own.key_span if own else options[step.span]["each"].key_span
             yield Diagnostic("stop-in-fan-out", span, message, "skip-if: ends only that item", "warning")
             break
+        if (each := step.each) and each.new and each.over == "rows" and not each.key:
+            yield from _sends_without_key(flow, step, options[step.span]["each"].span)
         if is_pipeline(step):
             yield from _sent_after_skip(step.flow)
     yield from _replaced_tables(flow)
@@ -30,6 +32,15 @@ def of_flow(definition: Definition, flow: Flow) -> Iterator[Diagnostic]:
                 )
                 hint = "to go on with each item and its own reply, write each: results"
                 yield Diagnostic("second-fan-out", options[step.span]["each"].span, message, hint, "warning")
+
+
+def _sends_without_key(flow: Flow, step: Step, span: Span) -> Iterator[Diagnostic]:
+    later = [s for group in flow.groups for s in group.steps if s.group > step.group and not s.always]
+    steps = (inner for each in (step, *later) for inner in with_inner_steps(each))
+    if tool := next((tool for inner in steps for tool in tools_of(inner) if tool.outward), None):
+        message = f"with no key:, an edited row counts as new, and {tool.name} would send for it again"
+        hint = "name the column that a row is known by, as in key: email"
+        yield Diagnostic("new-without-key", span, message, hint, "warning")
 
 
 def _gives_lists(step: Step) -> bool:

@@ -93,6 +93,9 @@ sample_option = click.option(
 @test_option
 @sample_option
 @click.option("--fresh", is_flag=True, help="Pay again for the replies that `reuse:` would take.")
+@click.option(
+    "--mark-seen", is_flag=True, help="Run no step, and count today's `each: new` items as finished."
+)
 @click.option("--host-session", metavar="ID", help="Your own coding-CLI session, for a program to fork.")
 @click.option("--record", metavar="FILE", type=Path, help="Keep the run's requests and results in FILE.")
 @click.option("--replay", metavar="FILE", type=Path, help="Run from a recording: no key, network or script.")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from foldrun.engine.budget import Budget
 from foldrun.engine.flow.host import Visit
 from foldrun.engine.flow.walker import walk
-from foldrun.engine.job import PENDING, Done, Failed, Frame, GateResult, Job
+from foldrun.engine.job import NOTHING_NEW, PENDING, Done, Failed, Frame, GateResult, Job
 from foldrun.engine.markers import Presence
 from foldrun.engine.replies import defused, read_value
 from foldrun.engine.run import ActiveStep, Run
@@ -135,6 +135,8 @@ class LocalHost:
             return Failed(
                 walked.error, "rejected" if walked.rejected else "final" if walked.final else "paused"
             )
+        if walked.nothing_new:
+            return Failed(NOTHING_NEW, "nothing-new")
         result = handoff.as_result(await handoff.replies_in(self._run.log, walked.result))
         is_items_flow = job.fan_out or job.frame.is_pipeline
         if is_items_flow and (walked.skips or (step.is_pipeline and not walked.last_group_ran)):

@@ -9,11 +9,21 @@ from msgspec.structs import replace
 
 from foldrun.engine.flow.host import Host, Visit, run_together
 from foldrun.engine.flow.routing import route
-from foldrun.engine.job import Frame, GateResult, GroupResults, Job, PositionRange, Revision, latest, work_of
+from foldrun.engine.job import (
+    NOTHING_NEW,
+    Frame,
+    GateResult,
+    GroupResults,
+    Job,
+    PositionRange,
+    Revision,
+    latest,
+    work_of,
+)
 from foldrun.engine.replies import defused
 from foldrun.journal.events import Outcome, ResultRef
 from foldrun.journal.records import RunStatus
-from foldrun.workspace.plan import AgentStep, BaseStep, Flow, Step, groups_with, markers_sought
+from foldrun.workspace.plan import AgentStep, BaseStep, Flow, Step, groups_with, markers_sought, takes_new
 
 
 class WalkResult(Struct, frozen=True, kw_only=True):
@@ -25,6 +35,7 @@ class WalkResult(Struct, frozen=True, kw_only=True):
     stops: bool = False
     skips: bool = False  # it ended early by `skip-if`
     last_group_ran: bool = False
+    nothing_new: bool = False  # it ended early, since its `each: new` steps found no item
 
 
 class _LoopRound(Struct):
@@ -66,6 +77,7 @@ class _Walk:
         self._inherited = results.depth if results else 0
         self._markers = markers_sought(self._groups, frame.markers)
         self._visits = 0
+        self._has_new_items = False
         self._rounds: Counter[int] = Counter()
         self._before: dict[int, GroupResults | None] = {}  # by group index: the results that it was handed
         self._began: dict[int, str] = {}  # by group index: the position of its latest visit
@@ -84,6 +96,10 @@ class _Walk:
                 continue
             self._turning.pop(index, None)
             self._add_results(visit)
+            if self._found_nothing_new(visit):
+                if (index := await self._skip_to_next_new(index)) == len(self._groups):
+                    return WalkResult(nothing_new=True)
+                continue
             ran = any(outcome.status == "completed" for _, outcome in visit)
             if not _ends(visit) and (picks := self._picked_jobs(visit)):
                 visit = await run_together(self._host, picks)
@@ -223,6 +239,19 @@ class _Walk:
         for later in range(index + 1, len(self._groups)):
             for job in self._jobs(later):
                 await self._host.skip(job, reason)
+
+    def _found_nothing_new(self, visit: Visit) -> bool:
+        """Once any step has taken new items, the flow must go on, or they would be finished half done."""
+        self._has_new_items |= any(o.status != "skipped" and takes_new(job.step) for job, o in visit)
+        return not (self._has_new_items or _ends(visit)) and any(o.nothing_new for _, o in visit)
+
+    async def _skip_to_next_new(self, index: int) -> int:
+        """Return the index of the next group that looks for new items, which may find some."""
+        while (index := index + 1) < len(self._groups) and not any(map(takes_new, self._groups[index].steps)):
+            self._before[index] = self._results
+            for job in self._jobs(index):
+                await self._host.skip(job, NOTHING_NEW)
+        return index
 
     def _turn_loop(self, index: int, visit: Visit) -> int:
         """Set up the next round, and return the index of the group that it starts from."""

@@ -99,6 +99,9 @@ async def _attempts(active: ActiveStep, body: Body) -> StepRow:
         if ending.cause == "rejected" and job.fan_out and not job.share:
             record.status, record.note, state.skips = "skipped", run.mask(ending.reason), True
             break
+        if ending.cause == "nothing-new":
+            record.status, record.note, state.cause = "skipped", ending.reason, ending.cause
+            break
         record.error, record.result, state.overflow = run.mask(ending.reason), ending.report, ending.overflow
         failure = Failure(record.error, ending.cause, ending.kind, ending.overflow)
         active.log.write(f"{active.attempt}/failed", failure)
@@ -300,7 +303,7 @@ def outcome_of(job: Job, row: StepRow) -> Outcome:
         return Outcome(status="parked")
     # A fold's call that proved too long is shown as skipped, but a resume must still shrink the shares.
     if record.status == "skipped" and not state.overflow:
-        return Outcome(status="skipped", stops=state.stops)
+        return Outcome(status="skipped", stops=state.stops, nothing_new=state.cause == "nothing-new")
     completed = record.status == "completed"
     return Outcome(
         status="again" if state.again else "completed" if completed else "failed",

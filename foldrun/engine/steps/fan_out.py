@@ -9,7 +9,7 @@ from math import ceil
 from msgspec import convert
 from msgspec.structs import replace
 
-from foldrun.engine.job import Failed, Job, Share
+from foldrun.engine.job import NOTHING_NEW, Failed, Job, Share
 from foldrun.engine.run import ActiveStep, Run
 from foldrun.engine.steps.attempts import SETTLED, Body, run_step, skip
 from foldrun.engine.steps.identity import Identities, ItemList
@@ -54,7 +54,7 @@ async def run_fan_out(
         log.write("outcome", Outcome(status="parked"))  # replaces the old failure for later resumes
     outcome = await _run_items(active, each, body, identities, instances, shares)
     has_rows = outcome.status == "skipped" or (outcome.ref and outcome.ref.fanned)
-    if job.step.saves and has_rows and not run.replay:
+    if job.step.saves and has_rows and not (run.replay or outcome.nothing_new):
         from foldrun.engine.steps.saving import save_items
 
         if (failed := await save_items(run, job)) and outcome.status != "failed":
@@ -79,8 +79,8 @@ async def _run_items(
     if isinstance(listed, Failed):
         return _failed_whole(job, listed)
     if not listed.values:
-        skip(run, job, "there were no items")
-        return Outcome(status="skipped")
+        skip(run, job, NOTHING_NEW if each.new else "there were no items")
+        return Outcome(status="skipped", nothing_new=each.new)
     if isinstance(items := await identities.recognise(active, each, listed), Failed):
         if items.cause == "parked":
             active.row.record.status = "waiting"

@@ -32,6 +32,8 @@ async def pass_gates(run: Run, job: Job, scripts: ScriptSteps) -> GateResult:
                 items = items or await listed_items(active, job.step.each)
             if isinstance(items, Failed):
                 return GateResult("failed", reason=items.reason)
+            if items and job.step.each and job.step.each.new and not items.values:
+                break  # the step will be skipped, so nobody is asked
             answer = await (await _question(active, gate, items, scripts)).ask(key)
             if isinstance(answer, Failed):
                 active.row.record.status = "waiting"

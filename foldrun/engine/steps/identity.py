@@ -40,7 +40,7 @@ def check_keys(values: Sequence[Json], each: FanOut) -> None:
         first = values[lacking[0] - 1]
         has = f"; it has {', '.join(first)}" if isinstance(first, dict) and not numbers else ""
         problem = f"`key: {name}` has no value in {_numbered(noun, lacking)}{counted}"
-        raise UserError(problem, f"fill it in, or name another key. The first is {_brief(first)}{has}")
+        raise UserError(problem, f"fill it in, or name another key. The first is {brief(first)}{has}")
     if repeated := [(key, found) for key, found in numbers.items() if len(found) > 1]:
         listed = "; ".join(f"{key} in {_numbered(noun, found)}" for key, found in repeated[:NAMED])
         more = f"; and {len(repeated) - NAMED:,} more" if len(repeated) > NAMED else ""
@@ -60,7 +60,7 @@ def _numbered(noun: str, numbers: list[int]) -> str:
     return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:NAMED]))}{more}"
 
 
-def _brief(value: Json) -> str:
+def brief(value: Json) -> str:
     text = " ".join(as_text(value).split())
     return text if len(text) <= 200 else f"{text[:200]}…"
 
@@ -71,7 +71,8 @@ class ItemList:
     def __init__(self, listed: Items, parent: str, key: tuple[str, ...]) -> None:
         self.values, self.ids, self._files = listed.values, listed.ids(parent), listed.files
         self.key = tuple(name.casefold() for name in key)
-        self.earlier_ids: dict[str, tuple[str, ...]] = {}
+        taken = listed.new.ids if listed.new else ()
+        self.earlier_ids = {ids[0]: tuple(ids[1:]) for ids in taken if len(ids) > 1}
 
     def __len__(self) -> int:
         return len(self.values)
@@ -97,13 +98,14 @@ class Identities:
     async def recognise(self, active: ActiveStep, each: FanOut, listed: Items) -> ItemList | Failed:
         run, job, values = self._run, active.job, listed.values
         items = ItemList(listed, job.item_id, each.key)
-        if run.spec.test or run.replay or not _can_send(job.step):
+        if run.spec.test or run.replay or not can_send(job.step):
             return items
         parents = job.frame.item.all_ids if job.frame.item else [""]
-        known = list(stored.listed_under(run.log.journal.db, run.lineage, parents))
+        ledger = (ledgers := run.ledgers.of(job))[0]
+        known = [item for name in ledgers for item in stored.listed_under(run.log.journal.db, name, parents)]
         by_identity = _by_identity(known, items.key)
         moved = (
-            self._elsewhere(each.source, len(levels_of(job.item_id)) + 1, items.key)
+            self._elsewhere(run.spec.lineage, each.source, len(levels_of(job.item_id)) + 1, items.key)
             if run.spec.lineage
             else {}
         )
@@ -112,8 +114,10 @@ class Identities:
             identity = _identity(item_id, value, items.key)
             if not (ids := [*by_identity.get(identity, ()), *moved.get(identity, ())]):
                 unknown.append(value)
-            elif others := tuple(dict.fromkeys(other for other in ids if other != item_id)):
-                items.earlier_ids[item_id] = others
+            elif others := [other for other in ids if other != item_id]:
+                items.earlier_ids[item_id] = tuple(
+                    dict.fromkeys([*items.earlier_ids.get(item_id, ()), *others])
+                )
         step = job.key.without_rounds.without_items
         rows = [ListedItem(*pair, each.source, step) for pair in zip(items.ids, values, strict=True)]
         # With `key:`, only an item that was stored without those fields can be taken for a new one.
@@ -121,16 +125,17 @@ class Identities:
         unsure = [
             old for old in known if old.id not in matched and not (each.key and key_of(old.value, each.key))
         ]
-        if unknown and (gone := self._gone(unsure, each.source, step)):
-            if failed := await _confirm(active, each, gone, unknown):
-                return failed
-            rows += (replace(item, retired=True) for item in gone)
+        gone = self._gone(ledger, unsure, each.source, step) if unknown else []
+        old = [*{item.id: item.value for item in gone}.values(), *(listed.new.doubts if listed.new else ())]
+        if old and (failed := await _confirm(active, each, old, unknown or values)):
+            return failed
+        rows += (replace(item, retired=True) for item in gone)
         current = {(item.id, item.source, item.step, item.retired) for item in known}
         changed = (row for row in rows if (row.id, row.source, row.step, row.retired) not in current)
-        run.log.queue_rows(stored.LISTING, [stored.as_row(run.lineage, row) for row in changed])
+        run.log.queue_rows(stored.LISTING, [stored.as_row(ledger, row) for row in changed])
         return items
 
-    def _gone(self, unmatched: list[ListedItem], source: str, step: str) -> list[ListedItem]:
+    def _gone(self, ledger: str, unmatched: list[ListedItem], source: str, step: str) -> list[ListedItem]:
         """The items that this fan-out sent to and no longer lists. It may have been renamed or moved."""
         run = self._run
 
@@ -148,14 +153,16 @@ class Identities:
             for item in unmatched
             if not item.retired
             and is_mine((item.source, item.step))
-            and outward.was_sent_to(run.log.journal.db, run.lineage, item.id)
+            and outward.was_sent_to(run.log.journal.db, ledger, item.id)
         ]
 
-    def _at_other_depths(self, source: str, depth: int, key: tuple[str, ...]) -> dict[str, list[str]]:
+    def _at_other_depths(
+        self, ledger: str, source: str, depth: int, key: tuple[str, ...]
+    ) -> dict[str, list[str]]:
         """The source's items at other depths, in case the fan-out was moved into or out of another."""
         run = self._run
         return _by_identity(
-            list(stored.listed_at_other_depths(run.log.journal.db, run.lineage, source, depth)), key
+            list(stored.listed_at_other_depths(run.log.journal.db, ledger, source, depth)), key
         )
 
 
@@ -174,14 +181,11 @@ def _by_identity(items: list[ListedItem], key: tuple[str, ...]) -> dict[str, lis
     return dict(found)
 
 
-async def _confirm(
-    active: ActiveStep, each: FanOut, gone: list[ListedItem], new: list[Json]
-) -> Failed | None:
-    old = list({item.id: item.value for item in gone}.values())
+async def _confirm(active: ActiveStep, each: FanOut, old: list[Json], new: list[Json]) -> Failed | None:
     fix = "give the step a `key:` such as `key: email`" + ", on JSON items or rows" * (each.over == "lines")
     fix = "give the step `key: path`" if each.over == "files" else fix
     fix = "give `key:` fields that the old items have too" if each.key else fix
-    lines = ["No longer listed:", *map(_brief, old[:NAMED]), "", "New:", *map(_brief, new[:NAMED])]
+    lines = ["No longer listed:", *map(brief, old[:NAMED]), "", "New:", *map(brief, new[:NAMED])]
     text = CHANGED.format(gone=len(old), new=len(new), fix=fix)
     waiting = Waiting(
         agent=active.job.step.name, kind="approve", question=text, preview="\n".join(lines), resends=True
@@ -198,12 +202,12 @@ async def _confirm(
     )
 
 
-def _can_send(step: BaseStep) -> bool:
+def can_send(step: BaseStep) -> bool:
     return any(tool.outward for inner in with_inner_steps(step) for tool in tools_of(inner))
 
 
 def _sending_fan_outs(flow: Flow, caller: StepKey) -> Iterator[tuple[str, str]]:
-    for step in (step for group in flow.groups for step in group.steps if _can_send(step)):
+    for step in (step for group in flow.groups for step in group.steps if can_send(step)):
         if step.each:
             yield step.each.source, caller.inner(step.id)
         if isinstance(step, FlowStep):

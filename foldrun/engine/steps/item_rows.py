@@ -17,7 +17,7 @@ from foldrun.workspace.plan import BaseStep, FlowStep, Group
 
 _ITEM = "item"
 _OWN = ""  # stands for a step's id where the reply is the item's own, and not that of a step nested in it
-_LAST_COLUMNS = ("result", "status", "error")
+LAST_COLUMNS = ("result", "status", "error")
 _Cell = tuple[str, str | None]  # a source's name and a field of its JSON, or None for its whole reply
 
 
@@ -106,7 +106,7 @@ class ItemRows:
         result = next((c for s in reversed(sources) for c in whole if s.is_result and c[0] == s.name), None)
         if result is None and (replies := [cell for cell in whole if cell[0] != _OWN]):
             result = replies[0] if len(replies) == 1 and not any(s.is_result for s in sources) else None
-        taken, names = {"", *_LAST_COLUMNS}, {}
+        taken, names = {"", *LAST_COLUMNS}, {}
         for cell in sorted(seen, key=lambda cell: (cell == result, order.get(cell[0], len(order)))):
             source, field = cell
             name = field if field is not None else "result" if source else _ITEM

@@ -6,6 +6,7 @@ from pathlib import Path
 from threading import Event
 
 from msgspec.json import decode
+from msgspec.structs import replace
 
 from foldrun.diagnostics import UserError
 from foldrun.engine.effects import EffectRequest
@@ -41,7 +42,13 @@ async def listed_items(active: ActiveStep, each: FanOut) -> Items | Failed:
 
 
 async def _taken(active: ActiveStep, each: FanOut) -> Items:
-    items = await _gather(active, each)
+    if each.new:
+        from foldrun.engine.steps.taking import take
+
+        listed = await _gather(active, replace(each, max=None))  # `max:` counts only the new ones
+        items = take(active.run, active.job, each, listed)
+    else:
+        items = await _gather(active, each)
     if count := active.run.spec.sample:
         from foldrun.engine.steps.sample import sampled
 

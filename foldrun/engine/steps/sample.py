@@ -3,7 +3,7 @@
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from foldrun.journal.events import Items, Population
+from foldrun.journal.events import Items, NewItems, Population
 from foldrun.journal.stored import digest
 
 
@@ -24,9 +24,11 @@ def sampled(items: Items, count: int) -> Items:
     bands = (ranked[total * band // count : total * (band + 1) // count] for band in range(count))
     # Not by the digest's start, which has ranked the items of one size and would favour a band's first.
     taken = sorted(min(band, key=lambda entry: entry[1][::-1])[2] for band in bands)
+    new = items.new
     return replace(
         items,
         values=[items.values[at] for at in taken],
         files=[items.files[at] for at in taken] if items.files else [],
+        new=new and NewItems([new.names[at] for at in taken], [new.ids[at] for at in taken], new.doubts),
         sample_of=Population(total, sum(sizes)),
     )

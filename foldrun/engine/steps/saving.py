@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,12 +14,17 @@ from foldrun.diagnostics import UserError
 from foldrun.engine.job import Done, Failed, Job
 from foldrun.engine.replies import read_value
 from foldrun.engine.run import Run
-from foldrun.engine.steps.item_rows import ItemRows, row_sources
+from foldrun.engine.steps.item_rows import LAST_COLUMNS, ItemRows, row_sources
+from foldrun.engine.steps.taking import lock_of
+from foldrun.journal import seen
 from foldrun.journal.database import JournalError
+from foldrun.journal.events import Items, NewItems
+from foldrun.journal.stored import encode
 from foldrun.messages import Json
 from foldrun.system import files
 from foldrun.system.replaced_files import is_agents_own, keep_version, mark_as_agents_own
 from foldrun.tables.write import write_table
+from foldrun.workspace.plan import new_steps
 
 _FENCED = re.compile(r"^ {0,3}(`{3,})[^`\n]*\n(.*?)^ {0,3}\1\s*$", re.DOTALL | re.MULTILINE)
 
@@ -28,6 +34,10 @@ async def save_items(run: Run, job: Job) -> Failed | None:
     for save in job.step.saves:
         rows = ItemRows(run.log, job.key, row_sources(job.step, save.group))
         try:
+            if new := _new_items(run, job.key) if job.step.each and job.step.each.new else None:
+                _add_rows(run, save.path, dict(zip(new.names, rows, strict=True)))
+                continue
+            _keep_earlier_table(run, job, save.path)
             with _replacing(run, save.path) as draft:
                 write_table(draft, rows.columns, rows)
         except JournalError:
@@ -39,6 +49,8 @@ async def save_items(run: Run, job: Job) -> Failed | None:
 
 def save_reply(run: Run, job: Job, done: Done) -> None:
     for save in job.step.saves:
+        if job.step.json or not save.path.lower().endswith(".md"):
+            _keep_earlier_table(run, job, save.path)
         with _replacing(run, save.path) as draft:
             if draft.suffix == ".md" and not job.step.json:
                 draft.write_bytes(f"{done.text.rstrip()}\n".encode())
@@ -49,6 +61,54 @@ def save_reply(run: Run, job: Job, done: Done) -> None:
                 continue
             rows = _rows_in(parsed.data) if isinstance(parsed, Done) else _rows_in_text(done.text)
             write_table(draft, list(dict.fromkeys(name for row in rows for name in row)), rows)
+
+
+def _new_items(run: Run, fan_out: str) -> NewItems | None:
+    items = run.log.journal.last_event(run.log.number, fan_out, Items)
+    return items.new if items else None
+
+
+def _add_rows(run: Run, path: str, rows: dict[str, dict[str, Json]]) -> None:
+    """The table of an `each: new` step holds the rows of all its runs, by the names of their items."""
+    db, flow, now = run.log.journal.db, run.plan.flow.name, time.time()
+    with lock_of(run.log.journal, flow):
+        if not (earlier := {} if run.stand_in else dict(seen.saved_rows(db, flow, path))):
+            _keep_table(run, path)
+        _write_rows(run, path, earlier | rows)
+        if not run.spec.test:
+            stored = [(flow, name, path, encode(row), now) for name, row in rows.items()]
+            db.atomically(lambda: db.insert(seen.SAVING, stored))
+
+
+def add_later_rows(run: Run) -> None:
+    """Another run may have saved rows while this one was parked, and delivery must not drop them."""
+    db, flow, steps = run.log.journal.db, run.plan.flow.name, dict(new_steps(run.plan.flow))
+    for taking in run.ledgers.takings():
+        paths = [save.path for save in steps[taking.step.declared].saves if save.path.startswith("outputs/")]
+        new = _new_items(run, taking.step) if paths and taking.digest else None
+        for path in paths if new else ():
+            own = new and seen.last_saved(db, flow, path, new.names[0])
+            if own and own < (seen.last_saved(db, flow, path) or 0) and (run.folder.path / path).exists():
+                _write_rows(run, path, dict(seen.saved_rows(db, flow, path)))
+
+
+def _write_rows(run: Run, path: str, rows: dict[str, dict[str, Json]]) -> None:
+    columns = dict.fromkeys(column for row in rows.values() for column in row)
+    last = [column for column in LAST_COLUMNS if column in columns]
+    with _replacing(run, path) as draft:
+        write_table(draft, [*(c for c in columns if c not in last), *last], rows.values())
+
+
+def _keep_earlier_table(run: Run, job: Job, path: str) -> None:
+    if run.ledgers.after(job):
+        _keep_table(run, path)
+
+
+def _keep_table(run: Run, path: str) -> None:
+    """No later run makes the rows of finished items again, so the table that holds them is kept."""
+    if not run.spec.test and (file := run.folder.root / path).is_file() and not file.is_symlink():
+        kept = keep_version(file, run.folder).relative_to(run.folder.root)
+        run.warn(f"save: {path} gets only the rows of this run's new items; the table before it is at {kept}")
 
 
 @contextmanager

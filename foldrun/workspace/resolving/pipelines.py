@@ -14,6 +14,7 @@ from foldrun.workspace.plan import (
     FlowStep,
     Group,
     Step,
+    new_steps,
     with_inner_steps,
 )
 from foldrun.workspace.resolving.index import Lookup
@@ -25,6 +26,7 @@ def with_pipelines(groups: Sequence[Group], name: str, lookup: Lookup) -> tuple[
     for group in groups:
         for step in group.steps:
             _check_saves(step, lookup)
+            _check_new(step, lookup)
         following = list(filter(_takes_results, group.steps))
         _check_one_table(following, lookup)
         if group.steps and all(step.always for step in group.steps):
@@ -125,6 +127,14 @@ def _check_saves(step: Step, lookup: Lookup) -> None:
             message = f"every item would write {inner.saves[0].path}, and only the last one's would be left"
             hint = f"move save: from {inner.name} to this step, for a row for each item"
             lookup.report("conflicting-options", step.span, message, hint)
+
+
+def _check_new(step: Step, lookup: Lookup) -> None:
+    if isinstance(step, FlowStep) and (step.each or step.always) and any(new_steps(step.flow)):
+        when = "for each item" if step.each else "however the flow ends"
+        message = f"{step.name} runs {when}, but its `each: new` step can take its items only once in a run"
+        hint = "take the new items in a step of this flow, or remove `new` there"
+        lookup.report("conflicting-options", step.span, message, hint)
 
 
 def _check_one_table(group: list[Step], lookup: Lookup) -> None:

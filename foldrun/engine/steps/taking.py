@@ -1,0 +1,181 @@
+"""A run takes new items, holds them while it is live, and marks those that it finished when it completes."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+
+from msgspec.structs import replace
+
+from foldrun.engine.job import Job
+from foldrun.engine.run import Run
+from foldrun.engine.steps.identity import can_send
+from foldrun.engine.steps.item_rows import ItemRows, row_sources
+from foldrun.engine.steps.new_items import NewItem, Sorted, live_runs, look_alikes, sort_items
+from foldrun.journal import outward, seen
+from foldrun.journal.events import Items, NewItems
+from foldrun.journal.keys import StepKey
+from foldrun.journal.records import RunStatus
+from foldrun.journal.seen import Seen, Taking
+from foldrun.journal.store import Journal
+from foldrun.journal.stored import Ending, digest
+from foldrun.system import files
+from foldrun.workspace.plan import BaseStep, FanOut, is_pipeline, new_steps
+
+RUNS_REMEMBERED = 5  # for each item. A run copies the decisions that it keeps, so older runs add little
+NAMED = 3  # runs in one message
+
+
+def lock_of(journal: Journal, flow: str) -> AbstractContextManager[object]:
+    """Never await while holding it: another step of this process may want it."""
+    return files.lock(journal.folder / "locks" / f"new-{digest(flow, 8)}", poll_seconds=0.01)
+
+
+def take(run: Run, job: Job, each: FanOut, listed: Items) -> Items:
+    """The new items of the whole listing. A real run holds them from now on."""
+    journal, flow = run.log.journal, run.plan.flow
+    redone = run.spec.reuses if run.spec.redo_from is not None else ()
+    with lock_of(journal, flow.name):
+        if run.stand_in:  # an eval's verdict must not depend on what real runs have seen
+            found = Sorted(new=[NewItem(*pair, None) for pair in enumerate(listed.ids())], held=Counter())
+        else:
+            found = sort_items(journal, flow, each, listed, run.log.id, redone)
+        new, now = found.new[: None if run.spec.mark_seen else each.max], time.time_ns()
+        items = [_as_taken(run, each, listed, item, f"{now:016x}.{item.place:07}") for item in new]
+        if not run.spec.test:
+            _hold(run, job, items)
+    values = [item.value for item in items]
+    alike = (
+        look_alikes(found.gone, values, listed.values) if each.over == "rows" and can_send(job.step) else ()
+    )
+    doubts = [item.value for item in alike if not run.spec.test and _was_sent_to(run, item)]
+    return Items(
+        values,
+        len(found.new) - len(new),
+        [],
+        [listed.files[item.place] for item in new] if listed.files else [],
+        [*listed.notes, *_notes(run, each, found)],
+        NewItems([item.name for item in items], [item.ids for item in items], doubts),
+    )
+
+
+def _as_taken(run: Run, each: FanOut, listed: Items, item: NewItem, name: str) -> Seen:
+    before = item.seen or Seen(name, each.source, None, [], [])
+    return replace(
+        _held_by(run, before),
+        source=each.source,
+        value=listed.values[item.place],
+        ids=list(dict.fromkeys([item.id, *before.ids])),
+    )
+
+
+def _held_by(run: Run, item: Seen) -> Seen:
+    runs = list(dict.fromkeys([run.log.id, *item.runs]))
+    return replace(item, runs=runs[:RUNS_REMEMBERED], since=item.since or run.log.id)
+
+
+def _hold(run: Run, job: Job, items: list[Seen]) -> None:
+    journal, by_name = run.log.journal, {item.name: item for item in items}
+    taking = Taking(
+        job.key,
+        job.position,
+        digest(" ".join(sorted(by_name))) if items else "",
+        by_name[min(by_name)].since if items else "",
+        sorted({other for item in items for other in item.runs[1:]}),
+    )
+    rows = seen.as_rows(run.plan.flow.name, by_name.values())
+
+    def work() -> None:
+        journal.db.insert(seen.STORING, rows)
+        journal.put_texts(run.log.number, **seen.taking_as_text(taking))
+
+    journal.db.atomically(work)
+
+
+def _was_sent_to(run: Run, item: Seen) -> bool:
+    ledger = seen.ledger(run.plan.flow.name)
+    return any(outward.was_sent_to(run.log.journal.db, ledger, item_id) for item_id in item.ids)
+
+
+def _notes(run: Run, each: FanOut, found: Sorted) -> Iterator[str]:
+    def counted(number: int, verbs: str) -> str:
+        return f"{number:,} {each.over[: -1 if number == 1 else None]} {verbs.split()[number != 1]}"
+
+    if not (found.new or run.spec.mark_seen):
+        again = "; `rerun --from 1` works on that run's items again" * bool(
+            run.spec.lineage and found.finished
+        )
+        yield f"nothing new in {each.path}{again}"
+    if found.changed:
+        again = f"`foldrun forget {run.plan.flow.name} --item KEY` makes one new again"
+        yield f"{counted(found.changed, 'has have')} changed in {each.path}, but not its `key:`; {again}"
+    for other, number in found.held.most_common(NAMED):
+        yield f"{counted(number, 'is are')} left to run {other}, which is at work or parked"
+
+
+def _listings(run: Run) -> Iterator[tuple[Taking, NewItems]]:
+    for taking in run.ledgers.takings():
+        # A run that crashed as it took them has no list, and takes them again.
+        if (items := run.log.journal.last_event(run.log.number, taking.step, Items)) and items.new:
+            yield taking, items.new
+
+
+def take_back(run: Run) -> tuple[RunStatus, Ending] | None:
+    """For a run that goes on. If its items have gone to another run meanwhile, this is how it ends."""
+    journal, flow, me = run.log.journal, run.plan.flow.name, run.log.id
+    names = list(dict.fromkeys(name for _, new in _listings(run) for name in new.names))
+    with lock_of(journal, flow):
+        live, items = live_runs(journal, flow), seen.named(journal.db, flow, names)
+        moved = [item for item in items if item.runs[0] != me]
+        lost = [item for item in moved if item.finished or item.runs[0] in live]
+        if not lost and len(items) == len(names):
+            rows = seen.as_rows(flow, (_held_by(run, item) for item in moved))
+            journal.db.atomically(lambda: journal.db.insert(seen.STORING, rows))
+            return None
+    others = ", ".join(sorted({item.runs[0] for item in lost})[:NAMED])
+    if sum(item.finished for item in lost) == len(names):
+        return "completed", Ending(
+            notes=[f"nothing was left to do: run {others} has finished this run's items"]
+        )
+    what = f"run {others} has since taken {len(lost):,}" if lost else "`foldrun forget` has dropped some"
+    error = f"{what} of this run's {len(names):,} new items; `foldrun run {flow}` takes whatever is left"
+    return "failed", Ending(error=error, final=len(items) < len(names) or any(item.finished for item in lost))
+
+
+def mark_finished(run: Run) -> None:
+    """Queue this together with the run's ending, so that one commit holds both."""
+    flow, steps = run.plan.flow.name, dict(new_steps(run.plan.flow))
+    verdicts: defaultdict[str, dict[str, bool]] = defaultdict(dict)  # by step, then by the item's name
+    for taking, new in _listings(run):
+        numbers = _finished(run, steps[taking.step.declared], taking.step)
+        latest = {name: run.spec.mark_seen or n in numbers for n, name in enumerate(new.names, 1)}
+        verdicts[taking.step.declared] |= latest
+    lists = {key: (step.each.source, step.each.key) for key, step in steps.items() if step.each}
+    finished: dict[str, bool] = {}
+    for key, own in verdicts.items():
+        # Another step over the same list must have finished it too, and its `max:` may have dropped it.
+        alike = [other for other_key, other in verdicts.items() if lists[other_key] == lists[key]]
+        for name in own:
+            finished[name] = finished.get(name, True) and all(other.get(name) for other in alike)
+    items = (
+        replace(item, since="", finished=item.finished or finished[item.name])
+        for item in seen.named(run.log.journal.db, flow, list(finished))
+        if item.runs[0] == run.log.id
+    )
+    run.log.queue_rows(seen.STORING, seen.as_rows(flow, items))
+
+
+def _finished(run: Run, step: BaseStep, fan_out: StepKey) -> set[int | None]:
+    """The numbers of the items that completed, were skipped by a rule or were rejected."""
+    journal, number, depth = run.log.journal, run.log.number, len(fan_out.parts) - 1
+    finished = [
+        row.record.key
+        for row in journal.instances(number, fan_out)
+        # An item with no attempt was skipped because the fan-out had stopped.
+        if row.record.status in ("completed", "skipped") and row.record.attempts and not row.state.replaced
+    ]
+    left = [key for key in seen.expired_steps(journal.db, number) if fan_out.contains(key)]
+    if is_pipeline(step) and any(last.optional for last in step.flow.groups[-1].steps):
+        records = ItemRows(run.log, fan_out, row_sources(step)).records()
+        left += (StepKey(record.key) for record in records if record.status == "failed")
+    return {StepKey(key).last.item for key in finished} - {key.parts[depth].item for key in left}
