@@ -10,11 +10,13 @@ import pytest
 
 import foldrun
 from foldrun.drivers import run_service
+from foldrun.journal.earlier_runs import EarlierRuns
+from foldrun.journal.records import Savings
 from foldrun.journal.store import Journal
 from foldrun.runs.prune import prune
 from foldrun.runs.request import RunRequest
 from support.model import Reply, call
-from support.project import KEY
+from support.project import KEY, MODELS
 from support.site import Site
 
 EACH = "   each: rows of storage/leads.csv\n"
@@ -376,8 +378,6 @@ class TestOtherKindsOfRun:
 
 
 def test_a_look_up_reads_no_more_after_many_runs(job, monkeypatch):
-    from foldrun.journal.earlier_runs import EarlierRuns
-
     job.flow(SCORE)
     read, rows_of = [], EarlierRuns._rows
     monkeypatch.setattr(EarlierRuns, "_rows", lambda *args: read.extend(rows := rows_of(*args)) or rows)
@@ -395,3 +395,41 @@ def test_an_age_needs_a_unit(job, value):
     with pytest.raises(foldrun.UserError) as refusal:
         job.run()
     assert "true, false or an age" in refusal.value.findings[0].message
+
+
+def test_the_summary_splits_what_was_saved(job, model):
+    job.project.provider(prices={MODELS["default"]: {"input": 10, "cache_read": 1, "output": 0}})
+    model.on("scorer", Reply("ok", usage=(1000, 10), cached=500))
+    job.flow(SCORE)
+    job.run()
+    assert job.record.saved == Savings(cache=0.009)
+    job.leads("A", "B", "C")
+    summary = job.project.cli("run", "main").err
+    assert "$0.0110 by reuse of 2 steps, $0.0045 by the provider's cache\n" in summary
+
+
+def test_a_saving_is_counted_once_across_a_resume(job, model):
+    job.project.provider(prices={MODELS["default"]: {"input": 10, "cache_read": 1, "output": 0}})
+    job.project.agent("scorer", "can-ask-user: true")
+    ask = Reply(calls=[("ask_user", {"question": "Sure?"})], usage=(1000, 10), cached=500)
+    model.on("scorer", ask, "ok")
+    job.project.flow("1. [[scorer]]\n2! [[editor]]\n")
+    job.run("parked")
+    for _ in range(2):
+        job.record = foldrun.resume("last", {job.record.waiting[0].id: "yes"}, root=job.project.root)
+    assert (job.record.status, job.record.saved) == ("completed", Savings(cache=0.0045))
+
+
+@pytest.mark.parametrize(
+    ("flow", "lines"),
+    [
+        ("---\nreuse: true\n---\n1. [[a]]\n", [2]),
+        (f"{SCORE}   max: 9\n2. [[a]]\n   reuse: 30d\n", [5]),
+        (f"{SCORE}   max: 9\n   reuse: true\n2. [[a]]\n   each: results\n   reuse: true\n", []),
+        ("1. [[a]]\n   reuse: false\n", []),
+    ],
+)
+def test_check_warns_of_a_reuse_that_saves_nothing(job, flow, lines):
+    job.project.flow(flow)
+    found = job.project.cli("check").out
+    assert [int(line) for line in re.findall(r"main\.md:(\d+):.*reuse:", found)] == lines, found
