@@ -36,7 +36,12 @@ _POSTGRES_ONLY = {
             RETURN NEW;
         END $$""",
         "CREATE TRIGGER numbered BEFORE INSERT ON messages FOR EACH ROW EXECUTE FUNCTION number_message()",
-    )
+    ),
+    # `reuse:` reads a request's newest results first, which SQLite's index allows as it is.
+    2: (
+        "DROP INDEX events_by_request",
+        "CREATE INDEX events_by_request ON events (request, seq) WHERE request IS NOT NULL",
+    ),
 }
 
 

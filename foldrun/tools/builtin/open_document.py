@@ -13,7 +13,7 @@ from foldrun.messages import Json
 from foldrun.system.credentials import is_key_file
 from foldrun.system.paths import RESULTS, PathPolicy, is_under, real
 from foldrun.system.step_environment import StepEnvironment
-from foldrun.tools.base import Output, Tool, number, spec, text
+from foldrun.tools.base import Output, Tool, spec
 from foldrun.tools.content import attached, file_text, page
 from foldrun.workspace.names import fold
 from foldrun.workspace.parsing.markdown import without_directives
@@ -22,12 +22,12 @@ from foldrun.workspace.plan import Document
 ReadHandoff: TypeAlias = Callable[[str], Awaitable[str | None]]  # by name, one left out of the prompt
 
 _BUNDLED_LISTED = 200
+# Nearly every call of a model pays for these words. A page that is cut short explains `offset` itself.
 SPEC = spec(
     "open_document",
-    "Open a skill, knowledge or memory document by its name, or a file or folder by its path, such as "
-    "storage/notes.md, state/ or inputs/ticket. Long text comes a page at a time.",
-    {"name": text("A document's name, or a path")},
-    offset=number("Where a later page starts"),
+    "Open a listed document by name, or a file or folder by path, such as storage/ or state/.",
+    {"name": {"type": "string"}},
+    offset={"type": "integer", "minimum": 0},
 )
 
 
