@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from foldrun.check import selection
 from foldrun.check.ignores import apply_ignores
-from foldrun.check.rules import flows, items, prompts, secrets, tables, tools
+from foldrun.check.rules import flows, items, prompts, reuse, secrets, tables, tools
 from foldrun.check.rules.evals import check_eval
 from foldrun.check.rules.models import ModelRules
 from foldrun.diagnostics import Diagnostic
@@ -185,7 +185,7 @@ class _Checker:
         self._limits_on_runners(definition.settings, every_step(flow))
         add(*self._models.of_flow(definition, flow), *items.of_flow(definition, flow))
         if not is_called:
-            add(*tools.unguarded_outward(definition, flow))
+            add(*tools.unguarded_outward(definition, flow), *reuse.unused_reuse(definition, flow))
 
     def _limits_on_runners(self, settings: Settings, steps: Iterable[Step]) -> None:
         if settings.written and (on_runners := [step for step in steps if isinstance(step, CliStep)]):

@@ -198,6 +198,8 @@ _WARNINGS = (
      "and a script's output are not reported: no model decides their number."),
     ("unreadable-table", "The table of a `rows of` step would fail that step.",
      "The message gives the cause. `check` reads tables of up to 200 kB in `storage/`; a run reads any."),
+    ("unused-reuse", "`reuse:` is on a flow with no fan-out, on a plain step, or on a coding CLI's step.",
+     "These pay in every run all the same. Remove it; see [Reuse](reuse.md)."),
     ("unsure-encoding", "A definition is not UTF-8, and a few of its letters may be misread.",
      "It is read as Windows-1252. Save it as UTF-8."),
     ("unguarded-outward", "An outward tool can run with no gate or check before it.",

@@ -57,11 +57,13 @@ class RunReport(Struct):
     notes: dict[str, None] = {}  # for the closing summary, in order and once each
     open_gates: set[str] = set()
     exhausted: set[str] = set()  # the keys of the budgets that ran out
+    has_saved: bool = False  # by reuse, a cache or a batch, so its steps are worth adding up
 
     def add(self, other: "RunReport") -> None:
         self.notes |= other.notes
         self.open_gates |= other.open_gates
         self.exhausted |= other.exhausted
+        self.has_saved |= other.has_saved
 
 
 class Resources:
@@ -302,7 +304,10 @@ class ActiveStep(Effects):
             record.tokens.output += usage.output
             record.tokens.cached += usage.cache_read
         self.spent += result.cost or result.worst
+        if isinstance(result, Answered):
+            self.run.report.has_saved |= bool(result.reused or result.cache_saved or result.batch_saved)
         if isinstance(result, Answered) and result.cost:
+            state.cache_saved += result.cache_saved
             record.batch_saved_usd = round(record.batch_saved_usd + result.batch_saved, 10)
         if record.cost_usd is not None:
             record.cost_usd = None if result.cost is None else round(record.cost_usd + result.cost, 10)

@@ -114,6 +114,7 @@ class Answered(Body, frozen=True):
     worst: float = 0  # what budgets count when the cost is not known
     memory: str = ""  # the name of the stored index of memory/ that the model saw
     reused: Reused | None = None
+    cache_saved: float = 0  # how much more it would have cost with no cache, at the price outside a batch
     batch_saved: float = 0  # how much more the call would have cost outside a batch
 
 

@@ -97,6 +97,15 @@ class Estimate(Struct, kw_only=True):
     notes: list[str] = []
 
 
+class Savings(Struct, kw_only=True):
+    """What a run did not pay, in US dollars. No dollar is counted twice."""
+
+    reuse: float | None = 0.0  # what its reused replies cost when they were made; None if that is unknown
+    cache: float = 0.0  # the provider's discount on cached input, less its premium for writing the cache
+    batch: float = 0.0
+    reused_steps: int = 0
+
+
 class RunSummary(Struct, kw_only=True):
     id: str
     flow: str
@@ -105,6 +114,7 @@ class RunSummary(Struct, kw_only=True):
     error: str | None = None
     cost_usd: float | None = 0.0
     tokens: Tokens = field(default_factory=Tokens)
+    saved: Savings = field(default_factory=Savings)  # added up when the run ends
     outputs: str = ""
     started_at: float = 0.0
     ended_at: float | None = None

@@ -13,7 +13,7 @@ from foldrun.diagnostics import UserError, missing_extra
 from foldrun.journal.database import Database, JournalError, Row
 from foldrun.journal.events import Answered, B, Event, Lost, Slot
 from foldrun.journal.keys import StepKey
-from foldrun.journal.records import RunSummary, StepRecord, Tokens
+from foldrun.journal.records import RunSummary, Savings, StepRecord, Tokens
 from foldrun.journal.sqlite import Sqlite
 from foldrun.journal.stored import Ending, RunSpec, StepRow, StepState, decode, encode
 
@@ -270,6 +270,7 @@ class Journal:
             error=ending.error,
             cost_usd=None if unpriced else round(cost, 10),
             tokens=Tokens(input_, output, cached),
+            saved=ending.saved or Savings(),
             outputs=f"{self.folder}/runs/{run_id}/outputs",
             started_at=started_at,
             ended_at=ended_at,

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from foldrun.journal.keys import StepKey
-from foldrun.journal.records import Estimate, StepRecord
+from foldrun.journal.records import Estimate, Savings, StepRecord
 from foldrun.messages import Json
 
 Cause = Literal[
@@ -100,6 +100,7 @@ class Ending(Struct, kw_only=True, omit_defaults=True):
     notes: list[str] = []
     delivered: list[str] = []
     exhausted: list[str] = []
+    saved: Savings | None = None
     count: int = 0  # how often the run has come to rest
     projection: Estimate | None = None
 
@@ -121,6 +122,7 @@ class StepState(Struct, kw_only=True, omit_defaults=True):
     picks: list[tuple[str, str]] = []
     worked: float = 0  # seconds of this attempt before it parked
     worth: float | None = 0.0  # what the replies that it reused cost when they were made
+    cache_saved: float = 0
     why_run: str | None = None  # why a rerun could not reuse it
 
 

@@ -70,6 +70,13 @@ class Endpoint:
             return None
         return tariff.cost(usage) + usage.searches * self._target.preset.search_fee
 
+    def cache_saving(self, model_id: str, usage: Usage | None) -> float:
+        """US dollars, or 0 if that is unknown. It is negative for a call that only wrote to the cache."""
+        if not usage or not (usage.cache_read or usage.cache_write):
+            return 0
+        tariff = self._tariff_of(model_id, usage.service_tier)
+        return tariff.cost(Usage(usage.input, usage.output)) - tariff.cost(usage) if tariff else 0
+
     def output_cap(self, model_id: str) -> int:
         """The most tokens that a reply may have; an estimate where the server sets the cap."""
         return self._options_of(model_id).defaults.output_cap or DEFAULT_OUTPUT_CAP

@@ -9,7 +9,7 @@ from foldrun.diagnostics import UserError
 from foldrun.engine.effects import RECORD_AGAIN, Replay
 from foldrun.engine.run import Run
 from foldrun.journal.keys import StepKey
-from foldrun.journal.records import RunStatus
+from foldrun.journal.records import RunStatus, Savings
 from foldrun.journal.stored import Ending, RunSpec
 from foldrun.system import files
 from foldrun.system.run_folder import Delivery
@@ -66,8 +66,11 @@ def describe(run: Run, status: RunStatus, ending: Ending) -> None:
     ending.lasting_notes = list(run.report.notes)
     ending.count = run.endings + 1
     ending.exhausted = sorted(run.report.exhausted)
+    has_ended = status not in ("interrupted", "parked") and not run.replay
+    if has_ended and (run.report.has_saved or run.log.resumed):
+        ending.saved = _savings(run)
     if run.spec.ancestors and status != "interrupted":
-        ending.notes += _reuse_report(run)
+        ending.notes += _reuse_report(run, ending.saved or _savings(run))
     if run.spec.sample and status in ("completed", "parked"):
         from foldrun.runs.estimates.sample import whole_run
 
@@ -109,17 +112,21 @@ def _never_replayed(run: Run, replay: Replay) -> str:
     return ", ".join(unused[:REASONS_SHOWN])
 
 
-def _reuse_report(run: Run) -> list[str]:
-    reused = 0
-    saved: float | None = 0.0
-    ran: Counter[tuple[str, str]] = Counter()
+def _savings(run: Run) -> Savings:
+    saved = Savings()
     for row in run.log.journal.steps(run.log.number):
-        saved = None if saved is None or row.state.worth is None else saved + row.state.worth
-        if row.record.reused:
-            reused += 1
-        elif row.state.why_run:
-            ran[row.record.agent, row.state.why_run] += 1
-    amount = "an unknown amount" if saved is None else f"${saved:.4g}"
+        worth = row.state.worth
+        saved.reuse = None if saved.reuse is None or worth is None else round(saved.reuse + worth, 10)
+        saved.cache = round(saved.cache + row.state.cache_saved, 10)
+        saved.batch = round(saved.batch + row.record.batch_saved_usd, 10)
+        saved.reused_steps += row.record.reused
+    return saved
+
+
+def _reuse_report(run: Run, saved: Savings) -> list[str]:
+    paid = (row for row in run.log.journal.steps(run.log.number) if not row.record.reused)
+    ran = Counter((row.record.agent, row.state.why_run) for row in paid if row.state.why_run)
+    reused, amount = saved.reused_steps, "an unknown amount" if saved.reuse is None else f"${saved.reuse:.4g}"
     report = [f"reused {reused:,} of {reused + ran.total():,} steps, saving {amount}"]
     for (agent, why), times in list(ran.items())[:REASONS_SHOWN]:
         report.append(f"ran {agent}{f' ({times:,} times)' if times > 1 else ''}: {why}")

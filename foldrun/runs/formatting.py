@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from foldrun.journal.records import RunSummary, StepRecord, Tokens
+from foldrun.journal.records import RunSummary, Savings, StepRecord, Tokens
 
 
 class Timed(Protocol):
@@ -72,6 +72,15 @@ def dollars(cost: float | None) -> str:
 
 def cost_phrase(cost: float | None) -> str:
     return "cost unknown" if cost is None else dollars(cost)
+
+
+def savings_phrase(saved: Savings) -> str:
+    """Empty if nothing was saved."""
+    steps = f" of {plural(saved.reused_steps, 'step')}" if saved.reused_steps else ""
+    reuse = "an unknown amount" if saved.reuse is None else dollars(saved.reuse)
+    parts = [f"{reuse} by reuse{steps}"] if steps or saved.reuse != 0 else []
+    others = {"the provider's cache": saved.cache, "batches": saved.batch}
+    return ", ".join(parts + [f"{dollars(amount)} by {how}" for how, amount in others.items() if amount > 0])
 
 
 def token_phrase(tokens: Tokens) -> str:

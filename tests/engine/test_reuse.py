@@ -415,8 +415,8 @@ def test_a_saving_is_counted_once_across_a_resume(job, model):
     model.on("scorer", ask, "ok")
     job.project.flow("1. [[scorer]]\n2! [[editor]]\n")
     job.run("parked")
-    for _ in range(2):
-        job.record = foldrun.resume("last", {job.record.waiting[0].id: "yes"}, root=job.project.root)
+    for answer in ("yes", True):
+        job.record = foldrun.resume("last", {job.record.waiting[0].id: answer}, root=job.project.root)
     assert (job.record.status, job.record.saved) == ("completed", Savings(cache=0.0045))
 
 
@@ -432,4 +432,4 @@ def test_a_saving_is_counted_once_across_a_resume(job, model):
 def test_check_warns_of_a_reuse_that_saves_nothing(job, flow, lines):
     job.project.flow(flow)
     found = job.project.cli("check").out
-    assert [int(line) for line in re.findall(r"main\.md:(\d+):.*reuse:", found)] == lines, found
+    assert [int(line) for line in re.findall(r"unused-reuse.*\n.*md:(\d+)", found)] == lines, found

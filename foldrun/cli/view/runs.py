@@ -16,6 +16,7 @@ from foldrun.runs.formatting import (
     dollars,
     local_time,
     plural,
+    savings_phrase,
     short_count,
     token_phrase,
     took,
@@ -89,6 +90,8 @@ def _details(run: RunSummary, screen: Screen) -> Iterator[str]:
 def _labelled_details(run: RunSummary) -> Iterator[tuple[str, str]]:
     if run.error:
         yield "cause", run.error
+    if saved := savings_phrase(run.saved):
+        yield "saved", saved
     for note in run.notes:
         yield "note", note
     if run.projection:

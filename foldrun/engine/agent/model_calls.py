@@ -131,6 +131,7 @@ class ReplyRequest(EffectRequest[Answered]):
             cost=0.0,
             worst=0,
             took=0,
+            cache_saved=0,
             batch_saved=0,
             memory=memory and log.keep(memory),
             reused=Reused(found.run, str(found.step), found.key, cost, _paid_at(found)),
@@ -309,6 +310,7 @@ async def _call(
         took,
         worst=worst,
         memory=wanted.memory and run.log.keep(wanted.memory),
+        cache_saved=used.endpoint.cache_saving(used.model, reply.usage),
     )
 
 

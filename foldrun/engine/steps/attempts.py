@@ -160,7 +160,7 @@ def _activate(run: Run, job: Job, saved: StepRow | None, others_wait: asyncio.Ev
     active.others_wait = others_wait
     if saved:
         record.tokens, record.cost_usd, state.worth = Tokens(), 0.0, 0.0
-        record.batch_saved_usd = 0.0
+        record.batch_saved_usd = state.cache_saved = 0.0
         for body in active.log.bodies():
             active.count(body)
     if isinstance(step, AgentStep):
