@@ -17,9 +17,8 @@ def test_a_digest_posts_the_approved_text_and_each_item_once(project, model):
     assert "Give the figures." in model.of("writer")[1].conversation
     assert "Refunds now reach" in model.of("critic")[1].conversation
     assert not (project.root / "storage/channel.md").exists()
-    assert not (project.root / "state/posted.json").exists()
 
-    project.write("storage/feed.csv", project.read("storage/feed.csv") + "4,NOTHING-NEW is our sale.\n")
+    project.write("storage/feed.csv", project.read("storage/feed.csv") + "4,Friday is our sale.\n")
     project.drive("approve", "last")
     assert gate["preview"] == final
     assert project.read("storage/channel.md") == f"{final}\n\n"
@@ -28,7 +27,6 @@ def test_a_digest_posts_the_approved_text_and_each_item_once(project, model):
     assert "is our sale" in model.of("writer")[2].conversation
     assert "Refunds" not in model.of("writer")[2].conversation
     project.drive("approve", "last")
-    assert json.loads(project.read("state/posted.json")) == ["1", "2", "3", "4"]
 
     calls = len(model.requests)
     assert project.drive("run", "digest").record["status"] == "completed"
@@ -44,7 +42,9 @@ def test_a_failed_post_marks_nothing_as_posted(project, model):
     approving = project.start("approve", "last", "--json")
     record = json.loads(approving.communicate(timeout=40)[0])
     assert record["status"] == "failed" and "channel.md" in record["error"]
-    assert not (project.root / "state/posted.json").exists()
+    (project.root / "storage/channel.md").rmdir()
+    assert len(project.drive("run", "digest").steps("reader")) == 3
+    assert project.read("storage/channel.md").strip()
 
 
 def test_a_webhook_ticket_is_routed_consulted_on_and_delegated(project, model):
@@ -77,10 +77,11 @@ def test_a_webhook_ticket_is_routed_consulted_on_and_delegated(project, model):
 
 
 def test_a_default_file_is_found_from_outside_the_workspace(project):
-    install(project, "digest")
-    project.write("state/posted.json", '["1", "2", "3"]')
-    outcome = project.cli("-C", project.root, "run", "digest", cwd=project.home)
-    assert outcome.code == 0 and "NOTHING-NEW" in outcome.out, str(outcome)
+    project.write("storage/feed.txt", "FEED")
+    project.script("show", "print(open('inputs/feed').read())")
+    project.flow("---\ninputs:\n  feed: {type: file, default: storage/feed.txt}\n---\n1. [[tool:show]]\n")
+    outcome = project.cli("-C", project.root, "run", "main", cwd=project.home)
+    assert outcome.code == 0 and "FEED" in outcome.out, str(outcome)
 
 
 def test_the_digest_reads_a_feed_as_a_spreadsheet_saves_it(project, model):
@@ -88,6 +89,6 @@ def test_the_digest_reads_a_feed_as_a_spreadsheet_saves_it(project, model):
     (project.root / "storage/feed.csv").write_bytes("Feed export\nID;Text\n1;Café\n;\n".encode("cp1252"))
     model.on("critic", "APPROVED")
     project.drive("run", "digest", code=3)
-    project.drive("approve", "last")
+    notes = project.drive("approve", "last").record["notes"]
     assert "Café" in model.of("writer")[0].conversation
-    assert "left out line 1 (Feed export)" in project.read("outputs/feed-notes.txt")
+    assert any("left out line 1 (Feed export)" in note for note in notes)
