@@ -411,7 +411,7 @@ def test_the_summary_splits_what_was_saved(job, model):
 def test_a_saving_is_counted_once_across_a_resume(job, model):
     job.project.provider(prices={MODELS["default"]: {"input": 10, "cache_read": 1, "output": 0}})
     job.project.agent("scorer", "can-ask-user: true")
-    ask = Reply(calls=[("ask_user", {"question": "Sure?"})], usage=(1000, 10), cached=500)
+    ask = Reply(calls=[("request_user_input", {"question": "Sure?"})], usage=(1000, 10), cached=500)
     model.on("scorer", ask, "ok")
     job.project.flow("1. [[scorer]]\n2! [[editor]]\n")
     job.run("parked")

@@ -28,6 +28,14 @@ def served(project):
         yield server
 
 
+def test_a_fresh_run_pays_for_what_reuse_would_take(served, project, model):
+    project.write("storage/one.csv", "name\nann\n")
+    project.flow("1. [[writer]]\n   each: rows of storage/one.csv\n   reuse: true\n", "weekly")
+    for options, paid in (({}, 1), ({}, 1), ({"fresh": True}, 2)):
+        served.until(served.start("weekly", **options), "completed")
+        assert len(model.requests) == paid
+
+
 def test_many_gates_are_decided_in_one_request(served, project):
     project.write("storage/three.csv", "name\nann\nbob\ncyd\n")
     project.flow("1! [[writer]]\n", "one")
