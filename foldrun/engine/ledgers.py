@@ -3,6 +3,7 @@
 That is its lineage, unless it works on new items or comes after them. Then they outlast the run.
 """
 
+from collections.abc import Iterator
 from functools import cache, cached_property
 
 from foldrun.engine.effects import EffectRequest, Effects, Found, ResultSource
@@ -53,6 +54,18 @@ class Ledgers(ResultSource):
             # Its items come from the new ones, so they stay the same when a later run takes more of those.
             return seen.ledger(self._flow.name, f"since {before[0].since}")
         return _of_set(self._flow, before)
+
+    def of_other_sets(self, job: Job) -> Iterator[tuple[str, str]]:
+        """Each failed or stopped run that took some of the same items, and its ledger for this step."""
+        journal, own = self._log.journal, self.after(job)
+        run_ids = {run_id for taking in self.takings() for run_id in taking.earlier} if own else ()
+        for number, run_id in self._earlier(tuple(sorted(run_ids))).ids.items():
+            takings = seen.takings(journal.db, number)
+            ledger = _of_set(
+                self._flow, [t for t in takings if t.digest and _is_before(t.position, job.position)]
+            )
+            if ledger != own and journal.summary(run_id).status != "completed":
+                yield run_id, ledger
 
     def answer(self, step: Effects, key: str, request: EffectRequest[B]) -> Found[B] | None:
         job, redo_from = step.job, self._spec.redo_from

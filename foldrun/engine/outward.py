@@ -92,10 +92,22 @@ async def send_once(
         if known.reused:
             active.note(f"{call.tool} had already been called so, and was not called again")
         return known
+    _note_overlap(active, entered.tool)
     ran = await perform(entry.send.idempotency_key)
     if not ran.unsure:
         log.queue(outward.ending(entry, ran if ran.passed else NOT_SENT))
     return ran
+
+
+def _note_overlap(active: ActiveStep, tool: str) -> None:
+    """A call for another set of new items goes out, but its recipient may have heard of some of them."""
+    run, job = active.run, active.job
+    for run_id, ledger in run.ledgers.of_other_sets(job):
+        calls = outward.entries(run.log.journal.db, ledger, [job.item_id])
+        if any(entry.tool == tool and entry.may_have_gone_out for entry in calls):
+            active.note(
+                f"{tool} was called for this set of items, and run {run_id} had called it for some of them"
+            )
 
 
 async def _ask(

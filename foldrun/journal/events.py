@@ -206,6 +206,7 @@ class NewItems(Struct, frozen=True):
     names: list[str]  # in the flow's list of seen items
     ids: list[list[str]]  # each one's own, and then those that it had with other fields
     doubts: list[Json]  # rows that were sent to and are gone, but may be among these
+    former_flow: str = ""  # a flow that is gone, and had finished some of these
 
 
 class Items(Body, frozen=True):

@@ -280,6 +280,32 @@ def test_a_later_step_sends_once_for_a_set_and_an_earlier_one_in_every_run(proje
     run(project, code=3)
 
 
+def test_a_larger_set_is_sent_for_and_the_overlap_is_named(project):
+    down(project)
+    first = run(project, SCORE + KEYED + "2. [[tool:send]]\n3. [[tool:last]]\n", code=1).record["id"]
+    down(project, False)
+    leads(project, "A", "B", "C")
+    assert f"run {first} had called it" in notes(run(project)) and sent(project) == ["A+B", "A+B+C"]
+
+
+def test_a_renamed_flow_asks_before_it_sends_again_and_a_second_flow_does_not(project):
+    run(project, SCORE + KEYED + SEND_EACH)
+    project.flow(SCORE + KEYED + SEND_EACH, "second")
+    drive(project, "run", "second")
+    (project.root / "flows/main.md").rename(project.root / "flows/renamed.md")
+    assert "main, which is gone" in drive(project, "run", "renamed", code=3).record["waiting"][0]["question"]
+    drive(project, "reject", "last", code=1)
+    drive(project, "run", "renamed", "--mark-seen")
+    assert taken(drive(project, "run", "renamed")) == [] and sent(project) == ["A", "A", "B", "B"]
+
+
+def test_a_sample_is_drawn_from_the_new_items_and_marks_nothing(project):
+    run(project, SCORE + KEYED + "   save: outputs/t.csv\n")
+    leads(project, "A", "B", "C", "D")
+    assert taken(run(project, None, "--sample", "1")) in (["C"], ["D"])
+    assert taken(run(project)) == ["C", "D"]
+
+
 def test_a_later_decision_is_not_kept_for_another_set_even_if_it_shows_the_same(project, model):
     model.on("writer", "The same words.")
     down(project)

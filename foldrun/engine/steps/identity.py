@@ -27,6 +27,11 @@ CHANGED = (
     "same items with a changed or added field, approving sends to them again: reject, {fix}, and rerun. "
     "If they are really new, approve."
 )
+RENAMED = (
+    "The flow {old}, which is gone, had finished some of these items. If this is that flow under a new name, "
+    "approving sends for them again: reject, and give it its old name or run it once with --mark-seen. If it "
+    "is another flow, approve."
+)
 
 
 def check_keys(values: Sequence[Json], each: FanOut) -> None:
@@ -98,6 +103,9 @@ class Identities:
     async def recognise(self, active: ActiveStep, each: FanOut, listed: Items) -> ItemList | Failed:
         run, job, values = self._run, active.job, listed.values
         items = ItemList(listed, job.item_id, each.key)
+        former = listed.new.former_flow if listed.new and not run.replay else ""
+        if former and (failed := await _confirm_other_flow(active, former, values)):
+            return failed
         if run.spec.test or run.replay or not can_send(job.step):
             return items
         parents = job.frame.item.all_ids if job.frame.item else [""]
@@ -187,19 +195,26 @@ async def _confirm(active: ActiveStep, each: FanOut, old: list[Json], new: list[
     fix = "give `key:` fields that the old items have too" if each.key else fix
     lines = ["No longer listed:", *map(brief, old[:NAMED]), "", "New:", *map(brief, new[:NAMED])]
     text = CHANGED.format(gone=len(old), new=len(new), fix=fix)
+    refusal = f"a person chose not to send to the changed items; {fix}"
+    return await _ask(active, "changed", text, lines, [ids_of(old), ids_of(new)], refusal)
+
+
+async def _confirm_other_flow(active: ActiveStep, old: str, values: list[Json]) -> Failed | None:
+    refusal = f"a person chose not to take the items of {old} again; `run --mark-seen` adopts today's items"
+    lines = [*map(brief, values[:NAMED])]
+    return await _ask(active, "renamed", RENAMED.format(old=old), lines, [old, ids_of(values)], refusal)
+
+
+async def _ask(
+    active: ActiveStep, key: str, text: str, lines: list[str], about: object, refusal: str
+) -> Failed | None:
     waiting = Waiting(
         agent=active.job.step.name, kind="approve", question=text, preview="\n".join(lines), resends=True
     )
-    decision = await GateRequest(active, waiting, [ids_of(old), ids_of(new)], spends_approval=True).ask(
-        "changed"
-    )
+    decision = await GateRequest(active, waiting, about, spends_approval=True).ask(key)
     if isinstance(decision, Failed):
         return decision
-    return (
-        None
-        if decision.passes
-        else Failed(f"a person chose not to send to the changed items; {fix}", "rejected")
-    )
+    return None if decision.passes else Failed(refusal, "rejected")
 
 
 def can_send(step: BaseStep) -> bool:

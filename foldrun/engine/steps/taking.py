@@ -21,6 +21,7 @@ from foldrun.journal.store import Journal
 from foldrun.journal.stored import Ending, digest
 from foldrun.system import files
 from foldrun.workspace.plan import BaseStep, FanOut, is_pipeline, new_steps
+from foldrun.workspace.resolving.index import Workspace
 
 RUNS_REMEMBERED = 5  # for each item. A run copies the decisions that it keeps, so older runs add little
 NAMED = 3  # runs in one message
@@ -49,13 +50,14 @@ def take(run: Run, job: Job, each: FanOut, listed: Items) -> Items:
         look_alikes(found.gone, values, listed.values) if each.over == "rows" and can_send(job.step) else ()
     )
     doubts = [item.value for item in alike if not run.spec.test and _was_sent_to(run, item)]
+    former = "" if found.finished or run.spec.test else _former_flow(run, each, new)
     return Items(
         values,
         len(found.new) - len(new),
         [],
         [listed.files[item.place] for item in new] if listed.files else [],
         [*listed.notes, *_notes(run, each, found)],
-        NewItems([item.name for item in items], [item.ids for item in items], doubts),
+        NewItems([item.name for item in items], [item.ids for item in items], doubts, former),
     )
 
 
@@ -95,6 +97,19 @@ def _hold(run: Run, job: Job, items: list[Seen]) -> None:
 def _was_sent_to(run: Run, item: Seen) -> bool:
     ledger = seen.ledger(run.plan.flow.name)
     return any(outward.was_sent_to(run.log.journal.db, ledger, item_id) for item_id in item.ids)
+
+
+def _former_flow(run: Run, each: FanOut, new: list[NewItem]) -> str:
+    """A flow that has been renamed finds all its items new, and would send for them again."""
+    db, flow, ids = run.log.journal.db, run.plan.flow, {item.id for item in new}
+    if not any(can_send(step) for group in flow.groups for step in group.steps):
+        return ""
+    for other in (name for name in seen.flows(db) if name != flow.name):
+        if not Workspace(run.plan.root).find("flow", other):
+            finished = (item for item in seen.items_of(db, other) if item.finished)
+            if any(item.source == each.source and item.ids[0] in ids for item in finished):
+                return other
+    return ""
 
 
 def _notes(run: Run, each: FanOut, found: Sorted) -> Iterator[str]:
