@@ -17,6 +17,7 @@ HEAVY = {
     "jsonschema",
     "genai_prices",
     "mcp",
+    "mistune",
     "sqlite3",
     "uv",
 }
@@ -35,11 +36,11 @@ def test_commands_import_only_what_they_need(project, model, sqlite_only):
     project.agent("writer", "tools: [Read]")
     project.flow("1. [[writer]]\n")
     model.on("writer", call("Read", file_path="storage/a.txt"), "done")
-    assert imported_by(project, "--help") & (HEAVY | {"yaml", "mistune"}) == set()
+    assert imported_by(project, "--help") & (HEAVY | {"yaml"}) == set()
     assert imported_by(project, "check") & HEAVY == set()
     assert imported_by(project, "run", "main") & HEAVY == {"asyncio", "pycurl", "sqlite3"}
-    assert imported_by(project, "status", "--json") & (HEAVY | {"yaml", "mistune"}) == {"sqlite3"}
-    assert imported_by(project, "status") & (HEAVY | {"yaml", "mistune"}) == {"rich", "sqlite3"}
+    assert imported_by(project, "status", "--json") & (HEAVY | {"yaml"}) == {"sqlite3"}
+    assert imported_by(project, "status") & (HEAVY | {"yaml"}) == {"rich", "sqlite3"}
 
 
 def test_the_engine_adds_few_words_to_a_plain_step(project, model):

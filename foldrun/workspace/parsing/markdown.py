@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, TypeAlias
 
-from mistune import BlockParser, BlockState
 from msgspec import Struct
 
 from foldrun.workspace.names import link_name
@@ -19,7 +18,13 @@ _LINK = re.compile(r"\[\[ *+([\w./][^\[\]\n|#]{0,200}+)(?:[|#][^\[\]\n]{0,200}+)
 _CODE = re.compile(r"```(?s:.*?)(?:```|\Z)|`[^`\n]*+`")
 _DIRECTIVE = re.compile(r"<!--\s*foldrun\s*:", re.I)
 _COMMENT_OR_CODE = re.compile(r"`[^`\n]*+`|<!--")
-
+# Markdown's other blocks play no part: they would swallow a step that follows <details>, or take an indented
+# one for code.
+_OPENERS = {
+    "fence": r"^[ \t]*+(?P<marker>`{3,}+(?=[^`\n]*$)|~{3,}+).*",
+    "comments": r"^.*?<!--",
+    "numbered": r"^(?:[^\S\n]|[\0\u200b>#*_+-])*+(?i:step ?)?[0-9].*",
+}
 
 Piece: TypeAlias = tuple[int, str]  # text from the source, with its offset there
 
@@ -51,62 +56,49 @@ class Line(Struct, frozen=True):
             at += len(text) + 1
 
 
-class _State(BlockState):
-    def add_paragraph(self, text: str) -> None:
-        """Paragraphs are not collected, since only the blocks are used."""
+def blocks(text: str, start: int, rules: list[str]) -> list[Block]:
+    """Where two rules take the same line, the earlier one wins."""
+    openers = re.compile("|".join(f"(?P<{rule}>{_OPENERS[rule]})" for rule in rules), re.M)
+    last_closer = text.rfind("-->")
+    found: list[Block] = []
+    while opener := openers.search(text, start):
+        if opener.lastgroup == "fence":
+            found.append(_fence(text, opener))
+        elif opener.lastgroup == "numbered":
+            found.append(Block("numbered", opener.start(), opener.end()))
+        else:
+            found += _comments(text, opener.start(), last_closer)
+        start = _next_line(text, max(opener.end(), found[-1].end if found else 0))
+    return found
 
 
-def _found(state: BlockState, block: Block) -> int:
-    state.env["blocks"].append(block)
-    return state.find_line_end_at(block.end)
-
-
-def _fence(parser: BlockParser, opener: re.Match[str], state: BlockState) -> int:
+def _fence(text: str, opener: re.Match[str]) -> Block:
     marker = opener["marker"]
     pattern = re.compile(rf"^[ \t]*+{marker[0]}{{{len(marker)},}}+[ \t]*$", re.M)
-    closer = pattern.search(state.src, opener.end())
-    end = closer.end() if closer else len(state.src)
-    return _found(state, Block("fence", opener.start(), end, closer is not None))
+    closer = pattern.search(text, opener.end())
+    return Block("fence", opener.start(), closer.end() if closer else len(text), closer is not None)
 
 
-def _comments(parser: BlockParser, line: re.Match[str], state: BlockState) -> int:
-    text, at = state.src, line.start()
-    line_end = state.find_line_end_at(at)
+def _comments(text: str, line_start: int, last_closer: int) -> Iterator[Block]:
+    """Those that open on this line, or on the line where the one before closes."""
+    at, line_end = line_start, _next_line(text, line_start)
     while opener := _COMMENT_OR_CODE.search(text, at, line_end):
         at = opener.end()
         if opener[0] != "<!--":
             continue
-        if at - 2 > state.env["last_closer"]:
-            if text[line.start() : opener.start()].strip():
-                break  # within a line, an opener that is never closed is only text
-            return _found(state, Block("comment", opener.start(), len(text), closed=False))
+        if at - 2 > last_closer:
+            # Within a line, an opener that is never closed is only text.
+            if not text[line_start : opener.start()].strip():
+                yield Block("comment", opener.start(), len(text), closed=False)
+            return
         at = text.index("-->", at - 2) + 3
-        state.env["blocks"].append(Block("comment", opener.start(), at))
+        yield Block("comment", opener.start(), at)
         if at >= line_end:
-            line_end = state.find_line_end_at(at)
-    return line_end
+            line_end = _next_line(text, at)
 
 
-def _numbered(parser: BlockParser, line: re.Match[str], state: BlockState) -> int:
-    return _found(state, Block("numbered", line.start(), line.end()))
-
-
-# mistune's own list, heading and HTML rules stay off: they would swallow a step that follows
-# <details>, or take an indented one for code.
-_PARSER = BlockParser()
-_PARSER.register("fence", r"^[ \t]*+(?P<marker>`{3,}+(?=[^`\n]*$)|~{3,}+).*", _fence)
-_PARSER.register("comments", r"^.*?<!--", _comments)
-_PARSER.register("numbered", r"^(?:[^\S\n]|[\0\u200b>#*_+-])*+(?i:step ?)?[0-9].*", _numbered)
-
-
-def blocks(text: str, start: int, rules: list[str]) -> list[Block]:
-    state = _State()
-    state.process(text)
-    state.cursor = start
-    found: list[Block] = []
-    state.env.update(blocks=found, last_closer=text.rfind("-->"))
-    _PARSER.parse(state, rules)
-    return found
+def _next_line(text: str, at: int) -> int:
+    return text.find("\n", at) + 1 or len(text)
 
 
 def without_comments(text: str, start: int) -> tuple[str, list[Block]]:
