@@ -32,7 +32,8 @@ _STEP = (
 
 
 class Batch:
-    def __init__(self) -> None:
+    def __init__(self, opened_at: float) -> None:
+        self.opened_at = opened_at
         self.events: list[Row] = []
         self.steps: dict[str, Row] = {}
         self.statements: list[Statement] = []
@@ -52,15 +53,15 @@ class Writer:
         self._thread = ThreadPoolExecutor(1, "journal")
         self._open: Batch | None = None
         self._committing: Batch | None = None
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.Handle | None = None
         self._failure: BaseException | None = None
         self._last_start = self._spacing = 0.0
+        self._is_closed = False
 
     def batch(self) -> Batch:
         if self._open is None:
-            self._open = Batch()
-            if self._timer is None:
-                self._timer = self._loop.call_later(LAZY_SECONDS, self._on_timer)
+            self._open = Batch(self._loop.time())
+            self._schedule()
         return self._open
 
     def pace(self, steps_at_work: int, seconds_a_call: float) -> None:
@@ -74,13 +75,14 @@ class Writer:
         batch = self._open or self._committing
         if batch is None:
             return
-        if self._committing is None and not batch.waiters:
-            self._start_soon()
         batch.waiters.append(waiter := self._loop.create_future())
+        if len(batch.waiters) == 1:
+            self._schedule()
         await waiter
 
     def close(self) -> None:
         """Commit what is left. This blocks, so that a second Ctrl-C cannot cancel it halfway."""
+        self._is_closed = True
         if self._timer:
             self._timer.cancel()
         batch, self._open = self._open, None
@@ -91,23 +93,24 @@ class Writer:
             self._thread.shutdown()
             self._db.close()
 
-    def _on_timer(self) -> None:
-        self._timer = None
-        self._start()
-
-    def _start_soon(self) -> None:
-        """The commit waits a turn of the event loop, so that other ready tasks can join the batch."""
-        if self._spacing:
-            self._loop.call_at(self._last_start + self._spacing, self._start)
+    def _schedule(self) -> None:
+        """Set when the open batch is committed. It waits at least a turn of the loop, so others can join."""
+        if self._committing or not self._open or self._is_closed:
+            return
+        if self._timer:
+            self._timer.cancel()
+        wanted = self._open.opened_at + (0 if self._open.waiters else LAZY_SECONDS)
+        if (due := max(wanted, self._last_start + self._spacing)) > self._loop.time():
+            self._timer = self._loop.call_at(due, self._start)
         else:
-            self._loop.call_soon(self._start)
+            self._timer = self._loop.call_soon(self._start)
 
     def _start(self) -> None:
-        if self._committing is None and self._open is not None:
-            self._last_start = self._loop.time()
-            self._committing, self._open = self._open, None
-            commit = self._loop.run_in_executor(self._thread, self._commit, self._committing)
-            commit.add_done_callback(self._done)
+        assert self._open is not None
+        self._last_start = self._loop.time()
+        self._committing, self._open, self._timer = self._open, None, None
+        commit = self._loop.run_in_executor(self._thread, self._commit, self._committing)
+        commit.add_done_callback(self._done)
 
     def _done(self, commit: "asyncio.Future[None]") -> None:
         assert self._committing is not None
@@ -120,8 +123,7 @@ class Writer:
                 waiter.set_exception(failure)
             else:
                 waiter.set_result(None)
-        if self._open and (self._open.waiters or self._timer is None):
-            self._start_soon()
+        self._schedule()
 
     def _commit(self, batch: Batch) -> None:
         if self._failure:
