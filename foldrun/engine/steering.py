@@ -1,5 +1,6 @@
 """The steering messages of a live run, and which step is to hear which."""
 
+import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -19,6 +20,7 @@ class Inbox:
         self._log = log
         self._by_slot: defaultdict[str, dict[str, PostedMessage]] = defaultdict(dict)
         self._seen = 0
+        self._is_fresh = False
         self.fan_outs_began: dict[str, float] = {}
 
     def post(self, message_id: str, slot: str, author: str, text: str, *, peer: bool) -> None:
@@ -54,6 +56,11 @@ class Inbox:
             self._log.queue(control.set_audience(self._log.number, entry.message.id, entry.audience))
 
     def _collect(self) -> None:
+        """Steps that wake together share one query, since it is made after whatever they waited for."""
+        if self._is_fresh:
+            return
+        self._is_fresh = True
+        asyncio.get_running_loop().call_soon(setattr, self, "_is_fresh", False)
         for entry in control.posted_messages(self._log.journal.db, self._log.number, self._seen):
             self._by_slot[entry.message.slot].setdefault(entry.message.id, entry)
             self._seen = entry.seq

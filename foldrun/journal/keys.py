@@ -18,6 +18,7 @@ _PART = re.compile(
     r"(?P<others>[+>].*?)?(?:\^(?P<attempt>\d+))?",
     re.S,
 )
+_ITEM = re.compile(r"#\d+")
 
 
 class Part(Struct, frozen=True):
@@ -88,7 +89,9 @@ class StepKey(str):
     @property
     def caller(self) -> "StepKey":
         """The step that called this one's flow, or the empty key."""
-        *outer, part = self.parts[:-1] or (Part(""),)
+        if "/" not in self:
+            return StepKey()
+        *outer, part = self.parts[:-1]
         return join(*outer, Part(part.step, part.round, part.item, part.others))
 
     @property
@@ -126,7 +129,7 @@ class StepKey(str):
     @property
     def without_items(self) -> "StepKey":
         """The same for every item of a step."""
-        return StepKey(re.sub(r"#\d+", "", self))
+        return StepKey(_ITEM.sub("", self))
 
     @property
     def declared(self) -> "StepKey":

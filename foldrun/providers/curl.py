@@ -31,7 +31,7 @@ _EVERY_TRANSFER = {
 }
 _BAD_ADDRESS = (pycurl.E_URL_MALFORMAT, pycurl.E_UNSUPPORTED_PROTOCOL)
 
-# A body that is too large to hold is given as a function that yields its parts, with a `content-length` header.
+# A body too large to hold is a function that yields its parts, and needs a `content-length` header.
 RequestBody: TypeAlias = bytes | Callable[[], Iterator[bytes]]
 
 
@@ -101,7 +101,7 @@ class Transfer:
         self.status = 0
         self._head: list[bytes] = []
         self._unread = bytearray()
-        self._was_sent = self._is_paused = False
+        self._was_sent = self._is_paused = self._is_silent = False
         self._waiter: asyncio.Future[None] | None = None
         self._unsent = memoryview(b"")
         self._body_error: Exception | None = None
@@ -152,10 +152,10 @@ class Transfer:
         self._curl.close()
 
     async def _has_more(self) -> bool:
-        if not (self._unread or self._end.done()):
+        while not (self._unread or self._end.done() or self._is_silent):
             loop = self._end.get_loop()
             self._waiter = loop.create_future()
-            timer = loop.call_later(self._patience, self._wake) if self._patience else None
+            timer = loop.call_later(self._patience, self._give_up) if self._patience else None
             try:
                 await self._waiter
             finally:
@@ -174,6 +174,10 @@ class Transfer:
     def _wake(self, _: object = None) -> None:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
+
+    def _give_up(self) -> None:
+        self._is_silent = not self._unread
+        self._wake()
 
     def _before_sending(self, *addresses: object) -> int:
         """libcurl sends a request again if a reused connection closes with no reply. That could pay twice."""
@@ -194,7 +198,8 @@ class Transfer:
             self._is_paused = True
             return pycurl.WRITEFUNC_PAUSE
         if data and not self._unread:
-            self._wake()
+            # A turn later, the transfer's end is known too, which spares the reader a second wait.
+            self._end.get_loop().call_soon(self._wake)
         self._unread += data
         return None
 

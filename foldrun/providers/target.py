@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from urllib.parse import quote, urlsplit, urlunsplit
 from zlib import crc32
 
@@ -129,6 +130,7 @@ def _checked_header(value: str, what: str) -> str:
     return value
 
 
+@lru_cache(256)
 def request_url(base_url: str, path: str) -> str:
     """Neither a `/v1` nor the whole path is doubled, and a query stays at the end."""
     parts = urlsplit(base_url)
