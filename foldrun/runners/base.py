@@ -101,6 +101,7 @@ class Runner(Struct, frozen=True, kw_only=True):
     takes_effort: bool = False
     takes_servers: bool = False
     urls_in_argv: bool = False  # MCP addresses go in argv, where every user of the machine can read them
+    reads_by_shell: bool = False  # it has no file tools, so any of them grants a shell
     resumes: bool = False
     forks: bool = False
     steers: bool = False  # it takes messages while it works

@@ -219,6 +219,7 @@ RUNNER = Runner(
     urls_in_argv=True,
     resumes=True,
     forks=True,
+    reads_by_shell=True,
     reports_work=True,
     auth_arguments=("login", "status"),
     is_signed_in=is_signed_in,

@@ -56,18 +56,18 @@ def may_be_key(name: str) -> bool:
     return bool(_any_of(*KEY_FILES, *KEY_FOLDERS, *POSSIBLE_KEYS).match(name))
 
 
-def is_key_file(file: Path) -> bool:
+def is_key_file(file: Path, content: bytes | None = None) -> bool:
+    """Where the name does not decide, `content` does, which is by default read from the disk."""
     if any(part.casefold() in KEY_FOLDERS for part in file.parts):
         return True
     if _any_of(*KEY_FILES).match(file.name):
         return not _any_of(*TEMPLATES).match(file.name)
-    if not (_any_of(*POSSIBLE_KEYS).match(file.name) and os.path.isfile(file)):
+    if not _any_of(*POSSIBLE_KEYS).match(file.name):
         return False
-    try:
-        with file.open("rb") as opened:
-            return bool(re.search(rb"-----BEGIN [A-Z ]*PRIVATE KEY", opened.read(2**15)))
-    except OSError:
-        return False
+    if content is None and os.path.isfile(file):
+        with suppress(OSError), file.open("rb") as opened:
+            content = opened.read(2**15)
+    return bool(re.search(rb"-----BEGIN [A-Z ]*PRIVATE KEY", content or b""))
 
 
 def is_ordinary(value: str) -> bool:
@@ -109,13 +109,17 @@ def secrets_in_key_files(folder: Path, names: Iterable[str]) -> Iterator[str]:
     for file in (folder / name for name in names if any(map(may_be_key, name.split("/")))):
         if os.path.isfile(file) and is_key_file(file):
             with suppress(OSError), file.open(encoding="utf-8", errors="replace") as opened:
-                text = opened.read(_MOST_KEY_BYTES)
-                for name, *spellings in _ASSIGNMENT.findall(text):
-                    if not (value := "".join(spellings)).startswith("$"):
-                        yield from secrets_in(name, value)
-                yield from re.findall(r"^[A-Za-z\d+/]{40,}=*$", text, re.M)  # the lines of a private key
-                yield from passwords_in(text)
-                yield from (word for word in _BARE_PASSWORD.findall(text) if not is_ordinary(word))
+                yield from secrets_in_key_text(opened.read(_MOST_KEY_BYTES))
+
+
+def secrets_in_key_text(text: str) -> Iterator[str]:
+    text = text[:_MOST_KEY_BYTES]
+    for name, *spellings in _ASSIGNMENT.findall(text):
+        if not (value := "".join(spellings)).startswith("$"):
+            yield from secrets_in(name, value)
+    yield from re.findall(r"^[A-Za-z\d+/]{40,}=*(?=\r?$)", text, re.M)  # the lines of a private key
+    yield from passwords_in(text)
+    yield from (word for word in _BARE_PASSWORD.findall(text) if not is_ordinary(word))
 
 
 def _looks_random(text: str) -> bool:

@@ -54,6 +54,15 @@ def link(at: Path, target: Path) -> None:
             at.symlink_to(os.path.relpath(target, at.parent))
 
 
+def link_or_copy(file: Path, to: Path) -> None:
+    """Give a file that never changes a second name, or a copy where the disk cannot do that."""
+    with replacing(to) as draft:
+        try:
+            os.link(file, draft)
+        except OSError:
+            shutil.copy2(file, draft)
+
+
 def link_entries(folder: Path, source: Path, *, but: Collection[str] = ()) -> None:
     """Make `folder` look like `source`, with a link for each entry."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -44,26 +44,55 @@ def pointed_to(file: Path) -> Path:
     return real(file.parent / text.removeprefix("gitdir:").replace("\0", "").strip())
 
 
-def git(folder: Path, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
-    """Run git outside any sandbox. It starts no file monitor and sees no key."""
+def _run(folder: Path, arguments: Iterable[str | Path], stdin: bytes) -> subprocess.CompletedProcess[bytes]:
     kept = ("PATH", "HOME", "XDG_CONFIG_HOME", "SYSTEMROOT", "USERPROFILE")
     try:
         return subprocess.run(
             ["git", "-C", folder, "-c", "core.fsmonitor=false", "-c", "safe.bareRepository=all", *arguments],
             env={name: os.environ[name] for name in kept if name in os.environ},
-            stdin=subprocess.DEVNULL,
+            input=stdin,
             capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
             check=False,
         )
     except FileNotFoundError as error:
         raise UserError("git is not installed", "install it, or put it on PATH") from error
 
 
+def git(folder: Path, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
+    """Run git outside any sandbox. It starts no file monitor and sees no key."""
+    ran = _run(folder, arguments, b"")
+    stdout, stderr = (data.decode(errors="surrogateescape") for data in (ran.stdout, ran.stderr))
+    return subprocess.CompletedProcess(ran.args, ran.returncode, stdout, stderr)
+
+
+def git_bytes(folder: Path, *arguments: str | Path, stdin: bytes = b"", lines: Iterable[str] = ()) -> bytes:
+    """What git prints, given `stdin` or `lines`. Raises UserError if it fails."""
+    ran = _run(folder, arguments, stdin or "".join(f"{line}\n" for line in lines).encode())
+    if ran.returncode:
+        raise UserError(f"git cannot read {folder}: {ran.stderr.decode(errors='replace').strip()}")
+    return ran.stdout
+
+
+def git_problem(folder: Path, *arguments: str | Path, settings: tuple[str, ...] = ()) -> str:
+    """Run git with no hooks. The result is its complaint, or empty if it succeeded."""
+    settings += ("core.hooksPath=/dev/null",)
+    ran = git(folder, *(word for setting in settings for word in ("-c", setting)), *arguments)
+    return (" ".join(ran.stderr.split()) or f"exit {ran.returncode}") if ran.returncode else ""
+
+
 def ask_git(folder: Path, *arguments: str | Path) -> str:
     """What git prints, or nothing where it is not installed."""
     return git(folder, *arguments).stdout if shutil.which("git") else ""
+
+
+def included_configs(repository: Repository) -> list[Path]:
+    """The files that its config includes, each of which can make git run a program."""
+    if b"[include" not in (
+        config.read_bytes().lower() if (config := repository.common / "config").is_file() else b""
+    ):
+        return []
+    listed = ask_git(repository.top, "config", "-z", "--path", "--get-regexp", r"^include(if\..*)?\.path$")
+    return [real(repository.common / entry.partition("\n")[2]) for entry in listed.split("\0")[:-1]]
 
 
 def config_variables(repository: Repository, configs: list[str]) -> dict[str, str]:

@@ -192,7 +192,7 @@ class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
                 below = inside[inside.index(".git") + 1 :]
                 if below and below[-1] in GIT_CONFIGS:  # it may hold a token
                     return Access.NONE
-                return Access.WRITE if below and GIT_CONTROLS.isdisjoint(below) else Access.READ
+                return Access.READ
         return Access.NONE if ".git" in lowered[depth:] else Access.WRITE
 
     def _allowed(self, path: str, target: Path, needed: Access) -> Path:

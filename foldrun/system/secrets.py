@@ -179,7 +179,7 @@ class Secrets:
                 self.protect(value)
 
     def protect_committed_key_files(self, checkout: Path) -> None:
-        """At any depth. Hiding them would not stop `git show`."""
+        """At any depth, as they are on the disk."""
         from foldrun.system.git import ask_git
 
         if checkout not in self._searched_checkouts:

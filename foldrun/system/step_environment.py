@@ -1,13 +1,15 @@
 """Where one agent or tool step works: the paths it may name and the processes it starts."""
 
+import asyncio
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, contextmanager, nullcontext
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from functools import cache, cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -16,6 +18,9 @@ from foldrun.system import files
 from foldrun.system.paths import GIT_CONTROLS, SHARED_FOLDERS, Access, PathPolicy, PathRule, real
 from foldrun.system.processes import Finished, run_process, with_note
 from foldrun.system.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from foldrun.system.git import Repository
 
 _NEVER_LINKED = (".env", ".git", ".foldrun")
 
@@ -67,18 +72,24 @@ class StepEnvironment:
         confined: bool = False,
         network: bool | None = None,
         readable: Sequence[Path] = (),
+        by_model: bool = False,
     ) -> Finished:
         """Run a program. Raises UserError if it cannot start.
 
         `network`, by default the step's, and the extra `readable` paths apply only to a confined program.
+        `by_model` says that a model wrote the command, which is assumed of a confined one.
         """
         try:
             env, notes = self.environment(secrets)
             async with AsyncExitStack() as stack:
                 await stack.enter_async_context(self.run_folder.process_slots)
+                await stack.enter_async_context(self.run_folder.turn(confined=confined))
+                await self._mask_key_history()
                 env |= await stack.enter_async_context(self._paths_in_workdir(confined))
                 env |= variables or {}
-                cwd, undone = self.cwd, []
+                cwd, undone, restored = self.cwd, list[str](), list[str]()
+                if confined or by_model:
+                    await stack.enter_async_context(self._keeping_persons_work(restored))
                 stack.callback(self._mend_links)
                 stack.enter_context(self.run_folder.running_a_process())
                 if confined:
@@ -89,8 +100,6 @@ class StepEnvironment:
                         confinement(self.policy, cwd, env, network, readable)
                     )
                     argv, env, undone = [*box.prefix, *argv], box.env, box.notes
-                else:
-                    self.run_folder.remove_stray_links()
                 if not confined and self.run_folder.guards_workspace:
                     from foldrun.system.sandbox.read_only import run_read_only
 
@@ -99,16 +108,23 @@ class StepEnvironment:
                     finished = await run_process(argv, cwd, env, self.secrets, stdin=stdin, timeout=timeout)
         except OSError as error:
             raise UserError(f"cannot set up the folder that {self.name} works in: {error}") from error
+        undone = undone + restored
         if undone or (finished.code and notes):
             stderr = with_note(finished.stderr, "; ".join(notes + undone))
             return replace(finished, code=finished.code or 1, stderr=stderr)
         return finished
 
     async def shell(
-        self, command: str, *, stdin: str = "", timeout: float | None = None, confined: bool = False
+        self,
+        command: str,
+        *,
+        stdin: str = "",
+        timeout: float | None = None,
+        confined: bool = False,
+        by_model: bool = False,
     ) -> Finished:
         argv = [system_shell(), "-c", command]
-        return await self.run(argv, stdin=stdin, timeout=timeout, confined=confined)
+        return await self.run(argv, stdin=stdin, timeout=timeout, confined=confined, by_model=by_model)
 
     @cached_property
     def cwd(self) -> Path:
@@ -141,16 +157,19 @@ class StepEnvironment:
                 files.link(start_folder / name, root / name)
         return start_folder
 
-    @cached_property
+    @property
     def cli_rules(self) -> list[PathRule]:
         """The policy for a coding CLI's own sandbox, in which git has to work in a worktree too."""
-        from foldrun.system.git import repository_of
-        from foldrun.system.worktrees import borrowed_by
+        from foldrun.system.git import included_configs, repository_of
+        from foldrun.system.worktrees import borrowed_by, own_packs
 
         policy = self.policy
         repository = repository_of(policy.workdir) if policy.workdir else None
         # A sandbox fails on a rule for a path below a file, and a worktree's .git is one.
         rules = [rule for rule in policy.rules if not rule.path.parent.is_file()]
+        if repository:
+            kept = (*own_packs(repository, policy.run), *filter(Path.exists, included_configs(repository)))
+            rules += [PathRule(path, Access.READ) for path in kept if policy.access(path)]
         if not (repository and (borrowed := borrowed_by(repository.common, policy.run))):
             return rules
         controls = (
@@ -164,21 +183,68 @@ class StepEnvironment:
             *(PathRule(path, Access.READ) for path in fixed),
         ]
 
-    @contextmanager
-    def cli_at_work(self) -> Iterator[None]:
-        """A coding CLI confines its own commands, whose links are checked as those of `Bash` are."""
+    @asynccontextmanager
+    async def cli_at_work(self, *, writes: bool, has_shell: bool) -> AsyncIterator[None]:
+        """A coding CLI confines its own commands, and what they leave is checked as for `Bash`."""
         notes: list[str] = []
-        with ExitStack() as stack:
+        async with AsyncExitStack() as stack:
+            stack.callback(lambda: [*map(self.run_folder.warn, notes)])
+            await stack.enter_async_context(self.run_folder.process_slots)
+            if writes and has_shell:
+                await stack.enter_async_context(self.run_folder.turn(confined=True))
+            await self._mask_key_history()
+            if writes:
+                await stack.enter_async_context(self._keeping_persons_work([]))
             stack.enter_context(self.run_folder.running_a_process())
             if self.sandbox and sys.platform != "win32":
                 from foldrun.system.sandbox.links import checking_links
                 from foldrun.system.sandbox.rules import SandboxRules
+                from foldrun.system.sandbox.tracked_keys import passed_over_by_git
 
-                search_path = self.run_folder.environment["PATH"]
-                stack.enter_context(checking_links(SandboxRules(self.policy, ()), search_path, notes))
+                rules = SandboxRules(self.policy, ())
+                stack.enter_context(passed_over_by_git(rules))
+                stack.enter_context(checking_links(rules, self.run_folder.environment["PATH"], notes))
             yield
-        for note in notes:
-            self.run_folder.warn(note)
+
+    async def refuse_keys_in_git(self, cli: str, *, has_shell: bool) -> None:
+        """A coding CLI's own sandbox can hide a file, but not a part of git's config or history."""
+        from foldrun.system.credentials import secrets_in_git_config
+        from foldrun.system.key_history import refuse_readable_keys
+        from foldrun.system.worktrees import source_of
+
+        if not (self.sandbox and (repository := self._repository())):
+            return
+        if any(secrets_in_git_config(config := repository.common / "config")):
+            raise UserError(
+                f"{config} holds a credential, which cannot be kept from {cli}",
+                "add worktree: true, or move the credential to a credential helper",
+            )
+        if has_shell:
+            run = self.policy.run
+            await asyncio.to_thread(refuse_readable_keys, source_of(repository, run), run, cli)
+
+    def _repository(self) -> "Repository | None":
+        if not self._workdir:
+            return None
+        from foldrun.system.git import repository_of
+
+        return repository_of(self.cwd)
+
+    async def _mask_key_history(self) -> None:
+        if repository := self._repository():
+            from foldrun.system.key_history import key_blobs
+            from foldrun.system.worktrees import source_of
+
+            run = self.policy.run
+            async with self.run_folder.history_lock:
+                blobs = await asyncio.to_thread(key_blobs, source_of(repository, run), run)
+            for value in (value for blob in blobs for value in blob.secrets):
+                self.secrets.protect(value)
+
+    def _keeping_persons_work(self, restored: list[str]) -> AbstractAsyncContextManager[None]:
+        from foldrun.system.persons_work import keeping_persons_work
+
+        return keeping_persons_work(self.run_folder, self.policy, self.name, restored)
 
     def _paths_in_workdir(self, confined: bool) -> AbstractAsyncContextManager[dict[str, str]]:
         """A sandbox mounts the run's paths for itself. Any other process needs links to them."""

@@ -21,7 +21,7 @@ from foldrun.catalog.key_files import KEY_FILES, KEY_FOLDERS
 from foldrun.diagnostics import UserError
 from foldrun.system import files
 from foldrun.system.credentials import split_git_config
-from foldrun.system.git import git, pointed_to, repository_of
+from foldrun.system.git import Repository, git, git_problem, pointed_to, repository_of
 from foldrun.system.paths import real
 
 _OWN = "run.git"
@@ -74,6 +74,17 @@ def origin_of(repository: Path, run: Path) -> Path | None:
     return Path(json.loads(repository.with_name("origin.json").read_bytes())[0])
 
 
+def source_of(repository: Repository, run: Path) -> Path:
+    """The folder that holds the person's history."""
+    return origin_of(repository.common, run) or repository.common
+
+
+def own_packs(repository: Repository, run: Path) -> list[Path]:
+    """The files that hold the person's history, unless it is only borrowed."""
+    packs = () if origin_of(repository.common, run) else repository.common.glob("objects/pack/pack-*")
+    return [file for file in packs if file.suffix in (".pack", ".idx")]
+
+
 def borrowed_by(repository: Path, run: Path) -> list[Path]:
     """What git has to read outside a repository, if that is the run's own."""
     origin = origin_of(repository, run)
@@ -96,7 +107,7 @@ def copy_branch(tree: Worktree) -> str | None:
         options = ("--no-tags", "--no-auto-gc", "--no-write-fetch-head", "--no-recurse-submodules")
         problem = "its commits cannot be read"
         if tip:
-            problem = _problem(
+            problem = git_problem(
                 tree.origin, "fetch", *options, repository, f"{force}{tip}:{ref}", settings=settings
             )
         if not problem:
@@ -215,15 +226,8 @@ def _snapshot(folder: Path, repository: Path) -> None:
     _git_or_fail(folder, *there, "commit", "--quiet", "--allow-empty", "-m", "Snapshot", settings=settings)
 
 
-def _problem(folder: Path, *arguments: str | Path, settings: tuple[str, ...] = ()) -> str:
-    """Run git with no hooks. The result is its complaint, or empty if it succeeded."""
-    settings += ("core.hooksPath=/dev/null",)
-    ran = git(folder, *(word for setting in settings for word in ("-c", setting)), *arguments)
-    return (" ".join(ran.stderr.split()) or f"exit {ran.returncode}") if ran.returncode else ""
-
-
 def _git_or_fail(folder: Path, *arguments: str | Path, settings: tuple[str, ...] = ()) -> None:
-    if problem := _problem(folder, *arguments, settings=settings):
+    if problem := git_problem(folder, *arguments, settings=settings):
         raise UserError(f"git could not make a worktree: {problem}")
 
 

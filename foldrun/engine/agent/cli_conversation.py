@@ -25,7 +25,7 @@ from foldrun.journal.events import Answered, Lost, Session, SessionBegan
 from foldrun.journal.events import Doing as DoingEvent
 from foldrun.journal.stored import encode
 from foldrun.messages import TEXT, Assistant, Json, Message, Reply, User
-from foldrun.runners.base import CliCall, GrantedServer, Runner
+from foldrun.runners.base import READ_TOOLS, WRITE_TOOLS, CliCall, GrantedServer, Runner
 from foldrun.runners.output import (
     CliReport,
     CliSignal,
@@ -123,8 +123,18 @@ class CliConversation(Conversation):
         return encode([grants.builtin, [folder_version(folder, own.__contains__) for folder in folders]])
 
     async def _answer(self, tools_refused: bool) -> Answered | Failed:
+        prompt, step_env = self._prompt_text(await self._unsent()), self._agent_tools.step_env
+        tools = set() if tools_refused else {*self._planned.tools} & {"Bash", *READ_TOOLS, *WRITE_TOOLS}
+        has_shell = "Bash" in tools or (bool(tools) and self._runner.reads_by_shell)
+        if tools and not self._step.trusted:
+            await step_env.refuse_keys_in_git(self._runner.name, has_shell=has_shell)
+        async with step_env.cli_at_work(writes=self._step.may_write, has_shell=has_shell):
+            return await self._take_turn(
+                await self._call_for(prompt, tools_refused=tools_refused), tools_refused
+            )
+
+    async def _take_turn(self, call: CliCall, tools_refused: bool) -> Answered | Failed:
         active, key, began = self._active, self._next_key, time.monotonic()
-        call = await self._call_for(self._prompt_text(await self._unsent()), tools_refused=tools_refused)
         if left_open := (active.log.get(f"{key}/session", SessionBegan) or SessionBegan("")).id:
             again = replace(call, prompt=f"{INTERRUPTED}\n\n{call.prompt}")
             call = (
@@ -135,8 +145,7 @@ class CliConversation(Conversation):
         turn = CliTurn(active, key, self._runner, call, Limits() if tools_refused else self._step.limits)
         await active.run.log.writer.durable()
         try:
-            with self._agent_tools.step_env.cli_at_work():
-                report = await turn.take(self._environment())
+            report = await turn.take(self._environment())
         except asyncio.CancelledError:
             if not active.run.interrupted:
                 charge_lost(active, key, Lost(None, None, self._price().worst))
@@ -322,10 +331,7 @@ class CliTurn:
             for file, text in command.files.items():
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_text(text, encoding="utf-8")
-            async with (
-                self._active.run.folder.process_slots,
-                child_process(command.argv, self._call.cwd, env | command.env) as process,
-            ):
+            async with child_process(command.argv, self._call.cwd, env | command.env) as process:
                 process.write(command.stdin)
                 if not command.interactive:
                     process.close_stdin()

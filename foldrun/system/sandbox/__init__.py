@@ -13,6 +13,7 @@ from foldrun.system.paths import SHARED_FOLDERS, PathPolicy
 from foldrun.system.sandbox import bubblewrap, seatbelt
 from foldrun.system.sandbox.links import checking_links
 from foldrun.system.sandbox.rules import Confinement, SandboxRules
+from foldrun.system.sandbox.tracked_keys import passed_over_by_git
 
 _WAY_OUT = "or write sandbox: off to run it with all of your own rights"
 
@@ -26,10 +27,15 @@ async def confinement(
     for name in SHARED_FOLDERS:
         (policy.root / name).mkdir(exist_ok=True)  # a sandbox can give access only to a folder that exists
     rules = await asyncio.to_thread(SandboxRules, policy, readable)
+    await asyncio.to_thread(rules.hide_key_history)
     if not network:  # a proxy's address may hold a password
         env = {name: value for name, value in env.items() if not name.upper().endswith("_PROXY")}
     confine = seatbelt.confine if sys.platform == "darwin" else bubblewrap.confine
-    with confine(rules, cwd, env, network) as confined, checking_links(rules, env["PATH"], confined.notes):
+    with (
+        passed_over_by_git(rules),
+        confine(rules, cwd, env, network) as confined,
+        checking_links(rules, env["PATH"], confined.notes),
+    ):
         yield confined
 
 

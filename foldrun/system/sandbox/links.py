@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from foldrun.system import files
 from foldrun.system.paths import UNCHECKED_LINKS, WORKDIR_ALIASES, Access, is_run_link, is_under, real
-from foldrun.system.sandbox.listings import GENERATED, links_below
+from foldrun.system.sandbox.listings import links_below
 from foldrun.system.sandbox.rules import SYSTEM, SandboxRules, toolchains
 
 if sys.platform != "win32":
@@ -35,7 +35,7 @@ class _Grant(Struct):
 
     def links(self) -> Iterator[_Link]:
         found = [link for folder in self.shared for link in links_below(folder, ())]
-        for link in (*found, *(links_below(self.workdir, GENERATED) if self.workdir else ())):
+        for link in (*found, *(links_below(self.workdir, [".foldrun"]) if self.workdir else ())):
             with suppress(OSError):
                 yield link, os.path.realpath(link), os.lstat(link).st_ctime_ns
 
@@ -64,8 +64,7 @@ class _Grant(Struct):
 def checking_links(rules: SandboxRules, search_path: str, notes: list[str]) -> Iterator[None]:
     """Removes a command's stray links when it ends.
 
-    While it runs, its grant is kept in a file, so that `check_unfinished` can remove them for a script that
-    starts at the same time, or after a crash.
+    While it runs, its grant is kept in a file, so that `check_unfinished` can remove them after a crash.
     """
     policy = rules.policy
     writable = [path for path, access in policy.rules if access is Access.WRITE and real(path) == path]

@@ -17,11 +17,22 @@ from foldrun.system.sandbox import bubblewrap, seatbelt
 _IGNORE_SIGTERM = ("/bin/sh", "-c", 'trap "" TERM; exec "$@"', "sh")
 
 
+def _writable(run: RunFolder, env: dict[str, str]) -> list[Path]:
+    personal = (real(Path(env[name])) for name in ("HOME", "TMPDIR") if env.get(name))
+    return [run.path, *(path for path in personal if run.root in path.parents and path.is_dir())]
+
+
+def read_only_server(run: RunFolder, argv: Sequence[str], cwd: Path, env: dict[str, str]) -> list[str]:
+    """The command line of a process that foldrun talks to, and whose exact ending does not matter."""
+    if sys.platform == "darwin":
+        return [*seatbelt.read_only(run.root, _writable(run, env)), *argv]
+    return [*_IGNORE_SIGTERM, *bubblewrap.read_only(run.root, _writable(run, env), cwd), *argv]
+
+
 async def run_read_only(
     run: RunFolder, argv: Sequence[str], cwd: Path, env: dict[str, str], stdin: str, timeout: float | None
 ) -> Finished:
-    personal = (real(Path(env[name])) for name in ("HOME", "TMPDIR") if env.get(name))
-    writable = [run.path, *(path for path in personal if run.root in path.parents and path.is_dir())]
+    writable = _writable(run, env)
     if sys.platform == "darwin":
         argv = [*seatbelt.read_only(run.root, writable), *argv]
         return await run_process(argv, cwd, env, run.secrets, stdin=stdin, timeout=timeout)

@@ -10,10 +10,25 @@ from msgspec import Struct
 
 from foldrun.system.credentials import split_git_config
 from foldrun.system.files import is_real_folder, short_digest, write_text
-from foldrun.system.git import Repository, ask_git, committer, config_file, ignore_list, repository_of
+from foldrun.system.git import (
+    Repository,
+    ask_git,
+    committer,
+    config_file,
+    ignore_list,
+    included_configs,
+    repository_of,
+)
+from foldrun.system.key_history import (
+    harmless_patterns,
+    hidden_blobs,
+    is_declared_harmless,
+    objects_without,
+    refuse_readable_keys,
+)
 from foldrun.system.paths import GIT_CONFIGS, GIT_CONTROLS, Access, PathPolicy, is_under, real
 from foldrun.system.sandbox.listings import PRIVATE, sensitive_paths
-from foldrun.system.worktrees import borrowed_by
+from foldrun.system.worktrees import borrowed_by, own_packs, source_of
 
 SYSTEM = tuple(
     Path("/", name)
@@ -39,6 +54,7 @@ class SandboxRules:
         self.repository = repository_of(policy.workdir) if policy.workdir else None
         self.paths = dict(policy.rules)
         self.stand_ins: dict[Path, Path] = {}  # files to show in place of others
+        self.tracked_keys: list[str] = []  # the hidden files that git tracks, from the checkout's top
         self.programs = [Path(sys.prefix), Path(sys.base_prefix), *readable]
         self.paths |= {policy.run / name: Access.READ for name in ("work", "scripts", "inputs.json", "git")}
         if self.repository:
@@ -99,6 +115,22 @@ class SandboxRules:
             self.paths[self.policy.workdir / ".git"] = Access.READ
         if hooks := self.git("config", "--path", "core.hooksPath").strip():
             self._guard(real(top / hooks))
+        for path in (*included_configs(repository), *own_packs(repository, self.policy.run)):
+            self._guard(path)
+
+    def hide_key_history(self) -> None:
+        """Show git's objects without any version of a key file. Seatbelt cannot, so there it is refused."""
+        if not self.repository:
+            return
+        run, source = self.policy.run, source_of(self.repository, self.policy.run)
+        if sys.platform == "darwin":
+            refuse_readable_keys(source, run, "commands on macOS")
+        elif blobs := hidden_blobs(source, run):
+            store = run if source.is_relative_to(run) else run.parents[1]
+            self.stand_ins |= objects_without(
+                source, blobs, store / "objects" / short_digest(str(source), 12)
+            )
+            self.paths = {path: a for path, a in self.paths.items() if path.parent != source / "objects/pack"}
 
     def _guard(self, path: Path) -> None:
         if self.access(path) is Access.WRITE:
@@ -132,23 +164,25 @@ class SandboxRules:
         for path in sensitive_paths([str(top) for top in tops if real(top) == top], skipped):
             if path.name == ".git" and self.policy.access(path):
                 self._guard_git(path)
-            elif path.name in (*PRIVATE, ".env"):
+            elif path.name in PRIVATE:
                 if not (self.repository and path == self.repository.top / ".git"):
                     self.paths.setdefault(path, Access.NONE)
             elif self.policy.hides_key(path):
                 keys.append(path)
         tracked = self._tracked(keys)
-        self.paths |= {path: Access.NONE for path in keys if real(path) not in tracked}
+        patterns = harmless_patterns(self.repository.common) if self.repository and tracked else []
+        for path in keys:
+            name = tracked.get(path)
+            if path in self.paths or not (name and is_declared_harmless(name, patterns)):
+                self.paths[path] = Access.NONE
+                self.tracked_keys += [name] if name else []
 
-    def _tracked(self, paths: list[Path]) -> set[Path]:
-        """The paths that git tracks.
-
-        They stay visible: hiding one would break commits, and git shows it anyway.
-        """
+    def _tracked(self, paths: list[Path]) -> dict[Path, str]:
+        """The paths that git tracks, each with its name there."""
         if not (self.repository and (inside := [p for p in paths if p.is_relative_to(self.repository.top)])):
-            return set()
+            return {}
         listed = self.git("--literal-pathspecs", "ls-files", "-z", "--", *inside)
-        return {self.repository.top / name for name in listed.split("\0") if name}
+        return {self.repository.top / name: name for name in listed.split("\0") if name}
 
     def _hide_home(self, home: Path) -> None:
         if self.paths.get(home):  # the workspace or workdir is the home folder itself

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from mcp import ClientSession, MCPError, types
 from mcp.client.oauth import AuthorizationRequiredError
@@ -46,7 +46,9 @@ class McpServer:
         return self._listed
 
     async def call(self, name: str, arguments: dict[str, Json]) -> types.CallToolResult:
-        return await (await self._connected()).call(name, arguments)
+        connection = await self._connected()
+        async with nullcontext() if self._tool.url else self._run.turn(confined=False):
+            return await connection.call(name, arguments)
 
     async def aclose(self) -> None:
         for connection in self._connections:
