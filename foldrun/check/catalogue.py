@@ -19,6 +19,11 @@ _ERRORS = (
     ("bad-cron", "A schedule is neither a five-field cron line nor a word such as `@daily`.",
      "The flow would never start. Give minute, hour, day of month, month and day of week, in quotes: "
      '`schedule: "0 9 * * mon"`.'),
+    ("pasted-key", "A key or token is written into a file.",
+     "Whoever can read the repository or the journal could use it, and in a prompt it would go to the model. "
+     "Put it in `.env`, write `${NAME}`, and replace the key if the file was ever shared. A provider's key, "
+     "which no run stores, is only a warning. For a value that is no secret, this is the one error that "
+     "`<!-- foldrun: ignore pasted-key -->` silences."),
     ("bad-pattern", "A `matches:` check is not a regular expression.",
      "The check could never pass. Correct the pattern, or use `contains:` for plain text."),
     ("bad-profile", "A profile's candidate is not `provider/model[:effort]`.",
@@ -171,9 +176,6 @@ _WARNINGS = (
      "It can fetch pages but not search. Grant `fetch`, add a search tool, or use another provider."),
     ("partial-tool", "A deny list names part of a tool, such as `Bash(rm:*)`.",
      "The whole tool is denied. Write its name alone."),
-    ("pasted-key", "A key or token is written into a file.",
-     "Whoever can read the repository can use it, and in a prompt it goes to the model. Put it in `.env`, "
-     "write `${NAME}`, and replace the key if the file was ever shared."),
     ("renumbered-list", "A formatter seems to have renumbered a flow's steps.",
      "Formatters turn `2. 2. 2.` into `2. 3. 4.`, so that each `case:` looks for its marker in the branch "
      "before it. Others turn `1. 2. 3.` into `1. 1. 1.`, so that all steps run at once. Restore the numbers, "
@@ -224,7 +226,7 @@ _NOTES = (
 SOMETIMES_MILDER = frozenset(
     {"incomplete-trigger", "missing-interpreter", "not-a-step", "unbound-role"}
     | {"unknown-agent", "unknown-skill", "unknown-tool", "bad-value", "duplicate-key"}
-    | {"misspelt-key", "unenforced-key"}
+    | {"misspelt-key", "pasted-key", "unenforced-key"}
 )
 
 _BY_SEVERITY: dict[Severity, tuple[tuple[str, str, str], ...]] = {

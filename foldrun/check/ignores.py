@@ -20,7 +20,7 @@ def apply_ignores(source: SourceText, findings: list[Diagnostic]) -> list[Diagno
         # A comment cannot stand in YAML, so line 0 stands for the frontmatter and the file as a whole.
         return finding.rule, finding.span.line if finding.span.line > frontmatter_lines else 0
 
-    errors = {place(finding) for finding in findings if finding.severity == "error"}
+    errors = {place(finding) for finding in findings if _is_certain(finding)}
     silenced: set[tuple[str, int]] = set()
     mistakes = []
     for span, words, lines in comments:
@@ -29,7 +29,12 @@ def apply_ignores(source: SourceText, findings: list[Diagnostic]) -> list[Diagno
         if problem := _problem(rule, not errors.isdisjoint(places)):
             mistakes.append(Diagnostic("bad-ignore", span, *problem, "warning"))
         silenced |= places
-    return [*(f for f in findings if f.severity == "error" or place(f) not in silenced), *mistakes]
+    return [*(f for f in findings if _is_certain(f) or place(f) not in silenced), *mistakes]
+
+
+def _is_certain(finding: Diagnostic) -> bool:
+    """No comment silences an error, but for one that goes by how a text looks."""
+    return finding.severity == "error" and finding.rule != "pasted-key"
 
 
 def _comments(source: SourceText) -> Iterator[tuple[Span, list[str], tuple[int, int]]]:

@@ -73,7 +73,7 @@ class OpenRun:
             JobUnpacker(plan),
         )
         preflight.providers_taken(plan, spec, self.resources.models)
-        preflight.require_workplaces(plan)
+        preflight.require_workplaces(plan, spec)
         self.units_at_work = 0
 
 

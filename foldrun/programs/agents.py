@@ -311,7 +311,7 @@ class Team:
         run.folder.secrets.declare(secrets_used(plan.flow))
         if not run.replay:
             preflight.providers_taken(plan, run.spec, run.resources.models)
-            preflight.require_workplaces(plan)
+            preflight.require_workplaces(plan, run.spec)
         run.folder.confine_scripts |= scripts_are_confined(plan.flow)
         run.folder.confine_checks |= checks_are_confined(plan.flow)
 

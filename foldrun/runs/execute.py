@@ -102,7 +102,7 @@ class Execution:
         else:
             models = self.resources.models
             self._provider = "" if request.stand_in else preflight.providers_taken(plan, spec, models)
-            preflight.require_workplaces(plan)
+            preflight.require_workplaces(plan, spec, request.checks)
 
     async def run(
         self, journal: Journal, notices: list[str], notes: Sequence[str] = (), *, retry: bool = False

@@ -1,6 +1,6 @@
 """Checks that a plan's keys, prices, folders, sandbox and coding CLIs are there before anything is spent."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,9 +17,11 @@ from foldrun.workspace.plan import (
     CliStep,
     Flow,
     FlowStep,
+    McpTool,
     ModelChoice,
     Plan,
     ScriptTool,
+    Verify,
     checks_are_confined,
     declared_steps,
     every_step,
@@ -47,7 +49,8 @@ def slots_of(flow: Flow, own_name: str = "root") -> dict[str, bool]:
     }
 
 
-def needs_sandbox(flow: Flow) -> bool:
+def needs_sandbox(flow: Flow, test: bool, checks_result: bool) -> bool:
+    """In a test run, the sandbox is also what keeps any process from the real workspace."""
     steps = [step for step in every_step(flow) if step.workplace.sandbox]
     if any(
         isinstance(step, AgentStep) and "Bash" in step.agent.grants.builtin and not isinstance(step, CliStep)
@@ -60,16 +63,26 @@ def needs_sandbox(flow: Flow) -> bool:
         for step in steps
         for check in (*step.verify, *step.commands.values())
     )
+    if test:
+        tools = [tool for step in steps if not isinstance(step, CliStep) for tool in tools_of(step)]
+        started = (
+            tool.sandbox and not tool.outward
+            if isinstance(tool, ScriptTool)
+            else isinstance(tool, McpTool) and tool.command
+            for tool in tools
+        )
+        return any(started) or any(checks) or (checks_result and bool(steps))
     return (scripts_are_confined(flow) and any(scripts)) or (checks_are_confined(flow) and any(checks))
 
 
-def require_workplaces(plan: Plan) -> None:
+def require_workplaces(plan: Plan, spec: RunSpec, checks: Sequence[Verify] = ()) -> None:
+    """`checks` are an eval's assertions on the result."""
     # A later group's workdir may be made by an earlier step.
     for step in plan.flow.groups[0].steps if plan.flow.groups else ():
         if (workdir := step.workplace.workdir) and not (plan.root / Path(workdir).expanduser()).is_dir():
             hint = "it is a path from the workspace's root"
             raise UserError(f"the workdir {workdir} is not a folder", hint)
-    if needs_sandbox(plan.flow):
+    if needs_sandbox(plan.flow, spec.test, any(check.kind == "command" for check in checks)):
         from foldrun.system.sandbox import require_sandbox
 
         require_sandbox()

@@ -30,7 +30,7 @@ class KeyBlob(NamedTuple):
 
 @lru_cache(64)
 def key_blobs(repository: Path, run: Path) -> list[KeyBlob]:
-    """From every branch, stash and reflog, and the index. `run` is in the cache's key, so each run asks anew."""
+    """From every ref and reflog, and the index. `run` is in the cache's key, so that each run asks anew."""
     if not shutil.which("git"):
         return []
     everything = ("--all", "--reflog", "--indexed-objects", "--missing=allow-any", "--ignore-missing")

@@ -1,7 +1,7 @@
 """Copies a person's files before a command runs, and keeps those that it replaces or deletes.
 
-Each folder that commands may write has one in .foldrun/spare/, which all runs share. A file there is named for
-one version of a path, so an unchanged file is copied once. An empty one stands for a version that an agent made.
+Each folder that commands may write has one in .foldrun/spare/, which all runs share. A file there is named
+for one version of a path, so an unchanged file is copied once. An empty one stands for an agent's version.
 """
 
 import filecmp

@@ -17,7 +17,7 @@ if sys.platform != "win32":
 
 @asynccontextmanager
 async def turn(folder: Path, *, confined: bool) -> AsyncIterator[None]:
-    """Any number of one kind run together. Each holds its kind's file, and waits until none holds the other."""
+    """Those of one kind run together. Each locks its kind's file, and waits until the other is free."""
     # A run that a script has started would wait for that script for ever.
     if sys.platform == "win32" or "FOLDRUN_RUN_ID" in os.environ:
         yield

@@ -73,7 +73,8 @@ def test_who_may_do_what(root, expected, paths):
 @pytest.mark.parametrize(
     ("workdir", "expected", "paths"),
     [
-        (".", "rw", "src/app.py README.md .git/index .git/refs/heads/x outputs/x"),
+        (".", "rw", "src/app.py README.md outputs/x"),
+        (".", "r", ".git/index .git/refs/heads/x"),
         (".", "r", "flows/x.md FLOWS/x.md agents.md .claude/x .git .GIT/Hooks/x a/.git/hooks/x"),
         (".", "", ".env .git/config .foldrun/journal.db ../outside.txt"),
         ("..", "rw", "outside.txt desk/src/x workspace/state/x"),

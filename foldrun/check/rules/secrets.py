@@ -29,20 +29,25 @@ _SHAPES = {
 }
 _LABELS = ("authorization", "key", "token", "secret", "password")
 _LABELLED = rf"(?i)(?:{'|'.join(_LABELS)})[\"']?: *[\"']?(?:bearer |basic |token )?([\w+/=.~-]{{12,}})"
+_KEY_NAME = r"(?i)(authorization|api[-_]?key|token|secret|password|cookie)$"
 _PLACEHOLDER = r"(?i)example|x{6}|your[-_]"
 
 
 def pasted_keys(source: SourceText, definition: Definition | None = None) -> Iterator[Diagnostic]:
     found = list(_by_shape(source.text))
     if definition:
-        found += _by_label(source, definition)
+        found += [*_by_label(source, definition), *_by_setting(source, definition)]
     reported_to = 0
     for start, end in sorted(found):
         if start >= reported_to and not re.search(_PLACEHOLDER, source.text[start:end]):
             reported_to = end
             message = "this looks like a key, and whoever can read the file can use it"
+            # A run's copy of the file leaves out a provider's key. Any other would be stored with the run.
+            left_out = definition and any(a <= start and end <= b for a, b in definition.credentials)
             hint = "put it in .env and write ${NAME}; replace the key if the file was ever shared"
-            yield Diagnostic("pasted-key", source.span(start, end), message, hint, "warning")
+            yield Diagnostic(
+                "pasted-key", source.span(start, end), message, hint, "warning" if left_out else "error"
+            )
 
 
 def in_script(tool: AnyTool, root: Path) -> Iterator[Diagnostic]:
@@ -65,9 +70,23 @@ def _by_label(source: SourceText, definition: Definition) -> Iterator[tuple[int,
         return
     if any(label in head.lower() for label in _LABELS):
         yield from (value.span(1) for value in re.finditer(_LABELLED, head) if re.search("[0-9]", value[1]))
-    secret = definition.settings.signing_secret
-    if secret and "${" not in secret and (at := head.rfind(secret)) >= 0:
-        yield at, at + len(secret)
+
+
+def _by_setting(source: SourceText, definition: Definition) -> Iterator[tuple[int, int]]:
+    """Values that are keys by where they stand, whatever they look like."""
+    settings, head = definition.settings, source.text[: frontmatter_end(source)]
+    named = {**(settings.headers or {}), **(settings.env or {})}
+    values = [text for name, text in named.items() if len(text) >= 8 and re.search(_KEY_NAME, name)]
+    values += re.findall(
+        r"://[^\s/:@]*:([^\s/@]{4,})@", " ".join([settings.url or "", settings.base or "", *named.values()])
+    )
+    for value in (settings.signing_secret or "", *values):
+        if (
+            value
+            and "${" not in value
+            and (at := head.rfind(key := re.sub(r"^(Bearer|Basic) ", "", value))) >= 0
+        ):
+            yield at, at + len(key)
 
 
 class VariableRules:

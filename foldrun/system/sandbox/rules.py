@@ -169,9 +169,11 @@ class SandboxRules:
                     self.paths.setdefault(path, Access.NONE)
             elif self.policy.hides_key(path):
                 keys.append(path)
-        tracked = self._tracked(keys)
+        tracked = self._tracked([*keys, *map(real, keys)])
         patterns = harmless_patterns(self.repository.common) if self.repository and tracked else []
         for path in keys:
+            if path.is_symlink() and real(path) in tracked:
+                continue  # it goes by the name of the file that it leads to
             name = tracked.get(path)
             if path in self.paths or not (name and is_declared_harmless(name, patterns)):
                 self.paths[path] = Access.NONE

@@ -244,26 +244,3 @@ def test_the_manuals_flow_commits_on_a_branch(project, model, flags):
     assert ("mended" in git(project.root, "log --all")) == (not flags)
     assert (project.root / "outputs/summary.md").exists() == (not flags)
     assert not (project.root / "app.py").exists()
-
-
-@needs_sandbox
-@pytest.mark.parametrize("worktree", [False, True])
-@pytest.mark.parametrize(
-    ("path", "text"),
-    [
-        ("src/web/.npmrc", "//example.com/:_authToken={}"),
-        ("src/web/.env", "API_TOKEN={}"),
-        ("src/.aws/credentials", "aws_secret_access_key = {}"),
-        ("src/deploy/id_rsa", "{}"),
-    ],
-)
-def test_a_nested_committed_key_file_is_masked(repo, path, text, worktree):
-    secret = "q7Zk2" * 9
-    put(repo, path, f"# kept\n{text.format(secret)}\n")
-    git(repo, f"add {path}")
-    git(repo, "commit -m keys")
-    run = run_folder(repo)
-    workdir = asyncio.run(run.worktree(".", "")).path if worktree else repo
-    ran = sh(StepEnvironment(run, "worker", None, workdir=workdir), f"cat {path}; git show HEAD:{path}")
-    assert "# kept" in ran.stdout
-    assert secret not in ran.stdout

@@ -3,17 +3,25 @@
 import asyncio
 import socket
 import sys
+from contextlib import aclosing
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from foldrun.diagnostics import UserError
+from foldrun.diagnostics import Span, UserError
+from foldrun.runs.preflight import require_workplaces
 from foldrun.system import sandbox
 from foldrun.system.run_folder import RunFolder
 from foldrun.system.secrets import Secrets
 from foldrun.system.step_environment import StepEnvironment
+from foldrun.tools.mcp.connection import McpServer
+from foldrun.workspace.plan import McpTool
+from foldrun.workspace.resolving import load_plan
 from support.shell import needs_sandbox, sh
 from support.step_envs import put
 
+SERVER = Path(__file__).parents[2] / "support/mcp_server.py"
 REAL = ("node_modules/a", ".venv/a", "venv/a", "state/a")
 
 
@@ -65,6 +73,46 @@ def test_a_process_that_times_out_may_tidy_up(step_env, monkeypatch):
 def test_a_missing_program_is_named(step_env):
     with pytest.raises(UserError, match="cannot start no-such-program: No such file"):
         asyncio.run(step_env.run(["no-such-program"]))
+
+
+@needs_sandbox
+def test_an_mcp_server_cannot_write_the_real_workspace(step_env):
+    run = step_env.run_folder
+    start = f"echo new > {run.root}/state/a; echo new > state/a; exec {sys.executable} {SERVER}"
+    tool = McpTool(
+        name="s", description="", span=Span("tools/s.md"), folder=run.root, command="sh", args=("-c", start)
+    )
+
+    async def call():
+        async with aclosing(McpServer(tool, run)) as server:
+            return await server.call("a_b", {})
+
+    assert asyncio.run(call()).content[0].text == "a_b"
+    assert (run.root / "state/a").read_text() == "old"
+    assert run.located(run.root / "state/a").read_text() == "new\n"
+
+
+@pytest.mark.parametrize(
+    "step", ["[[tool:script]]", "[[served]]", "[[plain]]\n   verify: true", "[[tool:sends]]", "[[plain]]"]
+)
+def test_with_no_sandbox_a_test_run_that_starts_a_process_is_refused(project, monkeypatch, step):
+    monkeypatch.setattr(sandbox, "_problem", lambda: ("none", "get one"))
+    project.script("script", "print(1)")
+    project.script("sends", "print(1)", "outward: true")
+    project.write("tools/server.md", "---\ndescription: Serves.\ncommand: sh\n---\n")
+    project.agent("served", "tools: [server]")
+
+    def is_refused(front, test):
+        project.flow(f"{front}1. {step}\n")
+        try:
+            require_workplaces(load_plan(project.root, "main")[0], SimpleNamespace(test=test))
+        except UserError:
+            return True
+        return False
+
+    assert is_refused("", test=True) == (step not in ("[[tool:sends]]", "[[plain]]"))
+    assert not is_refused("", test=False)
+    assert not is_refused("---\nsandbox: off\n---\n", test=True)
 
 
 def test_with_no_sandbox_the_first_process_draws_one_note(step_env, monkeypatch):
