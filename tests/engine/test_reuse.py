@@ -133,6 +133,17 @@ def test_a_changed_model_is_paid_for(job):
     assert job.run() == BOTH
 
 
+def test_a_fallbacks_reply_is_paid_for_again_once_the_first_choice_is_back(job, model):
+    spare = {"base_url": f"{model.url}/v1", "format": "openai", "models": {"default": "spare"}}
+    job.project.provider(retries=0, fallback=spare)
+    model.on("scorer", lambda request: "SPARE" if request.model == "spare" else Reply(status=503))
+    job.flow(SCORE)
+    job.run()
+    assert job.results() == ["SPARE", "SPARE"]
+    model.on("scorer", "FIRST")
+    assert job.run() == BOTH and job.run() == [] and job.results() == ["FIRST", "FIRST"]
+
+
 def test_nested_flows_delegates_and_takeovers_follow_the_calling_step(job, model):
     inner = (
         "1. [[boss]]\n   delegate: worker\n2. [[weak]]\n   verify: contains: rescuer\n   on-fail: rescuer\n"

@@ -46,8 +46,8 @@ class ReplyRequest(EffectRequest[Answered]):
 
     `content` is a digest of the request, or empty if no reply to it may be reused. `models` gives the
     identity of each model that might answer it today, and `answered_by` is set to the one that did. `memory`
-    is the index of memory/ in the system prompt, which `content` leaves out. `searched` tells whether a
-    reply may rest on a provider's search.
+    is the index of memory/ in the system prompt, which `content` leaves out. `sent` is the call itself, if
+    it goes to a model's API.
     """
 
     def __init__(
@@ -59,12 +59,12 @@ class ReplyRequest(EffectRequest[Answered]):
         *,
         memory: str = "",
         item_id: str | None = None,
-        searched: Callable[[Reply], bool] = lambda reply: True,
+        sent: tuple[ModelChoice, ModelRequest] | None = None,
     ) -> None:
         super().__init__(Answered)
         if content and active.reuse:
             content += active.run.spec.target  # so that only this flow's runs find the reply
-        self._searched = searched
+        self._sent = sent
         self._active, self.who, self._content, self._models, self.memory = (
             active,
             who,
@@ -89,21 +89,26 @@ class ReplyRequest(EffectRequest[Answered]):
         return None
 
     def lasting(self, earlier: EarlierRuns) -> Found[Answered] | None:
-        if not (self._content and (most_age := self._active.reuse)):
+        active = self._active
+        if not (active.reuse and self._content and self._sent):
             return None
-        requests = (digest(self._content + model, 12) for model in self._models())
-        latest = [
-            (found, request)
-            for request in requests
-            if (found := earlier.latest(request, Answered, self._active.log.key, self._item_id))
-        ]
-        if not latest:
-            return None
-        found, request = max(latest, key=lambda pair: pair[0].at)
-        same_memory = found.value.memory == (self.memory and self._active.run.log.keep(self.memory))
-        if not same_memory or time.time() - _paid_at(found) > most_age or self._searched(found.value.reply):
-            return None
-        return taken(found, self._copied(found, self.memory), request, self._item_id)
+        (choice, sent), models = self._sent, active.run.resources.models
+        for each in models.candidates(choice):
+            request = digest(self._content + each.identity, 12)
+            found = earlier.latest(request, Answered, active.log.key, self._item_id)
+            if (
+                found
+                and self._is_current(found)
+                and not each.endpoint.searched(each.model, sent, found.value.reply)
+            ):
+                return taken(found, self._copied(found, self.memory), request, self._item_id)
+            if each is models.resolve(choice):
+                break  # a fallback's reply stands only while the models before it are down
+        return None
+
+    def _is_current(self, found: Recorded[Answered]) -> bool:
+        memory = self.memory and self._active.run.log.keep(self.memory)
+        return found.value.memory == memory and time.time() - _paid_at(found) <= self._active.reuse
 
     def entry(self, result: Answered) -> str | None:
         return (
@@ -160,10 +165,9 @@ async def call_model(
     def identities() -> list[str]:
         return [candidate.identity for candidate in models.candidates(choice)]
 
-    def searched(reply: Reply) -> bool:
-        return any(each.endpoint.searched(each.model, request, reply) for each in models.candidates(choice))
-
-    wanted = ReplyRequest(active, who, content, identities, memory=memory, item_id=item_id, searched=searched)
+    wanted = ReplyRequest(
+        active, who, content, identities, memory=memory, item_id=item_id, sent=(choice, request)
+    )
     call = partial(_call, active, key, wanted, choice, request)
     return await reply_to(active, key, wanted, call, lambda: _price(models.resolve(choice), request))
 
