@@ -63,3 +63,17 @@ def test_workers_send_the_files_of_a_fan_out(cluster, project, model):
     cluster.workers("ab")
     project.run()
     assert sorted(request.conversation.partition("TEXT-")[2][0] for request in model.requests) == [*"012345"]
+
+
+def test_workers_send_once_for_a_new_item_across_runs(cluster, project):
+    project.write("state/down", "")
+    project.script("send", "open('state/sent', 'a').write('x')", "outward: true")
+    project.script("last", "import os, sys\nsys.exit(os.path.exists('state/down'))")
+    project.flow("1. [[tool:send]]\n   each: new rows of storage/rows.csv\n   key: name\n2. [[tool:last]]\n")
+    cluster.workers("ab")
+    rows(project, 3)
+    project.run(code=1)
+    (project.root / "state/down").unlink()
+    rows(project, 5)
+    assert len(project.run().steps("tool:send")) == 5 and project.read("state/sent") == "xxxxx"
+    assert project.run().step("tool:last")["status"] == "skipped"
