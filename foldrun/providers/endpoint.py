@@ -3,15 +3,16 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from importlib import import_module
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from foldrun.catalog.models import tier_of
 from foldrun.catalog.prices import tariff_of, window_of
-from foldrun.catalog.providers import model_for
+from foldrun.catalog.providers import BATCH_PRICE, has_batch_api, model_for
 from foldrun.diagnostics import UserError
 from foldrun.messages import ModelRequest, Reply, Usage
 from foldrun.providers.credential import Credential
@@ -24,6 +25,9 @@ from foldrun.providers.target import Target
 from foldrun.providers.tool_history import with_valid_calls
 from foldrun.providers.transport import Transport
 from foldrun.providers.wires import DEFAULT_OUTPUT_CAP, JsonObject, RequestOptions, Wire
+
+if TYPE_CHECKING:
+    from foldrun.providers.batches import BatchApi
 
 DEFAULT_CONCURRENCY = 64
 OLLAMA_PORT = 11434  # tells an Ollama that is given by its address alone
@@ -39,6 +43,7 @@ class Endpoint:
         self.label = f"{target.name}, {target.why}"
         self.is_embedded, self.is_self_hosted = target.is_embedded, target.preset.self_hosted
         self.concurrency = settings.concurrency or DEFAULT_CONCURRENCY
+        self.server, self.has_batch_api = target.origin("").strip(), has_batch_api(settings)
         self._widest = 0
         self._may_cut = target.preset.cuts_prompts or f":{OLLAMA_PORT}/" in f"{target.base_url}/"
         self._target, self._credential = target, credential
@@ -76,6 +81,20 @@ class Endpoint:
             return 0
         tariff = self._tariff_of(model_id, usage.service_tier)
         return tariff.cost(Usage(usage.input, usage.output)) - tariff.cost(usage) if tariff else 0
+
+    def cost_in_batch(self, model_id: str, usage: Usage | None) -> tuple[float | None, float]:
+        """US dollars, and how many more a direct call would have cost. Searches get no discount."""
+        # A reply may name the batch as its tier, whose price would then be halved a second time.
+        if not usage or (direct := self.cost(model_id, replace(usage, service_tier="standard"))) is None:
+            return None, 0
+        saved = (direct - usage.searches * self._target.preset.search_fee) * (1 - BATCH_PRICE)
+        return direct - saved, saved
+
+    @cached_property
+    def batch_api(self) -> "BatchApi":
+        vendor = "anthropic" if self._target.format == "anthropic" else "openai"
+        api: type[BatchApi] = import_module(f"foldrun.providers.batches.{vendor}").Api
+        return api(self._target, self._credential, self._wire, self._options_of)
 
     def output_cap(self, model_id: str) -> int:
         """The most tokens that a reply may have; an estimate where the server sets the cap."""
@@ -160,6 +179,8 @@ class Endpoint:
 
     async def aclose(self) -> None:
         await self._transport.aclose()
+        if "batch_api" in vars(self):
+            await self.batch_api.aclose()
 
     async def _server(self, model_id: str) -> tuple[Transport, dict[str, str]]:
         return self._transport, self._target.headers

@@ -29,9 +29,9 @@ async def round_trip(
     """Raises Fault; never retries."""
     parser, interruption = _BodyParser(reader), None
     try:
-        async with transport.post(url, headers, _encode(body)) as response:
+        async with transport.post(url, headers, encode_body(body)) as response:
             if not 200 <= response.status < 300:
-                raise _refusal(response, await response.read_all())
+                raise refusal(response, await response.read_all())
             if "event-stream" in (response.header("content-type") or ""):
                 interruption = await parser.read_stream(response)
             else:
@@ -44,7 +44,7 @@ async def round_trip(
     return _join_surrogates(reply) if parser.was_lenient else reply
 
 
-def _encode(body: JsonObject) -> bytes:
+def encode_body(body: JsonObject) -> bytes:
     try:
         return msgspec.json.encode(body)
     except UnicodeEncodeError:  # a file name or an argument held bytes that were not UTF-8
@@ -119,7 +119,7 @@ def _join_surrogates(reply: Reply) -> Reply:
     return msgspec.json.decode(joined, type=Reply)
 
 
-def _refusal(response: HttpResponse, data: bytes) -> Fault:
+def refusal(response: HttpResponse, data: bytes) -> Fault:
     text = data.decode(errors="replace")
     try:
         body = json.loads(text)
