@@ -35,6 +35,7 @@ class RunOptions(ResumeOptions, total=False):
     test: bool
     sample: int
     fresh: bool
+    batch: bool
     record: str | Path
     replay: str | Path
 

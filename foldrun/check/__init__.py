@@ -184,6 +184,7 @@ class _Checker:
                 add(*tables.unreadable_table(self._workspace.root, by_span[step.span], step.each))
         self._limits_on_runners(definition.settings, every_step(flow))
         add(*self._models.of_flow(definition, flow), *items.of_flow(definition, flow))
+        add(*self._models.of_batches(definition, flow, is_called=is_called))
         if not is_called:
             add(*tools.unguarded_outward(definition, flow), *reuse.unused_reuse(definition, flow))
 

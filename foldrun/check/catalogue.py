@@ -172,8 +172,12 @@ _WARNINGS = (
     ("no-templating", "An instruction or an agent's body holds `{{x}}`.",
      "Nothing is substituted: the model gets the braces. The task, the inputs and the item reach the step "
      "anyway, so refer to them in words. Braces in backticks are left alone."),
+    ("no-batch-api", "`batch: true` is set for a provider that has no batch API.",
+     "The calls go directly, at the full price. Remove `batch:`, or use `anthropic` or `openai`."),
     ("no-web-search", "An agent is granted web search on a provider that has none.",
      "It can fetch pages but not search. Grant `fetch`, add a search tool, or use another provider."),
+    ("nothing-to-batch", "`batch: true` is set where no fan-out calls a model API.",
+     "A step that runs once is called directly. Put it on a step with `each:` or `fold:`, or on its flow."),
     ("partial-tool", "A deny list names part of a tool, such as `Bash(rm:*)`.",
      "The whole tool is denied. Write its name alone."),
     ("renumbered-list", "A formatter seems to have renumbered a flow's steps.",

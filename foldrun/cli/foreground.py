@@ -15,6 +15,7 @@ from foldrun.cli.view.progress import ProgressTracker
 from foldrun.cli.view.runs import print_notes, print_result, print_summary
 from foldrun.drivers import run_service
 from foldrun.journal.records import Progress, RunBegan, Watcher
+from foldrun.journal.store import Journal
 from foldrun.runs.read import record, summary
 from foldrun.runs.service import RunService
 
@@ -22,14 +23,21 @@ EXIT_CODES = {"completed": 0, "running": 0, "parked": EXIT_PARKED, "interrupted"
 Action = Callable[[RunService], Awaitable[str]]  # returns the run's id
 
 
-def drive(root: Path, action: Action, quiet: bool, as_json: bool, held: Collection[str] = ()) -> NoReturn:
+def drive(
+    root: Path, action: Action, quiet: bool, as_json: bool, held: Collection[str] = (), *, wait: bool = False
+) -> NoReturn:
     """`held` has the ids of gates that the person has chosen to leave, so is not asked about."""
     run_id = watch(root, action, quiet)
     journal = open_journal()
-    if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
-        prompt = GatePrompt(journal, run_id, held)
-        while prompt.ask():
+    on_terminal = bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+    prompt = GatePrompt(journal, run_id, held)
+    while True:
+        if on_terminal and prompt.ask():
             watch(journal.root, lambda service: service.carry_on(run_id), quiet)
+        elif prompt.was_interrupted or not (
+            (wait or on_terminal) and _waited_for_batch(journal, run_id, quiet)
+        ):
+            break
     run = summary(journal, run_id)
     if as_json:
         print_json(record(journal, run_id))
@@ -40,6 +48,18 @@ def drive(root: Path, action: Action, quiet: bool, as_json: bool, held: Collecti
     else:
         print_notes(run)
     sys.exit(EXIT_CODES.get(run.status, EXIT_FAILED))
+
+
+def _waited_for_batch(journal: Journal, run_id: str, quiet: bool) -> bool:
+    """False if the run waits for none, or after a Ctrl-C, which leaves it parked."""
+    run = summary(journal, run_id)
+    if run.status == "interrupted" or not any(entry.kind == "batch" for entry in run.waiting):
+        return False
+    try:
+        watch(journal.root, lambda service: service.wait_for_batch(run_id), quiet)
+    except KeyboardInterrupt:
+        return False
+    return True
 
 
 def watch(root: Path, action: Action, quiet: bool) -> str:

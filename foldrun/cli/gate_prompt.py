@@ -26,7 +26,7 @@ class GatePrompt:
     def __init__(self, journal: Journal, run_id: str, held: Collection[str]) -> None:
         self._journal, self._run_id = journal, run_id
         self._passed = set(held)  # ids of the gates not to ask about again
-        self._has_quit = self._has_decided = False
+        self._has_quit = self._has_decided = self.was_interrupted = False
 
     def ask(self) -> bool:
         """Go through the open gates once. True if the run should now be carried on."""
@@ -34,6 +34,7 @@ class GatePrompt:
         try:
             self._step_through([] if self._has_quit else self._open_gates())
         except click.Abort:  # Ctrl-C must not set off the sends that were approved before it
+            self.was_interrupted = True
             _say()
             if self._has_decided:
                 _say(f"what you decided is saved; `foldrun resume {self._run_id}` acts on it")
@@ -42,7 +43,7 @@ class GatePrompt:
 
     def _open_gates(self) -> list[Waiting]:
         run = summary(self._journal, self._run_id)
-        askable = (gate for gate in run.waiting if gate.kind not in ("event", "wait", "pause"))
+        askable = (gate for gate in run.waiting if gate.kind not in ("event", "wait", "pause", "batch"))
         return [gate for gate in askable if run.status == "parked" and gate.id not in self._passed]
 
     def _step_through(self, gates: Sequence[Waiting]) -> None:

@@ -34,7 +34,7 @@ from foldrun.journal.run_log import StepLog
 from foldrun.journal.stored import decode, encode
 from foldrun.providers.retry import Limiter
 from foldrun.runs.execute import Driver
-from foldrun.workspace.plan import AgentStep, FanOut, FlowStep
+from foldrun.workspace.plan import AgentStep, FanOut, FlowStep, wants_batch
 
 BATCH_SECONDS = 4  # how long a batch should take
 LARGEST_BATCH = 256
@@ -223,7 +223,7 @@ class ClusterDriver(Driver):
 
 
 class ClusterHost(LocalHost):
-    """Gates and nested flows stay in this process, and all other steps go to the workers."""
+    """Gates, nested flows and batched steps stay in this process, and all other steps go to the workers."""
 
     def __init__(self, run: Run, cluster: Cluster) -> None:
         super().__init__(run)
@@ -238,11 +238,13 @@ class ClusterHost(LocalHost):
         return await (self._nested(job) if isinstance(job.step, FlowStep) else super().run(job))
 
     def instances(self, job: Job) -> Callable[..., Instances]:
-        return Instances if isinstance(job.step, FlowStep) else partial(BatchedInstances, self._dispatcher)
+        is_batched = self._run.batches and wants_batch(job.step, self._run.spec.batch)
+        stays = is_batched or isinstance(job.step, FlowStep)
+        return Instances if stays else partial(BatchedInstances, self._dispatcher)
 
     async def run_one(self, job: Job) -> Outcome:
         run = self._run
-        if isinstance(job.step, FlowStep):
+        if isinstance(job.step, FlowStep) or (run.batches and run.batches.takes(job)):
             return await super().run_one(job)
         if others_wait := self._warming.pop(job.frame.key, None):
             others_wait.set()  # a worker cannot say when its first reply has begun
@@ -271,7 +273,7 @@ class ClusterHost(LocalHost):
         if budget not in self._shared:
             log, name = self._run.log, f"{self._dispatcher.fence}-{len(self._shared)}"
             self._shared[budget] = SharedBudget(
-                log, BudgetRef(name, budget.key, budget.owner, budget.limit), ""
+                log, BudgetRef(name, budget.key, budget.owner, budget.limit, budget.scope, budget.held), ""
             )
             log.queue(self._shared[budget].row.insert(budget.spent))
         return self._shared[budget]

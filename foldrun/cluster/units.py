@@ -34,11 +34,14 @@ class BudgetRef(Struct, frozen=True):
     key: str
     owner: str
     limit: float
+    scope: str = ""
+    held: float = 0
 
 
 class SharedBudget(Budget):
     def __init__(self, log: RunLog, ref: BudgetRef, holder: str) -> None:
         super().__init__(ref.key, ref.owner, ref.limit, 0)
+        self.scope, self.held = ref.scope, ref.held
         self.ref, self.row = ref, BudgetRow(log.journal.db, log.number, ref.name, holder)
 
     async def reserve(self, estimate: Callable[[], float]) -> float | None:
@@ -54,6 +57,10 @@ class SharedBudget(Budget):
 
     def settle(self, cost: float, reserved: float | None = None) -> None:
         self.spent = self.row.settle(cost, reserved)
+
+    def spent_by_all(self) -> float:
+        self.settle(0)
+        return self.spent
 
 
 class SharedInbox(Inbox):

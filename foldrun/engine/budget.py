@@ -15,6 +15,8 @@ MARGIN = 8
 class Budget:
     def __init__(self, key: str, owner: str, limit: float, spent: float) -> None:
         self.key, self.owner, self.limit, self.spent = key, owner, limit, spent
+        self.scope = ""  # the key of the nested flow that it is for; empty for the run's
+        self.held = 0.0  # set aside for the batches that are with a provider
         self._in_flight, self._reserved = 0, 0.0
         self._changed = asyncio.Event()
 
@@ -33,7 +35,12 @@ class Budget:
 
     def has_room(self, dollars: float, in_flight: int, reserved: float) -> bool:
         """One call at a time may always start, or a small budget would allow none."""
-        return not self.is_spent and (not in_flight or self.spent + reserved + dollars <= self.limit + CRUMB)
+        fits = self.spent + self.held + reserved + dollars <= self.limit + CRUMB
+        return not self.is_spent and (not in_flight or fits)
+
+    def spent_by_all(self) -> float:
+        """With what other processes have spent."""
+        return self.spent
 
     def settle(self, cost: float, reserved: float | None = None) -> None:
         """Count a cost. `reserved` is what was set aside for a call that has now ended."""

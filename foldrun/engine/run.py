@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -48,6 +49,7 @@ from foldrun.workspace.plan import (
 )
 
 if TYPE_CHECKING:
+    from foldrun.engine.batches.calls import Batches
     from foldrun.system.worktrees import Worktree
 
 
@@ -124,6 +126,7 @@ class Run:
             source for source in (recorder, replay, given, self.ledgers, self.earlier) if source
         ]
         self.report = RunReport()
+        self.batches: Batches | None = None  # set if any of its calls may go in a batch
         self.folder.warn = self.warn
         self.active_steps: dict[str, ActiveStep] = {}  # by key
         self.input_files: dict[str, StoredFile] = {}  # those that have been stored, by path
@@ -158,10 +161,13 @@ class Run:
         return self.resources.models.resolve(step.model)
 
     def budget(
-        self, key: str, owner: str, limit: float | None, spent: Callable[[], float]
+        self, key: str, owner: str, limit: float | None, spent: Callable[[], float], scope: str = ""
     ) -> tuple[Budget, ...]:
-        limit = self.spec.budgets.get(key, limit)
-        return () if limit is None else (Budget(key, owner, limit, spent() if self.log.resumed else 0),)
+        if (limit := self.spec.budgets.get(key, limit)) is None:
+            return ()
+        budget = Budget(key, owner, limit, spent() if self.log.resumed else 0)
+        budget.scope, budget.held = scope, self.batches.reserved(scope) if self.batches else 0
+        return (budget,)
 
     def warn(self, text: str, key: str | None = None) -> None:
         """Say something in the live view and the closing summary."""
@@ -204,6 +210,7 @@ class ActiveStep(Effects):
         self.attached: Attached | None = None  # its files, which all of its attempts share
         self.opening_digest = ""  # of its latest system prompt and tools
         self.clock_began = time.monotonic()
+        self.clock: asyncio.Timeout | None = None  # of this attempt
 
     @property
     def attempt(self) -> str:
@@ -228,6 +235,20 @@ class ActiveStep(Effects):
     def age(self) -> float:
         """Seconds that this attempt has been at work. Time spent parked does not count."""
         return self.row.state.worked + time.monotonic() - self.clock_began
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """For a wait that is not the step's own work."""
+        clock, began = self.clock, time.monotonic()
+        deadline = clock.when() if clock and not clock.expired() else None
+        if clock and deadline:
+            clock.reschedule(None)
+        try:
+            yield
+        finally:
+            self.clock_began += (waited := time.monotonic() - began)
+            if clock and deadline:
+                clock.reschedule(deadline + waited)
 
     def save(self) -> None:
         self.run.log.save(self.row)

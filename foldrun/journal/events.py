@@ -135,6 +135,19 @@ class InFlight(Body, frozen=True):
     worst: float
 
 
+class Unanswered(Body, frozen=True):
+    """A call that was meant for a batch has no reply, and cost nothing."""
+
+    kind_name = "unanswered"
+    kind: str  # a provider's kind of fault, or expired, budget, or failed with `words` as the whole reason
+    words: str = ""
+    status: int | None = None
+    hint: str = ""
+    budget: str = ""  # the key of the one that was too small
+    fence: int = 0  # the run's, when this was learnt
+    messages: int = 0  # how many the request had
+
+
 class Begun(Body, frozen=True):
     """A tool call that changes something is about to be made."""
 
@@ -348,6 +361,7 @@ AnyBody: TypeAlias = (
     | Begun | Returned | Ran | Checked | Asked | Decision | Items | Dropped | Outcome
     | Failure | Settled | Requested | Note | Retry | Doing | Claim | Slot | Attached | Window
     | InFlight
+    | Unanswered
 )  # fmt: skip
 _BY_KIND: dict[str, type[AnyBody]] = {shape.kind_name: shape for shape in get_args(AnyBody)}
 

@@ -112,13 +112,16 @@ def step_statuses(journal: Journal, run: int) -> dict[str, str]:
 # A killed run has no end time, so the time of its last event is used instead.
 _LAST_ACTIVE = "coalesce(ended_at, (SELECT max(at) FROM events WHERE run = runs.n), started_at)"
 _PRUNABLE = """SELECT n, id, status = 'parked' OR (status IN ('running', 'interrupted')
-    AND EXISTS (SELECT 1 FROM gates WHERE run = runs.n AND decision IS NULL)) FROM runs"""
+    AND EXISTS (SELECT 1 FROM gates WHERE run = runs.n AND decision IS NULL))
+    OR (status IN ('running', 'interrupted') AND EXISTS (
+    SELECT 1 FROM texts WHERE run = runs.n AND name = 'batches' AND substr(text, 1, 11) = '{"batches":'))
+FROM runs"""
 
 
 class PrunableRun(Struct, frozen=True):
     number: int
     id: str
-    is_parked: bool  # also true of a run that was cut off while it had an open gate
+    is_parked: bool  # also true of a run that was cut off while it had an open gate or batch
 
 
 def old_runs(journal: Journal, cutoff: float) -> list[PrunableRun]:

@@ -50,7 +50,7 @@ class Waiting(Struct, kw_only=True):
     id: str = ""
     agent: str
     step: str = ""  # its key
-    kind: str  # approve, ask, event, wait, or outward for a call that might go out twice
+    kind: str  # approve, ask, event, wait, batch, or outward for a call that might go out twice
     question: str | None = None
     preview: str = ""
     due_at: float | None = None  # when a wait ends or a gate expires
@@ -193,5 +193,18 @@ class Download(Struct, frozen=True):
     total: int
 
 
-Progress: TypeAlias = RunBegan | StepChanged | FanOutBegan | FanOutEnded | Activity | Notice | Download
+class BatchChanged(Struct, frozen=True):
+    """A provider has taken a batch of calls, is at work on it, or has ended it."""
+
+    id: str
+    agent: str
+    total: int
+    stage: Literal["sent", "waiting", "ended"]
+    done: int = 0
+    sent_at: float = 0
+
+
+Progress: TypeAlias = (
+    RunBegan | BatchChanged | StepChanged | FanOutBegan | FanOutEnded | Activity | Notice | Download
+)
 Watcher: TypeAlias = Callable[[Progress], None]  # called on the run's event loop, so it must be quick

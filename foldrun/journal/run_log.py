@@ -17,6 +17,7 @@ from foldrun.messages import Usage
 RECENT_STEPS = 4096
 # A write that nobody waits for, such as "this step began", joins the next commit or is committed this soon.
 LAZY_SECONDS = 0.015
+MOST_QUEUED_ROWS = 2000
 BUSY_STEPS = 16  # with this many at work, commits are spaced out
 LONGEST_SPACING_SECONDS = 0.025
 
@@ -79,6 +80,11 @@ class Writer:
         if len(batch.waiters) == 1:
             self._schedule()
         await waiter
+
+    async def keep_up(self) -> None:
+        """For work that never waits, whose rows would otherwise pile up in memory uncommitted."""
+        if self._open and len(self._open.events) + len(self._open.steps) >= MOST_QUEUED_ROWS:
+            await self.durable()
 
     def close(self) -> None:
         """Commit what is left. This blocks, so that a second Ctrl-C cannot cancel it halfway."""
@@ -245,8 +251,9 @@ class StepLog:
         event = self._recorded.get(key)
         return event.read(shape) if event else None
 
-    def all(self, shape: type[B]) -> list[B]:
-        return [body for event in self._recorded.values() if (body := event.read(shape))]
+    def all(self, shape: type[B], prefix: str = "") -> list[B]:
+        events = (event for key, event in self._recorded.items() if key.startswith(prefix))
+        return [body for event in events if (body := event.read(shape))]
 
     def bodies(self) -> Iterator[Body]:
         return (event.body for event in self._recorded.values())

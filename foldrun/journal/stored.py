@@ -102,6 +102,7 @@ class Ending(Struct, kw_only=True, omit_defaults=True):
     exhausted: list[str] = []
     saved: Savings | None = None
     count: int = 0  # how often the run has come to rest
+    stopped_at: int = 0  # the fence of the owner that ran the `always:` steps for a stop
     projection: Estimate | None = None
 
 

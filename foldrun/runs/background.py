@@ -35,6 +35,7 @@ from foldrun.workspace.resolving.index import Lookup, Workspace
 
 Action = Callable[[RunService], Awaitable[str]]
 Dollars = Annotated[float, Meta(gt=0, description="US dollars")]
+BATCH_RETRY_SECONDS = 300  # after a batch could not be looked up, such as for a refused key
 log = logging.getLogger("foldrun.runs")
 
 
@@ -61,6 +62,7 @@ class NewRun(Struct, forbid_unknown_fields=True):
     budget: Dollars | None = None
     test: bool = False
     fresh: bool = False
+    batch: bool = False
 
 
 class BackgroundRuns:
@@ -71,6 +73,7 @@ class BackgroundRuns:
         self._per_thread = threading.local()
         self._tasks: set[asyncio.Task[None]] = set()
         self._submit_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._batch_waits: set[str] = set()  # the runs whose batches are being polled
         self._launching = threading.Lock()
         self._closed = False
         self._loop = asyncio.new_event_loop()
@@ -116,6 +119,12 @@ class BackgroundRuns:
         if not self._closed:
             self._launch(partial(self._carry_on, run_id), unawaited=run_id)
 
+    def wait_for_batch(self, run_id: str) -> None:
+        """Continue a run once one of its batches has ended. Asking again meanwhile does nothing."""
+        if not self._closed and run_id not in self._batch_waits:
+            self._batch_waits.add(run_id)
+            self._launch(partial(self._wait_for_batch, run_id), unawaited=run_id)
+
     def finish_stopped(self, run_id: str) -> None:
         if not self._closed:
             self._launch(lambda service: service.finish_stopped(run_id), unawaited=run_id)
@@ -145,6 +154,7 @@ class BackgroundRuns:
                 budget=wanted.budget,
                 test=wanted.test,
                 fresh=wanted.fresh,
+                batch=wanted.batch,
             )
             return await self.start(request)
 
@@ -165,6 +175,15 @@ class BackgroundRuns:
         except AlreadyDriven:
             return run_id
         return await service.carry_on(run_id)
+
+    async def _wait_for_batch(self, run_id: str, service: RunService) -> str:
+        delay = BATCH_RETRY_SECONDS
+        try:
+            await service.wait_for_batch(run_id)
+            delay = 0
+        finally:
+            self._loop.call_later(delay, self._batch_waits.discard, run_id)
+        return run_id
 
     def _require_free(self, run_id: str) -> None:
         """Raises AlreadyDriven. It can block, so it must not run on the runs' event loop."""

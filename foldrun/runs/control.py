@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from foldrun.diagnostics import UserError
+from foldrun.journal.batches import state_of
 from foldrun.journal.control import (
     LONGEST_MESSAGE_BYTES,
     AlreadyDriven,
@@ -32,6 +33,7 @@ VERBS: dict[str, tuple[Verb, ...]] = {
     "wait": ("reject",),
     "pause": ("approve", "reject"),
     "outward": ("approve", "answer", "reject"),
+    "batch": (),
 }
 _VERDICTS: dict[Verb, Literal["approved", "rejected"]] = {"approve": "approved", "reject": "rejected"}
 STOP_PATIENCE_SECONDS = 20
@@ -100,11 +102,17 @@ def decide_all(
 
 def covered_by_all(gates: Sequence[Waiting], verb: Verb) -> list[Waiting]:
     """The gates that the verb fits, less those that a person deciding the others would not have in mind."""
+    gates = gates_among(gates)
     if all(map(may_resend if verb == "approve" else _is_timed, gates)):
         return list(gates)
     if verb == "approve":
         return [gate for gate in gates if verb in VERBS[gate.kind] and not may_resend(gate)]
     return [gate for gate in gates if not _is_timed(gate)]
+
+
+def gates_among(waiting: Sequence[Waiting]) -> list[Waiting]:
+    """A run waits for a batch too, but nobody decides one."""
+    return [entry for entry in waiting if entry.kind != "batch"]
 
 
 def may_resend(gate: Waiting) -> bool:
@@ -117,7 +125,7 @@ def _is_timed(gate: Waiting) -> bool:
 
 def apply_answers(journal: Journal, run_id: str, answers: Mapping[str, str | bool], author: str) -> None:
     """Text answers a question, True approves and False rejects. If any does not fit, none is recorded."""
-    waiting = summary(journal, run_id).waiting
+    waiting = gates_among(summary(journal, run_id).waiting)
     named, choices = _by_name(waiting), []
     for key, answer in answers.items():
         if len(found := named.get(key, [])) != 1:
@@ -167,14 +175,15 @@ def end_pauses(journal: Journal, run_id: str) -> None:
 
 
 def stop(journal: Journal, run_id: str) -> bool:
-    """Return once the run has stopped. True if the caller is left to run its `always:` steps."""
+    """Return once the run has stopped. True if the caller is left its `always:` steps or its batches."""
     if (status := summary(journal, run_id).status) in ("completed", "failed"):
         raise Conflict(f"run {run_id} has already ended: it {status}")
     journal.ask_to_stop(run_id)
     with suppress(AlreadyDriven), run_lock(journal.folder, run_id, STOP_PATIENCE_SECONDS):
         had_not_ended = journal.summary(run_id).status in ("parked", "running")
         journal.mark_stopped(run_id)
-        return had_not_ended and any(step.always for step in journal.spec(run_id).outline)
+        has_always = had_not_ended and any(step.always for step in journal.spec(run_id).outline)
+        return has_always or bool(state_of(journal, journal.number(run_id)).batches)
     raise Conflict(
         f"run {run_id} was asked to stop, but its process has not answered", "it stops when it does"
     )
@@ -196,7 +205,10 @@ def _waiting(journal: Journal, run_id: str) -> list[Waiting]:
             f"run {run_id} is not waiting for anything; its status is {run.status}",
             "`foldrun runs` shows a run that waits as parked",
         )
-    return run.waiting
+    if not (gates := gates_among(run.waiting)):
+        hint = f"`foldrun resume {run_id} --wait` collects it, and `foldrun stop {run_id}` cancels it"
+        raise Conflict(f"run {run_id} waits for a batch, and has no gate to decide", hint)
+    return gates
 
 
 def _by_name(gates: Sequence[Waiting]) -> dict[str, list[Waiting]]:

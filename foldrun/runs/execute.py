@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -24,9 +25,12 @@ from foldrun.journal.store import Journal
 from foldrun.journal.stored import Ending, RunSpec
 from foldrun.runs import endings, preflight
 from foldrun.runs.request import RunRequest
-from foldrun.workspace.plan import Plan, ScriptTool, every_step, new_steps, tools_of
+from foldrun.workspace.plan import Plan, ScriptTool, every_step, new_steps, tools_of, wants_batch
 from foldrun.workspace.resolving import load_plan
 from foldrun.workspace.text import read_text
+
+if TYPE_CHECKING:
+    from foldrun.engine.batches.calls import Batches
 
 STOP_POLL_SECONDS = 0.1
 
@@ -88,7 +92,9 @@ class Execution:
     ) -> None:
         self.id, self._driver, self._watch, self._request = run_id, driver, watch, request
         self.open_gates: set[str] = set()
-        self.is_stopped = False  # only its `always:` steps are left to run
+        self.is_stopped = False  # only its `always:` steps and its batches are left to see to
+        self.ran_always = False  # of a stopped run: those steps have run already
+        self.walks_again = False  # its queued calls could not go in a batch, so it cannot park
         self.verdicts: list[Checked | Failed] = []
         self.resources = Resources(run_id, plan, spec, watch)
         self._replay = endings.replay_for(spec, self.resources.folder.secrets.mask)
@@ -128,7 +134,12 @@ class Execution:
         status: RunStatus = "interrupted"
         ending = Ending()
         try:
-            status, ending = await self._until_stopped(run)
+            run.batches = _batches_of(run)
+            ended = await self._until_stopped(run)
+            if run.batches:
+                ended = await _leave_batches(run.batches, *ended)
+            status, ending = ended
+            self.walks_again = status == "running"
         except ExceptionGroup as group:
             raise first_cause(group) from None
         finally:
@@ -150,10 +161,15 @@ class Execution:
 
     async def _walk(self, run: Run) -> tuple[RunStatus, Ending]:
         log = run.log
+        if run.batches and not self.is_stopped:
+            from foldrun.engine.batches.collect import collect
+
+            await collect(run.batches)
         budgets = run.budget("", "the run", run.plan.flow.budget, lambda: log.journal.spent(log.number))
         frame = Frame(task=run.spec.task, inputs=run.spec.inputs, budgets=budgets)
         if self.is_stopped:
-            await run_always_steps(run.plan.flow, self._driver.host(run), frame, "stopped")
+            if not self.ran_always:
+                await run_always_steps(run.plan.flow, self._driver.host(run), frame, "stopped")
             return "stopped", Ending()
         if log.resumed and run.ledgers.takings():
             from foldrun.engine.steps.taking import take_back
@@ -169,6 +185,10 @@ class Execution:
         if ended.error:
             return "failed", Ending(error=ended.error, final=ended.rejected)
         if (result := ended.result) is None:
+            if run.batches:
+                from foldrun.engine.batches.submit import submit
+
+                await submit(run.batches)
             return "parked", Ending()
         if self._request.checks:
             self.verdicts = await check_result(run, self._request.checks, result)
@@ -178,19 +198,48 @@ class Execution:
         log = run.log
         self.open_gates = run.report.open_gates if status == "parked" else set()
         try:
-            if status != "interrupted":
+            if status not in ("interrupted", "running"):
                 for statement in control.withdraw_gates(log.journal.db, log.number, self.open_gates):
                     log.queue(statement)
             if status not in ("completed", "parked"):
                 endings.deliver_always_outputs(run, ending)
             endings.describe(run, status, ending)
+            ending.stopped_at = log.journal.fence(log.id) if status == "stopped" else 0
             if status == "completed" and run.ledgers.takes_new:
                 from foldrun.engine.steps.taking import mark_finished
 
                 mark_finished(run)
         finally:
             log.end(status, ending)
-        endings.publish(run)
+            if run.batches:
+                run.batches.spool.close()
+        if not self.walks_again:
+            endings.publish(run)
+
+
+def _batches_of(run: Run) -> "Batches | None":
+    spec = run.spec
+    if spec.batch and not run.plan.flow.groups:
+        run.warn("a program's calls go directly: --batch is for a flow's fan-outs")
+    if run.replay or run.stand_in or not any(wants_batch(s, spec.batch) for s in every_step(run.plan.flow)):
+        return None
+    if spec.test and not spec.batch:
+        run.warn("a test run does not wait for batches, so its calls went directly, at the full price")
+        return None
+    from foldrun.engine.batches.calls import Batches
+
+    return Batches(run)
+
+
+async def _leave_batches(batches: "Batches", status: RunStatus, ending: Ending) -> tuple[RunStatus, Ending]:
+    from foldrun.engine.batches.collect import cancel
+
+    log = batches.run.log
+    if status != "parked":
+        await cancel(batches)
+    ending.notes += map(batches.run.mask, batches.notes)
+    goes_on = status == "parked" and batches.walks_again and not log.journal.is_asked_to_stop(log.number)
+    return "running" if goes_on else status, ending
 
 
 async def _until_ended(run: Run, work: "asyncio.Task[tuple[RunStatus, Ending]]") -> None:

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from msgspec.structs import asdict, replace
 
 from foldrun.journal import control, events
+from foldrun.journal.batches import waiting_batches
 from foldrun.journal.control import is_driven
 from foldrun.journal.events import Items, Outcome
 from foldrun.journal.keys import StepKey
@@ -57,7 +58,7 @@ def _with_live_state(journal: Journal, run: RunSummary) -> RunSummary:
             run.status, run.resumable = "interrupted", True
     number, may_go_on = journal.number(run.id), run.status in ("running", "parked", "interrupted")
     if may_go_on:
-        run.waiting = control.waiting_gates(journal.db, number)
+        run.waiting = [*control.waiting_gates(journal.db, number), *waiting_batches(journal, number)]
     run.steering = [
         _steering(entry, may_go_on=may_go_on) for entry in control.posted_messages(journal.db, number)
     ]
@@ -144,6 +145,8 @@ def entries_of(journal: Journal, run: int, event: events.Event) -> Iterator[tupl
             yield from (("call", call.arguments, call.name) for call in reply.message.calls)
         case events.Lost(usage):
             yield "note", f"a model call gave no reply, but counts as billed{_tokens(usage)}", ""
+        case events.Unanswered(kind, words):
+            yield "note", f"a call for a batch has no reply: {words or kind}", ""
         case events.Returned(result):
             yield "result", result.text, "error" if result.is_error else ""
         case events.Ran(passed, output, reason):

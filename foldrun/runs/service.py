@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from foldrun.diagnostics import UserError
 from foldrun.engine.job import Failed
 from foldrun.journal import control
+from foldrun.journal.batches import state_of
 from foldrun.journal.control import AlreadyDriven, run_lock
 from foldrun.journal.events import Checked
 from foldrun.journal.records import Notice, Watcher
@@ -58,6 +59,15 @@ class RunService:
             parent = journal.find(name)
             with run_lock(journal.folder, parent):  # refuses a live run, which may still make outward calls
                 earlier = journal.spec(parent)
+            if _has_batches(journal, parent) and journal.summary(parent).status in (
+                "parked",
+                "running",
+                "interrupted",
+            ):
+                hint = f"first `foldrun resume {parent} --wait`, or `foldrun stop {parent}`"
+                raise UserError(
+                    f"run {parent} waits for a batch, whose calls a rerun would pay for again", hint
+                )
             lineage, ancestors = earlier.lineage or parent, [parent, *earlier.ancestors]
             # Results of its own ancestors are preferred to those of other branches of the lineage.
             related = dict.fromkeys([*ancestors, *journal.lineage(lineage)])
@@ -67,6 +77,7 @@ class RunService:
             target=earlier.target,
             host_session=earlier.host_session,
             fresh=earlier.fresh,
+            batch=changes.batch or (earlier.batch and not changes.test),
             task=earlier.task if changes.task is None else changes.task,
             provider=changes.provider or earlier.provider,
             profile=changes.profile or earlier.profile,
@@ -101,7 +112,9 @@ class RunService:
                 spec.provider = changes.provider or spec.provider
                 if changes.budget is not None:
                     spec.budgets |= dict.fromkeys(journal.ending(run_id).exhausted or [""], changes.budget)
-                execution = await self._continue(journal, run_id, spec, retry=True)
+                # Collecting a batch retries nothing, or a failing item could keep the run from ending.
+                retry = before.status in ("failed", "stopped") or not _has_batches(journal, run_id)
+                execution = await self._continue(journal, run_id, spec, retry=retry)
             await self._follow_decisions(journal, execution)
         return run_id
 
@@ -111,8 +124,18 @@ class RunService:
             await self._follow_decisions(journal, await self._continue_if_free(journal, run_id))
         return run_id
 
+    async def wait_for_batch(self, run_id: str) -> str:
+        """Wait until one of the run's batches has ended, and continue the run."""
+        from foldrun.runs.batches import BatchWait
+
+        with closing(Journal(self._root)) as journal:
+            spec = journal.spec(run_id)
+            plan, _ = self._driver_for(spec).plan_again(journal, run_id, spec, retry=False)
+            has_ended = await BatchWait(journal, run_id, plan, self._watch).until_one_ends()
+        return await self.carry_on(run_id) if has_ended else run_id
+
     async def finish_stopped(self, run_id: str) -> str:
-        """Run the `always:` steps of a run that was stopped while no process had it."""
+        """For a run that was stopped while no process had it: run its `always:` steps, cancel its batches."""
         with closing(Journal(self._root)) as journal, run_lock(journal.folder, run_id):
             if journal.summary(run_id).status == "stopped":
                 await self._continue(journal, run_id, journal.spec(run_id), retry=False, is_stopped=True)
@@ -134,7 +157,10 @@ class RunService:
                     execution.id, plan.flow.name, spec, plan.sources, listed=request.stand_in is None
                 )
                 await execution.run(journal, notices)
-            await self._follow_decisions(journal, execution)
+                last = execution
+                if execution.walks_again:
+                    last = await self._continue(journal, execution.id, spec, retry=False)
+            await self._follow_decisions(journal, last)
         return execution
 
     async def _continue(
@@ -144,12 +170,15 @@ class RunService:
         plan, notices = driver.plan_again(journal, run_id, spec, retry=retry)
         execution = Execution(run_id, driver, plan, spec, self._watch, RunRequest(target=spec.target))
         await driver.connect(plan.root)
-        notes = journal.ending(run_id).lasting_notes
+        ending = journal.ending(run_id)
+        notes, execution.ran_always = ending.lasting_notes, ending.stopped_at == journal.fence(run_id)
         journal.save_setup(run_id, spec, plan.sources)
         journal.take_over(run_id, walks_again=not is_stopped)
         execution.is_stopped = is_stopped
         await execution.run(journal, notices, notes, retry=retry)
-        return execution
+        return (
+            await self._continue(journal, run_id, spec, retry=False) if execution.walks_again else execution
+        )
 
     async def _continue_if_free(self, journal: Journal, run_id: str) -> Execution | None:
         with suppress(AlreadyDriven), run_lock(journal.folder, run_id):
@@ -174,6 +203,10 @@ def _checked_sample(request: RunRequest) -> RunRequest:
     if request.record or request.replay:
         raise UserError("--sample does not go with --record or --replay", "a recording is of a whole run")
     return replace(request, test=True)
+
+
+def _has_batches(journal: Journal, run_id: str) -> bool:
+    return bool(state_of(journal, journal.number(run_id)).open)
 
 
 def _rerun_spec(plan: Plan, request: RunRequest, kept: dict[str, Json], root: Path) -> RunSpec:
@@ -205,6 +238,7 @@ def _spec(plan: Plan, request: RunRequest, inputs: dict[str, Json]) -> RunSpec:
         budgets={} if request.budget is None else {"": request.budget},
         host_session=request.host_session,
         test=request.test,
+        batch=request.batch,
         mark_seen=request.mark_seen,
         sample=request.sample,
         fresh=request.fresh,

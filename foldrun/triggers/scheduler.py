@@ -12,6 +12,7 @@ from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
 from foldrun.journal import queries, triggers
+from foldrun.journal.batches import state_of
 from foldrun.journal.control import is_driven
 from foldrun.journal.queries import UnfinishedRun
 from foldrun.journal.store import Journal
@@ -62,6 +63,8 @@ class Scheduler:
             for run_id in self._wakeups.due(now):
                 with caught(f"waking run {run_id}"):
                     self._background.carry_on(run_id)
+            for run_id in self._wakeups.with_batches:
+                self._background.wait_for_batch(run_id)
         if (flows := self._flows) is not None:
             with caught("firing schedules"):
                 _fire_schedules(self._journal, flows, now)
@@ -157,12 +160,14 @@ class _Wakeups:
         self._journal = journal
         self._revision: object = None
         self._timers: dict[str, _WakeTimer] = {}
+        self.with_batches: set[str] = set()  # the parked runs that wait for one
 
     def due(self, now: float) -> list[str]:
         # Runs write through other connections, so any change to one changes the revision.
         if (revision := queries.revision(self._journal)) != self._revision:
             runs = queries.unfinished_runs(self._journal)
             self._timers = {run.id: self._timer(run, now) for run in runs if not run.is_asked_to_stop}
+            self.with_batches &= {run.id for run in runs if run.status == "parked" and run.id in self._timers}
             self._revision = revision
         due = []
         for run_id, timer in self._timers.items():
@@ -187,6 +192,11 @@ class _Wakeups:
         if run.status != "parked":
             return now if self._journal.spec(run.id).origin.startswith(SERVER_ORIGIN) else NEVER
         times = queries.gate_deadlines(self._journal, run.number)
+        if state_of(self._journal, run.number).open:
+            self.with_batches.add(run.id)
+            times.append(None)
+        else:
+            self.with_batches.discard(run.id)
         if not times or queries.has_unread_decision(self._journal, run.number):
             times.append(now + DECIDER_GRACE_SECONDS)
         return min((at for at in times if at is not None), default=NEVER)

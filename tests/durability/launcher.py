@@ -18,6 +18,7 @@ from importlib import import_module
 from foldrun.cli import main
 from foldrun.journal import run_log
 from foldrun.journal.sqlite import Sqlite
+from foldrun.providers import batches
 
 PR_SET_CHILD_SUBREAPER = 36
 HANG_SECONDS = 60
@@ -27,6 +28,7 @@ def die_at(moment, tally):
     """A commit has two moments, before and after. The tally counts them across a run's commands."""
     # A commit on a timer would shift the count from run to run. Kills at random times cover those.
     run_log.LAZY_SECONDS = HANG_SECONDS
+    batches.LISTING_SECONDS = 0  # the scripted server lists a batch as soon as it has it
 
     def tick():
         with open(tally, "ab", buffering=0) as file:

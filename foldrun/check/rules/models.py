@@ -11,7 +11,7 @@ from foldrun.catalog.providers import (
     models_of,
     preset_name,
 )
-from foldrun.check.rules import span_at
+from foldrun.check.rules import batches, span_at
 from foldrun.diagnostics import Diagnostic
 from foldrun.workspace.keys import Settings
 from foldrun.workspace.names import quoted, suggest
@@ -142,6 +142,10 @@ class ModelRules:
 
     def of_flow(self, definition: Definition, flow: Flow) -> Iterator[Diagnostic]:
         return self._unpriced(definition.settings, "budget", models_used(flow))
+
+    def of_batches(self, definition: Definition, flow: Flow, *, is_called: bool) -> Iterator[Diagnostic]:
+        router = None if self._provider_overridden else self._router
+        return batches.of_flow(definition, flow, router, is_called=is_called)
 
     def _unpriced(self, settings: Settings, key: str, choices: Iterable[ModelChoice]) -> Iterator[Diagnostic]:
         """If `key` is set, one finding on it that lists the models with no price."""

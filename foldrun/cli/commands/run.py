@@ -81,6 +81,8 @@ sample_option = click.option(
     type=click.IntRange(min=1),
     help="Test N items of each fan-out, and project the whole run's cost and time.",
 )
+batch_option = click.option("--batch", is_flag=True, help="Send fan-outs' calls in batches, at half price.")
+wait_option = click.option("--wait", is_flag=True, help="Wait for batches to end, instead of parking.")
 
 
 @click.command(cls=TextCommand)
@@ -91,6 +93,8 @@ sample_option = click.option(
 @profile_option
 @provider_option
 @test_option
+@batch_option
+@wait_option
 @sample_option
 @click.option("--fresh", is_flag=True, help="Pay again for the replies that `reuse:` would take.")
 @click.option(
@@ -101,7 +105,7 @@ sample_option = click.option(
 @click.option("--replay", metavar="FILE", type=Path, help="Run from a recording: no key, network or script.")
 @quiet_option
 @json_option
-def run(quiet: bool, as_json: bool, **options: Any) -> None:
+def run(wait: bool, quiet: bool, as_json: bool, **options: Any) -> None:
     """Run a flow, one agent, or a Python program.
 
     The result goes to stdout and progress to stderr. Where a flow and an agent share a name, write
@@ -118,7 +122,7 @@ def run(quiet: bool, as_json: bool, **options: Any) -> None:
     from foldrun.runs.request import RunRequest
 
     root, options["target"] = locate_target(options["target"])
-    drive(root, lambda service: service.start(RunRequest(**options)), quiet, as_json)
+    drive(root, lambda service: service.start(RunRequest(**options)), quiet, as_json, wait=wait)
 
 
 @click.command()
@@ -126,9 +130,10 @@ def run(quiet: bool, as_json: bool, **options: Any) -> None:
 @click.option("--answers", metavar="JSON", help="Answers by key or gate id: an object, or @FILE.")
 @budget_option
 @provider_option
+@wait_option
 @quiet_option
 @json_option
-def resume(name: str, answers: str | None, quiet: bool, as_json: bool, **changes: Any) -> None:
+def resume(name: str, answers: str | None, wait: bool, quiet: bool, as_json: bool, **changes: Any) -> None:
     """Go on with a run from its last journaled turn.
 
     Nothing that finished is paid for again. --budget raises the budget that ran out.
@@ -147,7 +152,7 @@ def resume(name: str, answers: str | None, quiet: bool, as_json: bool, **changes
     if answers is not None:
         journal = open_journal()
         apply_answers(journal, name := journal.find(name), _answers(answers), this_user())
-    drive(root, lambda service: service.resume(name, request), quiet, as_json)
+    drive(root, lambda service: service.resume(name, request), quiet, as_json, wait=wait)
 
 
 @click.command(cls=TextCommand)
@@ -159,10 +164,12 @@ def resume(name: str, answers: str | None, quiet: bool, as_json: bool, **changes
 @profile_option
 @provider_option
 @test_option
+@batch_option
+@wait_option
 @sample_option
 @quiet_option
 @json_option
-def rerun(name: str, redo_from: int | None, quiet: bool, as_json: bool, **changes: Any) -> None:
+def rerun(name: str, redo_from: int | None, wait: bool, quiet: bool, as_json: bool, **changes: Any) -> None:
     """Run again on today's files, paying only for what changed.
 
     It keeps that run's task and inputs unless you give others.
@@ -177,4 +184,4 @@ def rerun(name: str, redo_from: int | None, quiet: bool, as_json: bool, **change
     from foldrun.runs.request import RunRequest
 
     root, request = workspace_root(), RunRequest(target=name, **changes)
-    drive(root, lambda service: service.rerun(name, request, redo_from), quiet, as_json)
+    drive(root, lambda service: service.rerun(name, request, redo_from), quiet, as_json, wait=wait)

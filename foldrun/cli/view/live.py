@@ -11,7 +11,7 @@ from rich.text import Text
 
 from foldrun.cli.view import Screen, cells, one_line, spaced
 from foldrun.cli.view.progress import DownloadProgress, FanOutProgress, ProgressTracker, RunningStep
-from foldrun.journal.records import Progress, Watcher
+from foldrun.journal.records import BatchChanged, Progress, Watcher
 from foldrun.runs.formatting import duration, plural
 
 _FRAMES_PER_SECOND = 8
@@ -59,9 +59,14 @@ def live_view(screen: Screen) -> Iterator[Watcher]:
 
 
 def frame(tracker: ProgressTracker, width: int, height: int) -> list[str]:
-    """The lines that are redrawn: one for each download, fan-out or step at work, then the totals."""
+    """The lines that are redrawn: one for each download, batch, fan-out or step at work, then the totals."""
     screen, now = tracker.screen, tracker.clock()
-    groups = (tracker.downloads.items(), tracker.fan_outs.items(), tracker.steps.items())
+    groups = (
+        tracker.downloads.items(),
+        tracker.batches.items(),
+        tracker.fan_outs.items(),
+        tracker.steps.items(),
+    )
     shown: list[tuple[str, object]] = list(islice(chain(*groups), max(1, min(_MAX_ROWS, height - 4))))
     names = [one_line(key, min(_MAX_NAME, max(width // 3, 8))) for key, _ in shown]
     name_width = max(map(cells, names), default=0)
@@ -83,6 +88,10 @@ def frame(tracker: ProgressTracker, width: int, height: int) -> list[str]:
 def _details(work: object, screen: Screen, now: float, width: int) -> str:
     if isinstance(work, DownloadProgress):
         return f"{_bar(work.latest.done, work.latest.total, screen, min(24, width // 3))} {work.amount()}"
+    if isinstance(work, BatchChanged):
+        bar = _bar(work.done, work.total, screen, min(24, width // 6))
+        facts = [f"{work.done:,}/{work.total:,}", duration(now - work.sent_at), "Ctrl-C leaves it to go on"]
+        return f"{bar} {_fit(facts, screen, width - min(24, width // 6) - 1)}"
     if isinstance(work, FanOutProgress):
         bar_width = min(24, width // 6)
         head = f"{_bar(work.done, work.total, screen, bar_width)} {work.count()}"

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from foldrun.cli.view import Screen, one_line, spaced
 from foldrun.journal import records
 from foldrun.journal.keys import StepKey
-from foldrun.runs.formatting import Spend, duration, took
+from foldrun.runs.formatting import Spend, duration, plural, took
 
 _FAILURES_SHOWN = 5
 _REPORT_SECONDS = 10.0
@@ -88,6 +88,7 @@ class ProgressTracker:
         self.steps: dict[str, RunningStep] = {}
         self.fan_outs: dict[str, FanOutProgress] = {}
         self.downloads: dict[str, DownloadProgress] = {}
+        self.batches: dict[str, records.BatchChanged] = {}  # those being waited for, by label
         self.spend = Spend()
         self.steps_done = 0
         self.screen = screen
@@ -109,6 +110,8 @@ class ProgressTracker:
                 self._notice(event)
             case records.Download():
                 self._download(event)
+            case records.BatchChanged():
+                self._batch_changed(event)
             case records.FanOutBegan():
                 self._fan_out_began(event)
             case records.FanOutEnded():
@@ -133,6 +136,7 @@ class ProgressTracker:
 
     def _run_began(self, event: records.RunBegan) -> None:
         self._resumed = event.resumed
+        self.batches.clear()
         provider = f"provider: {one_line(event.provider, 300)}" if event.provider else ""
         run = f"{'resuming run' if event.resumed else 'run'} {one_line(event.id)}"
         facts = self.screen.dim(self.screen.facts([run, provider]))
@@ -163,7 +167,7 @@ class ProgressTracker:
         """Add what a step has spent since its last event. Each event gives the step's total so far."""
         step, spend = event.step, Spend.of(event.step)
         before = self._counted.pop(step.key, _NO_SPEND)
-        if step.status in ("running", "waiting"):
+        if step.status in ("running", "waiting") and spend != _NO_SPEND:
             self._counted[step.key] = spend
         if spend != before:
             totals = [self.spend, fan_out.spend] if fan_out else [self.spend]
@@ -240,6 +244,17 @@ class ProgressTracker:
             duration(self.clock() - fan_out.began_at),
         ]
         self._line(status, event.key, facts + fan_out.spend.facts())
+
+    def _batch_changed(self, event: records.BatchChanged) -> None:
+        label, count = f"{event.agent}: batch {event.id[:6]}", f"{event.done:,}/{event.total:,}"
+        if event.stage == "sent":
+            self._line("waiting", label, [f"sent {plural(event.total, 'call')}"])
+        elif event.stage == "ended":
+            self._line("completed" if event.done == event.total else "warning", label, [f"{count} answered"])
+        else:
+            before, self.batches[label] = self.batches.get(label), event
+            if self._narrate and (before is None or before.done != event.done):
+                self._line("waiting", label, [f"{count} done", duration(self.clock() - event.sent_at)])
 
     def _download(self, event: records.Download) -> None:
         now = self.clock()

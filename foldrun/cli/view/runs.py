@@ -41,6 +41,7 @@ _GATES = {
     "event": ("event", "waits for an event", ["send {} TEXT"]),
     "wait": ("timed wait", "waits", []),
     "pause": ("pause", "waits to be resumed", []),
+    "batch": ("batch job", "waits for a batch", []),
 }
 _TRACE_COLOURS = {
     **dict.fromkeys(("system", "prompt", "file"), "blue"),
@@ -117,6 +118,10 @@ def _labelled_details(run: RunSummary) -> Iterator[tuple[str, str]]:
 
 def _gate_details(gate: Waiting, run: RunSummary) -> Iterator[tuple[str, str]]:
     _, waits_for, commands = _GATES[gate.kind]
+    if gate.kind == "batch":
+        yield "waiting", f"{gate.agent} {waits_for}: {gate.preview}"
+        yield from [("then", f"foldrun resume {run.id} --wait")] * (gate is run.waiting[-1])
+        return
     until = f" until {local_time(gate.due_at, '%Y-%m-%d %H:%M:%S %Z')}" if gate.due_at else ""
     yield "waiting", f"{gate.agent} {waits_for}{until}"
     if gate.question:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -11,10 +12,10 @@ from foldrun.engine.agent.attachments import files_of, tokens_of, with_files
 from foldrun.engine.agent.system_prompt import SystemPrompt
 from foldrun.engine.budget import Budget, CostRange
 from foldrun.engine.effects import EffectRequest, Found, Parts, StandIn, taken
-from foldrun.engine.job import Failed
-from foldrun.engine.models import Candidate
+from foldrun.engine.job import PENDING, Failed
+from foldrun.engine.models import Candidate, CannotTake
 from foldrun.engine.replies import without_thinking
-from foldrun.engine.run import ActiveStep
+from foldrun.engine.run import ActiveStep, Run
 from foldrun.journal.earlier_runs import EarlierRuns, Recorded, index_entry
 from foldrun.journal.events import Answered, InFlight, Lost, Opened, Reused
 from foldrun.journal.stored import digest, encode
@@ -29,6 +30,10 @@ from foldrun.messages import (
 from foldrun.providers.errors import ProviderError
 from foldrun.workspace.plan import CliStep, ModelChoice
 
+if TYPE_CHECKING:
+    from foldrun.engine.batches.calls import Batches
+
+Call = Callable[[], Awaitable[Answered | Failed]]
 GIVEN = "given"  # stands for the model of a reply that an eval supplied
 EMPTY = "the model's reply was empty"
 UNUSABLE = {
@@ -110,7 +115,7 @@ class ReplyRequest(EffectRequest[Answered]):
         memory = self.memory and self._active.run.log.keep(self.memory)
         return found.value.memory == memory and time.time() - _paid_at(found) <= self._active.reuse
 
-    def entry(self, result: Answered) -> str | None:
+    def entry(self, result: Answered | None) -> str | None:
         return (
             index_entry(digest(self._content + self.answered_by, 12), self._item_id)
             if self._content
@@ -169,18 +174,28 @@ async def call_model(
         active, who, content, identities, memory=memory, item_id=item_id, sent=(choice, request)
     )
     call = partial(_call, active, key, wanted, choice, request)
-    return await reply_to(active, key, wanted, call, lambda: _price(models.resolve(choice), request))
+    # A summary belongs to no item, and goes directly since the call that overflowed waits for it.
+    batches, detour = active.run.batches, None
+    if batches and item_id is None and batches.takes(active.job):
+        detour = partial(_in_batch, batches, active, key, wanted, choice, request)
+    return await reply_to(active, key, wanted, call, lambda: _price(models.resolve(choice), request), detour)
 
 
 async def reply_to(
     active: ActiveStep,
     key: str,
     request: ReplyRequest,
-    call: Callable[[], Awaitable[Answered | Failed]],
+    call: Call,
     price: Callable[[], CostRange],
+    detour: Callable[[Call], Awaitable[Answered | Failed]] | None = None,
 ) -> Answered | Failed:
+    """`detour` gets the reply in another way, or makes the direct call that it is given."""
+
     async def perform() -> Answered | Failed:
         active.not_reused(lambda: _why_not_reused(active))
+        return await (detour(directly) if detour else directly())
+
+    async def directly() -> Answered | Failed:
         if active.budgets:
             return await _within_budgets(active, key, request.who, call, cache(price))
         return await call()
@@ -240,7 +255,7 @@ async def _within_budgets(
     active: ActiveStep,
     key: str,
     who: str,
-    call: Callable[[], Awaitable[Answered | Failed]],
+    call: Call,
     price: Callable[[], CostRange],
 ) -> Answered | Failed:
     estimate = active.run.resources.estimates[active.job.key.without_rounds.without_items, who]
@@ -248,6 +263,8 @@ async def _within_budgets(
     cost, is_in_flight = 0.0, False
     try:
         for budget in active.budgets:
+            if budget.held and budget.spent + budget.held + estimate.of(price()) > budget.limit:
+                return PENDING  # the batch that holds the rest may leave some
             if (dollars := await budget.reserve(lambda: estimate.of(price()))) is None:
                 return _spent(active, budget)
             reserved[budget] = dollars
@@ -285,12 +302,8 @@ async def _call(
             if cost:
                 run.warn(COUNTED_AT_WORST, active.row.record.key)
 
-    async def fitted(candidate: Candidate) -> ModelRequest:
-        messages = await with_files(run, request.messages, candidate.model, candidate.endpoint.accepts)
-        return replace(request, messages=messages)
-
     try:
-        sent = fitted if any(files_of(request.messages)) else request
+        sent = partial(_fitted, run, request) if any(files_of(request.messages)) else request
         used, reply = await run.resources.models.complete(choice, sent, on_retry, on_lost)
     except ProviderError as error:
         return Failed(str(error), "paused", kind="provider", overflow=error.kind == "overflow")
@@ -301,9 +314,7 @@ async def _call(
     wanted.answered_by, took = used.identity, round(time.monotonic() - began, 3)
     run.log.writer.pace(len(run.active_steps), took)
     cost = used.endpoint.cost(used.model, reply.usage)
-    reply = replace(reply, message=replace(reply.message, text=without_thinking(reply.message.text)))
-    # The reply is masked too, since a model can write out a secret that it saw in an image or encoded.
-    reply = replace(reply, message=_rewritten(reply.message, run.folder.secrets.mask_long))
+    reply = fit_to_record(run, reply)
     worst = _price(used, request).worst if cost is None and reply.usage is None else 0
     return Answered(
         reply,
@@ -316,6 +327,44 @@ async def _call(
         memory=wanted.memory and run.log.keep(wanted.memory),
         cache_saved=used.endpoint.cache_saving(used.model, reply.usage),
     )
+
+
+async def _in_batch(
+    batches: "Batches",
+    active: ActiveStep,
+    key: str,
+    wanted: ReplyRequest,
+    choice: ModelChoice,
+    request: ModelRequest,
+    directly: Call,
+) -> Answered | Failed:
+    run = active.run
+    models = run.resources.models
+    if batches.has_api(models.resolve(choice)) and (first := await batches.first_call(active, directly)):
+        return first
+    if not batches.has_api(candidate := models.resolve(choice)):  # a fallback may have taken over since
+        return await directly()
+    if budget := next((budget for budget in active.budgets if budget.is_spent), None):
+        return _spent(active, budget)
+    try:
+        sent = await _fitted(run, request, candidate) if any(files_of(request.messages)) else request
+    except CannotTake:
+        return await directly()  # which tries the other candidates
+    if candidate.note:
+        run.warn(candidate.note)
+    wanted.answered_by, memory = candidate.identity, wanted.memory and run.log.keep(wanted.memory)
+    return batches.queue(active, key, candidate, sent, _price(candidate, request), wanted.entry(None), memory)
+
+
+async def _fitted(run: Run, request: ModelRequest, candidate: Candidate) -> ModelRequest:
+    messages = await with_files(run, request.messages, candidate.model, candidate.endpoint.accepts)
+    return replace(request, messages=messages)
+
+
+def fit_to_record(run: Run, reply: Reply) -> Reply:
+    """The reply is masked too, since a model can write out a secret that it saw in an image or encoded."""
+    message = replace(reply.message, text=without_thinking(reply.message.text))
+    return replace(reply, message=_rewritten(message, run.folder.secrets.mask_long))
 
 
 def _rewritten(message: Assistant, change: Callable[[str], str]) -> Assistant:

@@ -242,7 +242,7 @@ async def consult(active: ActiveStep, key: str, colleague: Colleague, call: Tool
     answer = await ask_once(active, f"{key}/consult", colleague.name, colleague.model, system, question)
     if isinstance(answer, str):
         return Output(answer)
-    if answer.cause in ("final", "spent"):
+    if answer.cause in ("final", "spent", "parked"):
         return answer
     return Output(active.run.mask(f"{colleague.name} could not answer: {answer.reason}"), is_error=True)
 

@@ -188,6 +188,10 @@ class LocalHost:
         if job.key not in self._budgets:
             log = self._run.log
             self._budgets[job.key] = self._run.budget(
-                step.name, step.name, step.flow.budget, lambda: log.journal.spent(log.number, job.key)
+                step.name,
+                step.name,
+                step.flow.budget,
+                lambda: log.journal.spent(log.number, job.key),
+                str(job.key),
             )
         return self._budgets[job.key]

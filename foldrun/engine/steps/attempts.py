@@ -32,6 +32,8 @@ INEXCUSABLE = ("final", "rejected")
 
 
 async def run_step(run: Run, job: Job, body: Body, others_wait: asyncio.Event | None = None) -> Outcome:
+    if run.batches and run.batches.holds(job.key):
+        return Outcome(status="parked")
     rescue = _rescue_job(job)
     rescuer = run.log.saved(rescue.key) if rescue else None
     row = run.log.saved(job.key)
@@ -164,7 +166,9 @@ def _activate(run: Run, job: Job, saved: StepRow | None, others_wait: asyncio.Ev
         for body in active.log.bodies():
             active.count(body)
     if isinstance(step, AgentStep):
-        active.budgets += run.budget(f"agent:{step.name}", step.name, step.agent.budget, lambda: active.spent)
+        active.budgets += run.budget(
+            f"agent:{step.name}", step.name, step.agent.budget, lambda: active.spent, str(job.key)
+        )
         charge_calls_in_flight(active)
     return active
 
@@ -192,6 +196,7 @@ async def _attempt(active: ActiveStep, body: Body) -> Done | Failed:
     try:
         # The wait for room comes first, so that it does not count against the step's time.
         async with room, asyncio.timeout(timeout and timeout - active.row.state.worked) as clock:
+            active.clock = clock
             ending = await body(active)
             if replay and replay.has(job.key, f"{active.attempt}/verify{len(job.step.verify)}"):
                 raise Drift(f"the recording has a check of {job.key} that is gone", RECORD_AGAIN)
@@ -226,6 +231,8 @@ def _timed_out(active: ActiveStep, job: Job) -> Failed:
     reason = f"timed out after {job.step.timeout:g}s"
     if not isinstance(job.step, FlowStep):
         return Failed(reason, kind="timeout")
+    if active.run.batches:
+        active.run.batches.withdraw(job.key)
     inside = [key for key in active.run.active_steps if job.key.contains(key)]
     _fail_all(active.run, inside, f"{job.step.name} {reason}")
     return Failed(reason, "paused", kind="timeout")  # so a resume keeps the inner steps that finished

@@ -171,6 +171,8 @@ class Instances:
             unstarted += 1
             if not run.log.saved(job.key.for_item(index)):
                 skip(run, self._instance(index), "the fan-out had stopped")
+        if self._parked and self._halted() and run.batches and run.batches.withdraw(job.key):
+            self._parked = False
         outcome = self._outcome(unstarted)
         if outermost:
             run.watch(
@@ -211,6 +213,7 @@ class Instances:
             self._released.set()
             if self._completed + self._skipped >= (1 if self._stages else FAILURES_IN_A_ROW):
                 self._proven.set()
+            await self._run.log.writer.keep_up()
         self._released.set()
         self._proven.set()
 
@@ -219,7 +222,7 @@ class Instances:
 
     def _count(self, index: int, outcome: Outcome) -> None:
         if outcome.status == "parked":
-            self._parked = True
+            self._parked, self._in_a_row = True, 0
             return
         self._stops |= outcome.stops
         self._again |= outcome.status == "again"

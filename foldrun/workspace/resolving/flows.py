@@ -144,6 +144,7 @@ class FlowResolver:
                 **kept,
                 timeout=options.timeout or plain.timeout,
                 retry=0,
+                batch=plain.batch if options.batch is None else options.batch,
                 delegates=team,
                 attach=attach,
             )

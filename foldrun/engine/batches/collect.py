@@ -1,0 +1,221 @@
+"""Records the results of the batches that have ended, and cancels those of a run that is over."""
+
+import asyncio
+import time
+from contextlib import aclosing, suppress
+
+from foldrun.diagnostics import UserError
+from foldrun.engine.agent.model_calls import fit_to_record
+from foldrun.engine.batches.calls import Batches
+from foldrun.engine.batches.servers import endpoint_of, status_of
+from foldrun.journal import batches as stored
+from foldrun.journal.batches import Batch, BatchedCall
+from foldrun.journal.events import Answered, Lost, Unanswered
+from foldrun.journal.keys import StepKey
+from foldrun.journal.records import BatchChanged
+from foldrun.journal.run_log import StepLog
+from foldrun.providers.batches import BatchStatus, Result
+from foldrun.providers.endpoint import Endpoint
+from foldrun.providers.errors import Fault
+from foldrun.providers.wires import JsonObject
+
+CANCEL_SECONDS = 8  # how long a cancelled batch is waited for; OpenAI may take ten minutes
+CANCEL_POLL_SECONDS = 0.5
+CANCELLED = "its batch was cancelled at the provider; resume the run to send the call again"
+
+
+async def collect(batches: Batches) -> None:
+    """A batch that cannot be reached stays open, since sending its calls again might pay for them twice."""
+    run = batches.run
+    for batch in list(batches.state.batches):
+        try:
+            endpoint = _endpoint(batches, batch)
+        except UserError as error:
+            batches.notes.append(str(error))
+            continue
+        try:
+            await _collect_if_ended(batches, endpoint, batch)
+        except Fault as fault:
+            batches.notes.append(why_unreachable(endpoint, fault, run.log.id))
+    await run.log.writer.durable()
+    batches.read_open_calls()
+
+
+async def cancel(batches: Batches) -> None:
+    """Cancels the open batches, and records the replies that they had already been billed for."""
+    run, deadline = batches.run, time.monotonic() + CANCEL_SECONDS
+    asked = [(batch, await _cancel(batches, batch)) for batch in list(batches.state.batches)]
+    for batch, endpoint in asked:
+        with suppress(Fault):
+            while endpoint and not await _collect_if_ended(batches, endpoint, batch):
+                if time.monotonic() > deadline or not batch.id:
+                    break
+                await asyncio.sleep(CANCEL_POLL_SECONDS)
+    if left := sum(batch.count for batch in batches.state.open):
+        batches.notes.append(
+            f"{left:,} calls are in a batch that has not ended, and the cost leaves them out; "
+            f"`foldrun stop {run.log.id}` or `foldrun resume {run.log.id}` collects what it has answered"
+        )
+
+
+def why_unreachable(endpoint: Endpoint, fault: Fault, run_id: str) -> str:
+    hint = f"check that the key is the one that sent it; `foldrun stop {run_id}` gives it up"
+    words = f"a batch could not be looked up: {endpoint.batch_api.error(fault).message}"
+    return words if fault.retryable else f"{words} ({hint})"
+
+
+async def close_batch(batches: Batches, endpoint: Endpoint | None, batch: Batch, *files: str) -> None:
+    """The batch's calls are free to be sent again. Its files are deleted once its results are on disk."""
+    log = batches.run.log
+    if not batch.collected:
+        batch.collected, batch.files = True, [*filter(None, [batch.upload, *files])]
+        for statement in stored.delete_calls(log.number, batch):
+            log.queue(statement)
+        if endpoint and not (batch.upload or batch.id):
+            with suppress(Fault):
+                batch.files = await endpoint.batch_api.uploads_of(batch.token)
+    if endpoint and batch.files:
+        batches.save()
+        await log.writer.durable()
+        for file in batch.files:
+            try:
+                await endpoint.batch_api.delete(file)
+            except Fault as fault:
+                batches.run.warn(f"{file} could not be deleted: {endpoint.batch_api.error(fault).message}")
+    batches.state.batches.remove(batch)
+    batches.save()
+
+
+def _endpoint(batches: Batches, batch: Batch) -> Endpoint:
+    run = batches.run
+    return endpoint_of(batch, run.resources.models.providers, run.plan, run.spec)
+
+
+async def _cancel(batches: Batches, batch: Batch) -> Endpoint | None:
+    """None if the batch had to be given up."""
+    batch.cancelled = True
+    batches.save()
+    await batches.run.log.writer.durable()
+    try:
+        endpoint = _endpoint(batches, batch)
+    except UserError as error:
+        why = error.message
+    else:
+        try:
+            if (
+                not batch.collected
+                and (status := await _look(batches, endpoint, batch))
+                and batch.id
+                and not status.ended
+            ):
+                await endpoint.batch_api.cancel(batch.id)
+            return endpoint
+        except Fault as fault:
+            why = endpoint.batch_api.error(fault).message
+            if fault.status != 404:
+                batches.notes.append(f"the batch {batch.id} could not be cancelled: {why}")
+                return endpoint
+    batches.run.warn(f"the batch {batch.id} was given up, and may still be billed: {why}")
+    await close_batch(batches, None, batch)
+    return None
+
+
+async def _look(batches: Batches, endpoint: Endpoint, batch: Batch) -> BatchStatus | None:
+    status = await status_of(batch, endpoint, batches.state)
+    if status and status.id and not batch.id:
+        batch.id = status.id
+        batches.save()
+    return status
+
+
+async def _collect_if_ended(batches: Batches, endpoint: Endpoint, batch: Batch) -> bool:
+    status = None if batch.collected else await _look(batches, endpoint, batch)
+    if status and not status.ended:
+        return False
+    if status:
+        await _Collection(batches, endpoint, batch).record(status)
+        batches.run.watch(BatchChanged(batch.token, batch.agent, batch.count, "ended", status.answered))
+    await close_batch(batches, endpoint, batch, *(status.files if status else ()))
+    return True
+
+
+class _Collection:
+    def __init__(self, batches: Batches, endpoint: Endpoint, batch: Batch) -> None:
+        self._batches, self._endpoint, self._batch, self._log = batches, endpoint, batch, batches.run.log
+        self._was_begun = batch.collections > 0
+
+    async def record(self, status: BatchStatus) -> None:
+        batch, log = self._batch, self._log
+        if status.failure and self._sends_fewer(status):
+            return
+        await log.writer.durable()  # so that what an earlier try recorded can be read
+        batch.collections += 1
+        self._batches.save()
+        calls = stored.calls_of(log.journal, log.number, batch)
+        seen, replies = bytearray(len(calls)), 0
+        async with aclosing(self._endpoint.batch_api.results(status)) as results:
+            async for call_id, result in results:
+                token, _, place = call_id.partition("-")
+                if (
+                    token == batch.token
+                    and place.isdecimal()
+                    and (at := int(place)) < len(calls)
+                    and not seen[at]
+                ):
+                    seen[at], replies = 1, replies + (not isinstance(result, str))
+                    await self._record(calls[at], result)
+        if replies < status.answered:
+            raise Fault("down", f"it gave {replies:,} of the batch's {status.answered:,} replies")
+        for call in (call for call, was_seen in zip(calls, seen, strict=True) if not was_seen):
+            await self._record(call, status.failure or ("cancelled" if status.cancelled else "expired"))
+
+    def _sends_fewer(self, status: BatchStatus) -> bool:
+        """After a batch that was over the account's limit, its calls go half as many at a time."""
+        limits, batch = self._batches.state.queue_limits, self._batch
+        if not status.is_over_limit or batch.count == 1:
+            limits.pop(batch.server, None)
+            return False
+        limits[batch.server] = min(batch.count // 2, limits.get(batch.server, batch.count))
+        name = self._endpoint.name
+        self._batches.run.warn(f"{name} limits the tokens in its queue, so smaller batches went in turn")
+        return True
+
+    async def _record(self, call: BatchedCall, result: Result) -> None:
+        batches, batch, log = self._batches, self._batch, self._log
+        step, lost = StepKey(call.step), f"{call.key}/lost-{batch.token}"
+        if self._was_begun and any(
+            event.key in (call.key, lost) for event in log.journal.events_of_step(log.number, step)
+        ):
+            return
+        if isinstance(result, dict):
+            try:
+                self._record_reply(step, call, result)
+            except Fault as fault:
+                StepLog(log, step).write(lost, Lost(None, call.worst or None))
+                log.charge(None, call.worst or None, 0)
+                words = str(self._endpoint.batch_api.error(fault, call.model))
+                batches.set_back(call, Unanswered("failed", words), batch.token)
+        elif isinstance(result, Fault):
+            why = Unanswered(result.kind, result.words, result.status, result.hint)
+            batches.set_back(call, why, batch.token)
+        elif not batch.cancelled:
+            why = Unanswered("expired") if result == "expired" else Unanswered("failed", CANCELLED)
+            batches.set_back(call, why, batch.token)
+        await log.writer.keep_up()
+
+    def _record_reply(self, step: StepKey, call: BatchedCall, body: JsonObject) -> None:
+        endpoint = self._endpoint
+        reply = fit_to_record(self._batches.run, endpoint.batch_api.reply(body, call.model))
+        cost, saved = endpoint.cost_in_batch(call.model, reply.usage)
+        answered = Answered(
+            reply,
+            call.model,
+            cost,
+            endpoint.name,
+            call.effort,
+            worst=call.worst if reply.usage is None else 0,
+            memory=call.memory,
+            batch_saved=saved,
+        )
+        StepLog(self._log, step).write(call.key, answered, call.entry)
+        self._log.charge(reply.usage, cost, answered.worst)

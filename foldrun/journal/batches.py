@@ -1,0 +1,95 @@
+"""What a run has sent to providers' batch APIs. It is kept among the run's texts, by its owner."""
+
+from msgspec import Struct
+
+from foldrun.journal.database import Statement
+from foldrun.journal.records import Waiting
+from foldrun.journal.store import Journal
+from foldrun.journal.stored import decode, encode
+
+STATE = "batches"
+_PUT = "INSERT INTO texts VALUES (?, ?, ?) ON CONFLICT (run, name) DO UPDATE SET text = excluded.text"
+_CALLS_A_TEXT = 2000  # so that a large batch is never one huge value
+
+
+class BatchedCall(Struct, frozen=True, array_like=True, gc=False):
+    """What it takes to record a reply without walking to the step that asked for it."""
+
+    step: str
+    key: str
+    model: str
+    effort: str | None
+    entry: str | None  # the index entry under which a later run finds the reply
+    memory: str  # the name of the stored index of memory/ that the model is shown
+    messages: int  # how many the request has
+    worst: float  # the most that it can cost
+
+
+class Batch(Struct, kw_only=True, omit_defaults=True):
+    """It is stored before the provider hears of it, so a crash leaves something to look for."""
+
+    token: str  # random; the id of each of its calls starts with it
+    server: str
+    provider: str | None  # the run's `--provider` when it was sent
+    agent: str  # of its first call
+    step: str
+    count: int
+    sent_at: float
+    reserved: dict[str, float] = {}  # dollars, by the scope of each budget
+    upload: str = ""  # the id of the file that holds its requests, where the API takes one
+    id: str = ""  # empty until the provider is known to have it
+    cancelled: bool = False
+    collections: int = 0  # how often its results have begun to be recorded
+    collected: bool = False  # all that is left is to delete `files`
+    files: list[str] = []
+
+
+class BatchState(Struct, kw_only=True, omit_defaults=True):
+    batches: list[Batch] = []
+    proven: dict[str, float] = {}  # by step: the cost of the call that went directly and was answered
+    without_api: list[str] = []  # servers
+    queue_limits: dict[str, int] = {}  # by server: the most calls to have with it, after it refused more
+    retried_at: int = 0  # the fence of the latest resume that tried failed steps again
+
+    @property
+    def open(self) -> list[Batch]:
+        return [batch for batch in self.batches if not batch.collected]
+
+
+def state_of(journal: Journal, run: int) -> BatchState:
+    return decode(journal.text(run, STATE, "{}"), BatchState)
+
+
+def save_state(run: int, state: BatchState) -> Statement:
+    return _PUT, (run, STATE, encode(state))
+
+
+def calls_of(journal: Journal, run: int, batch: Batch) -> list[BatchedCall]:
+    texts = (journal.text(run, name) for name in _names(batch).values())
+    return [call for text in texts for call in decode(text, list[BatchedCall])]
+
+
+def save_calls(run: int, batch: Batch, calls: list[BatchedCall]) -> list[Statement]:
+    return [(_PUT, (run, name, encode(calls[at : at + _CALLS_A_TEXT]))) for at, name in _names(batch).items()]
+
+
+def delete_calls(run: int, batch: Batch) -> list[Statement]:
+    return [("DELETE FROM texts WHERE run = ? AND name = ?", (run, name)) for name in _names(batch).values()]
+
+
+def _names(batch: Batch) -> dict[int, str]:
+    return {at: f"batch {batch.token} {at}" for at in range(0, batch.count, _CALLS_A_TEXT)}
+
+
+def waiting_batches(journal: Journal, run: int) -> list[Waiting]:
+    return [
+        Waiting(
+            id=batch.id or batch.token,
+            agent=batch.agent,
+            step=batch.step,
+            kind="batch",
+            preview=f"{batch.count:,} call{'s' * (batch.count > 1)}"
+            + (f" in {batch.id}" if batch.id else ", which the provider has not yet acknowledged"),
+        )
+        for batch in state_of(journal, run).open
+    ]

@@ -1,0 +1,402 @@
+"""Fan-outs that go through a provider's batch API. The commands run in this process, with no waits."""
+
+import base64
+import json
+import re
+
+import pytest
+from click.testing import CliRunner
+
+from foldrun.cli import foldrun
+from foldrun.engine.batches import collect, submit
+from foldrun.providers import batches as apis
+from foldrun.providers.batches import anthropic, openai
+from foldrun.runs import batches as waits
+from support.batches import EXPIRES, Batch, BatchModel
+from support.media import image
+from support.model import WIRES, Reply, call
+from support.project import DOLLARS_PER_CALL, KEY, Outcome
+
+NAMES = [f"n{number}" for number in range(1, 9)]
+EACH = "1. [[scorer]]\n   each: rows of storage/leads.csv\n"
+BATCHED = f"{EACH}   batch: true\n"
+every_wire = pytest.mark.parametrize("wire", WIRES)
+both_apis = pytest.mark.parametrize("wire", ["anthropic", "openai"])
+
+
+@pytest.fixture
+def model():
+    with BatchModel() as server:
+        server.on("scorer", lambda request: f"SCORE-{lead_in(request)}")
+        yield server
+
+
+@pytest.fixture
+def project(project, monkeypatch):
+    def cli(*args):
+        ran = CliRunner().invoke(foldrun, ["-C", str(project.root), *map(str, args)], catch_exceptions=False)
+        return Outcome(ran.exit_code, ran.stdout, ran.stderr)
+
+    monkeypatch.setenv("TEST_KEY", KEY)
+    monkeypatch.setattr(waits, "FIRST_POLL_SECONDS", 0.001)
+    monkeypatch.setattr(submit, "RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr(collect, "CANCEL_POLL_SECONDS", 0.001)
+    monkeypatch.setattr(apis, "LISTING_SECONDS", 0)
+    project.cli = cli
+    leads(project, NAMES)
+    return project
+
+
+def leads(project, names):
+    project.write("storage/leads.csv", "name\n" + "".join(f"LEAD-{name}\n" for name in names))
+
+
+def lead_in(request):
+    return re.search(r"LEAD-(\w+)", request.conversation)[1]
+
+
+def asked(model, agent="scorer"):
+    return sorted(lead_in(request) for request in model.of(agent))
+
+
+def results(run, agent="scorer"):
+    return [step["result"] for step in run.steps(agent)]
+
+
+def scripted(model, **scripts):
+    """Each named lead gets its replies in turn, and then its score."""
+    left = {name: iter(script) for name, script in scripts.items()}
+    model.on("scorer", lambda r: next(left.get(lead_in(r), iter(())), f"SCORE-{lead_in(r)}"))
+
+
+SCORES = [f"SCORE-{name}" for name in NAMES]
+
+
+@every_wire
+def test_a_batch_parks_the_run_and_halves_its_price(project, model, wire):
+    project.provider(wire)
+    model.ends = False
+    parked = project.run(f"{BATCHED}   parallel: 2\n", code=3)
+    [waiting] = parked.record["waiting"]
+    assert (waiting["kind"], waiting["agent"], waiting["id"]) == ("batch", "scorer", *model.batches)
+    assert "--wait" in parked.err
+    project.drive("resume", "last", code=3)
+    model.ends = True
+    run = project.drive("resume", "last")
+    assert results(run) == SCORES and model.sizes == [7] and not model.files
+    assert run.record["cost_usd"] == pytest.approx(DOLLARS_PER_CALL * 4.5)
+    for field, shares in (("cost_usd", [1] + [0.5] * 7), ("batch_saved_usd", [0] + [0.5] * 7)):
+        assert [step[field] / DOLLARS_PER_CALL for step in run.steps("scorer")] == pytest.approx(shares)
+
+
+def test_a_bad_request_fails_before_any_batch(project, model):
+    model.on("scorer", Reply("no such model", status=400))
+    assert "no such model" in project.run(BATCHED, code=1).record["error"]
+    assert not model.batches
+
+
+def test_tool_turns_consults_repairs_judges_and_later_steps_make_further_batches(project, model):
+    project.write("storage/rates.txt", "RATES")
+    project.agent("expert")
+    project.agent("scorer", "tools: [read]\nagents: [expert]")
+    turns = [call("Read", file_path="storage/rates.txt"), call("consult_expert", question="?"), "no JSON"]
+    scripted(model, **{name: [*turns, json.dumps({"of": name})] for name in NAMES})
+    model.on(None, "PASS")
+    flow = f"{EACH}   output: json\n   verify: judge: it scores\n"
+    flow += "2. [[drafter]]\n   each: results\n3. [[editor]]\n"
+    run = project.run(flow, "--batch", "--wait")
+    assert [step["data"] for step in run.steps("scorer")] == [{"of": name} for name in NAMES]
+    # The first item is a turn ahead, so its judge, on another model, has a batch of its own.
+    assert len(model.requests) == 8 * 7 + 1 and len(model.batches) == 7 + 1
+    assert [r.agent for r in model.requests if r not in model.batched] == ["scorer", "drafter", "editor"]
+
+
+def test_an_unclear_marker_is_asked_about_in_the_next_batch(project, model):
+    scripted(model, n3=["I would not call this HOT, or would I", "HOT"], n5=["HOT"])
+    run = project.run(f"{BATCHED}2. [[drafter]]\n   each: results\n   when: HOT\n", "--wait")
+    assert model.sizes == [7, 1] and asked(model, "drafter") == ["n3", "n5"]
+    assert run.record["status"] == "completed"
+
+
+def test_a_step_can_opt_out_of_its_flows_batches(project, model):
+    project.run(f"---\nbatch: true\n---\n{EACH}2. [[drafter]]\n   each: results\n   batch: false\n", "--wait")
+    assert {request.agent for request in model.batched} == {"scorer"} and len(model.of("drafter")) == 8
+
+
+def test_a_folds_shares_are_batched_and_its_last_call_is_not(project, model):
+    run = project.run(f"{EACH}2. [[editor]]\n   fold: 2\n   batch: true\n", "--wait")
+    assert model.sizes == [3, 2] and len(model.of("editor")) == 7 and run.record["result"] == "RESULT-editor"
+
+
+@every_wire
+def test_only_what_expired_or_met_a_server_error_is_sent_again(project, model, wire):
+    project.provider(wire)
+    scripted(model, n2=[Reply(status=EXPIRES)], n3=[Reply(status=500)], n4=[Reply("too odd", status=400)])
+    project.run(f"{BATCHED}   tolerate: 1\n", code=3)
+    project.drive("resume", "last", code=3)
+    run = project.drive("resume", "last")
+    assert model.sizes == [7, 2] and results(run) == [*SCORES[:3], None, *SCORES[4:]]
+    assert "too odd" in run.steps("scorer")[3]["error"]
+    assert run.record["cost_usd"] == pytest.approx(DOLLARS_PER_CALL * 4)
+
+
+def test_a_call_that_keeps_failing_is_given_up_until_the_run_is_resumed(project, model):
+    scripted(model, n2=[Reply(status=EXPIRES)] * 3)
+    assert "in 3 batches" in project.run(BATCHED, "--wait", code=1).record["error"]
+    assert results(project.drive("resume", "last", "--wait")) == SCORES and model.sizes == [7, 1, 1, 1]
+
+
+def test_one_resume_sends_again_all_that_a_batch_refused(project, model):
+    leads(project, names := [f"n{number}" for number in range(60)])
+    scripted(model, **{name: [Reply(status=400)] for name in names[1:]})
+    project.run(BATCHED, "--wait", code=1)
+    project.drive("resume", "last", "--wait")
+    assert model.sizes == [59, 59]
+
+
+def test_failures_between_parked_items_are_not_failures_in_a_row(project, model):
+    leads(project, names := [f"n{number}" for number in range(50)])
+    scripted(model, **{name: [Reply(status=400)] for name in names[1::2]})
+    project.run(f"{EACH}   tolerate: 25\n2. [[drafter]]\n   each: results\n", "--batch", "--wait")
+    assert model.sizes == [49, 24]
+
+
+def test_a_fan_out_past_its_tolerance_sends_no_further_batch(project, model):
+    scripted(model, n7=[Reply(status=400)], n8=[Reply(status=400)])
+    project.run(f"{EACH}   tolerate: 1\n2. [[drafter]]\n   each: results\n", "--batch", "--wait", code=1)
+    assert model.sizes == [7]
+
+
+def test_an_option_that_the_batch_refuses_is_dropped(project, model):
+    project.provider(params={}, name="openai", models={"default": "gpt-6-luna"})
+    model.on(
+        "scorer",
+        lambda r: (
+            Reply("bad reasoning_effort", status=400)
+            if "reasoning_effort" in r.body and r in model.batched
+            else "ok"
+        ),
+    )
+    assert results(project.run(f"{BATCHED}   effort: low\n", "--wait")) == ["ok"] * 8
+    assert model.sizes == [7, 7]
+
+
+def test_a_conversation_that_overflows_in_a_batch_is_compacted(project, model):
+    project.agent("scorer", "tools: [read]")
+    scripted(model, n2=[call("Read", file_path="storage/leads.csv"), Reply("prompt is too long", status=400)])
+    assert results(project.run(BATCHED, "--wait")) == SCORES and model.sizes == [7, 1, 1]
+
+
+def test_waiting_for_the_first_call_is_not_a_steps_own_time(project, model):
+    scripted(model, n1=[Reply(delay=5)], n2=[Reply("SCORE-n2", delay=0.05)])
+    run = project.run(f"{BATCHED}   timeout: 0.5s\n   tolerate: 1\n", "--wait")
+    assert results(run) == [None, *SCORES[1:]] and model.sizes == [6]
+
+
+@pytest.mark.parametrize(("api", "wire"), [(anthropic.Api, "anthropic"), (openai.Api, "openai")])
+def test_a_queue_is_split_by_the_apis_limits(project, model, monkeypatch, api, wire):
+    project.provider(wire)
+    monkeypatch.setattr(api, "most_calls", 3)
+    assert len(project.run(BATCHED, code=3).record["waiting"]) == 3
+    assert results(project.drive("resume", "last")) == SCORES and model.sizes == [3, 3, 1]
+    monkeypatch.setattr(api, "most_bytes", 1)
+    assert len(project.run(code=3).record["waiting"]) == 7
+
+
+@pytest.mark.parametrize(("wire", "sizes"), [("anthropic", [14]), ("openai", [7, 7])])
+def test_two_models_share_a_batch_where_the_api_allows(project, model, wire, sizes):
+    project.provider(wire)
+    project.run(f"{EACH}{EACH.replace('scorer', 'drafter')}   model: fast\n", "--batch", "--wait")
+    assert model.sizes == sizes
+
+
+def test_a_batch_over_the_accounts_queue_goes_in_halves(project, model):
+    model.queue_limit = 3
+    assert results(project.run(BATCHED, "--wait")) == SCORES
+    assert model.sizes == [7, 3, 3, 1] and asked(model) == NAMES and not model.files
+
+
+@both_apis
+@pytest.mark.parametrize("mishaps", [["lose"], [500], [429, 503]])
+def test_a_failed_or_unacknowledged_submission_makes_one_batch(project, model, wire, mishaps):
+    project.provider(wire)
+    model.mishaps["create"] = list(mishaps)
+    assert results(project.run(BATCHED, "--wait")) == SCORES
+    assert model.sizes == [7] and not model.files
+
+
+def test_a_strangers_batch_of_the_same_size_is_neither_taken_nor_cancelled(project, model):
+    project.provider("anthropic")
+    model.ends, model.mishaps["create"] = False, [500]
+    body = {"model": "m", "max_tokens": 1, "messages": [{"role": "user", "content": "hello"}]}
+    for name, size in (("a", 7), ("b", 1), ("c", 1)):
+        model.batches[name] = Batch(name, "/v1/messages", {}, {f"x-{n}": body for n in range(size)})
+    project.run(BATCHED, code=3)
+    assert project.cli("stop", "last").code == 0
+    assert [batch.cancelled for batch in model.batches.values()] == [False] * 3
+    model.ends = True
+    assert results(project.drive("resume", "last", "--wait")) == SCORES and asked(model) == NAMES
+
+
+@both_apis
+def test_results_that_break_off_are_read_again_and_paid_for_once(project, model, wire):
+    project.provider(wire)
+    model.mishaps = {"status": [503], "results": ["short", 500]}
+    run = project.run(BATCHED, "--wait")
+    assert results(run) == SCORES and model.sizes == [7]
+    assert run.record["cost_usd"] == pytest.approx(DOLLARS_PER_CALL * 4.5)
+
+
+def test_a_batch_that_the_provider_does_not_know_is_not_sent_again_until_it_is_given_up(project, model):
+    project.run(BATCHED, code=3)
+    model.batches.clear()
+    assert "could not be looked up" in project.drive("resume", "last", code=3).err and not model.batches
+    assert "foldrun stop" in project.cli("resume", "last", "--wait").err
+    assert project.cli("stop", "last").code == 0
+    assert results(project.drive("resume", "last", "--wait")) == SCORES
+
+
+@both_apis
+def test_a_server_with_no_batch_api_is_called_directly(project, model, wire):
+    project.provider(wire)
+    model.mishaps["create"] = [404]
+    run = project.run(BATCHED)
+    assert results(run) == SCORES and not model.batches and not model.files
+    assert any("no batch API" in note for note in run.record["notes"])
+
+
+def test_a_preset_with_no_batch_api_is_warned_of_and_called_directly(project, model):
+    project.provider(name="groq")
+    assert any("no batch API" in note for note in project.run(BATCHED).record["notes"]) and not model.batches
+    assert "no-batch-api" in project.cli("check").out
+
+
+def test_check_warns_of_a_batch_with_no_fan_out(project):
+    project.flow("1. [[scorer]]\n   batch: true\n")
+    assert "nothing-to-batch" in project.cli("check").out
+    project.flow(BATCHED)
+    assert "batch" not in project.cli("check").out
+
+
+def test_a_refused_batch_fails_the_step_and_a_resume_sends_it(project, model):
+    model.mishaps["create"] = [400]
+    assert "the batch was not taken" in project.run(BATCHED, code=1).record["error"] and not model.files
+    assert results(project.drive("resume", "last", "--wait")) == SCORES
+
+
+@both_apis
+def test_stop_cancels_and_keeps_what_was_paid_for(project, model, wire):
+    project.provider(wire)
+    model.ends, model.done_before_cancel = False, 3
+    project.run(f"{BATCHED}2. [[closer]]\n   always: true\n", code=3)
+    stopped = project.drive("stop", "last").record
+    assert (stopped["status"], stopped["waiting"]) == ("stopped", [])
+    assert stopped["cost_usd"] == pytest.approx(DOLLARS_PER_CALL * (2 + 3 / 2)) and not model.files
+    model.ends = True
+    assert results(project.drive("resume", "last", "--wait")) == SCORES
+    assert model.sizes == [7, 4] and asked(model) == NAMES
+
+
+def test_a_second_stop_collects_a_slow_cancellation_and_repeats_no_always_step(project, model):
+    model.ends, model.done_before_cancel = False, 3
+    project.run(f"{BATCHED}2. [[closer]]\n   always: true\n", code=3)
+    model.mishaps["status"] = [None, None, 503]
+    assert "has not ended" in project.drive("stop", "last").record["notes"][-1]
+    assert project.drive("stop", "last").record["cost_usd"] == pytest.approx(DOLLARS_PER_CALL * (2 + 3 / 2))
+    assert len(model.of("closer")) == 1
+
+
+def test_a_batch_is_cut_to_what_the_budget_covers(project, model):
+    """Each call sets aside about 0.0075, and costs 0.00225."""
+    run = project.run(f"{BATCHED}   max-output-tokens: 1000\n", "--budget", "0.04", "--wait")
+    assert results(run) == SCORES and model.sizes == [4, 3]
+
+
+def test_a_budget_for_more_than_three_batches_in_turn_fails_first_and_names_enough(project, model):
+    error = project.run(BATCHED, "--budget", "0.05", code=1).record["error"]
+    assert not model.batches and len(model.requests) == 1
+    needed = re.search(r"--budget ([\d.]+)", error)[1]
+    project.drive("resume", "last", "--budget", float(needed) - 0.01, code=1)
+    assert results(project.drive("resume", "last", "--budget", needed, "--wait")) == SCORES
+    assert len(model.batches) == 3
+
+
+def test_a_direct_call_cannot_spend_what_a_batch_holds(project, model):
+    project.flow("1! [[editor]]\n", "other")
+    model.ends = False
+    project.run(f"{BATCHED}   max-output-tokens: 1000\n1. [[flow:other]]\n", "--budget", "0.06", code=3)
+    project.drive("approve", "last", code=3)
+    assert not model.of("editor")
+    model.ends = True
+    assert project.drive("resume", "last").step("editor")["status"] == "completed"
+
+
+def test_a_batch_is_no_gate(project, model):
+    project.flow("1! [[editor]]\n", "other")
+    model.ends = False
+    parked = project.run(f"{BATCHED}1. [[flow:other]]\n", code=3).record
+    assert [entry["kind"] for entry in parked["waiting"]] == ["approve", "batch"]
+    assert [entry["kind"] for entry in project.drive("approve", "last", code=3).record["waiting"]] == [
+        "batch"
+    ]
+    for command in (["approve"], ["reject", "--all"], ["answer", "yes"], ["rerun"]):
+        refused = project.cli(command[0], "last", *command[1:])
+        assert refused.code and "waits for a batch" in refused.err
+    assert model.sizes == [7]
+
+
+def test_a_rejection_cancels_the_batch_beside_it(project, model):
+    project.flow("1! [[editor]]\n", "other")
+    model.ends = False
+    project.run(f"{BATCHED}1. [[flow:other]]\n", code=3)
+    project.drive("reject", "last", code=1)
+    assert [batch.cancelled for batch in model.batches.values()] == [True]
+
+
+def test_steering_is_not_taken_for_heard_by_a_call_that_is_already_in_a_batch(project, model):
+    model.ends = False
+    project.run(BATCHED, code=3)
+    project.cli("steer", "last", "scorer", "Be brief")
+    project.drive("resume", "last", code=3)
+    model.ends = True
+    assert project.drive("resume", "last").record["steering"][0]["outcome"] == "not-delivered"
+
+
+def test_later_runs_reuse_batched_replies_and_batch_only_the_rest(project, model):
+    project.run(f"---\nreuse: true\n---\n{BATCHED}", "--wait")
+    leads(project, ["a", "b", "c", *NAMES])
+    project.run(None, "--wait")
+    project.drive("rerun", "last")
+    assert model.sizes == [7, 2] and asked(model) == ["a", "b", "c", *NAMES]
+
+
+def test_new_rows_that_wait_in_a_batch_are_not_offered_to_the_next_run(project, model):
+    first = project.run(BATCHED.replace("rows of", "new rows of"), code=3).record["id"]
+    project.run()
+    project.drive("resume", first)
+    project.run()
+    assert asked(model) == NAMES
+
+
+def test_a_batched_run_replays_and_a_test_run_does_not_wait(project, model):
+    project.run(BATCHED, "--record", tape := project.home / "tape.json", "--wait")
+    assert results(project.run(None, "--replay", tape)) == SCORES and len(model.requests) == 8
+    assert results(project.run(None, "--test")) == SCORES and model.sizes == [7]
+
+
+@every_wire
+def test_files_go_with_their_calls(project, model, wire):
+    project.provider(wire)
+    for name in NAMES[:3]:
+        project.write(f"storage/in/{name}.png", image(2, int(name[1])))
+    model.on("scorer", "seen")
+    project.run("1. [[scorer]]\n   each: files in storage/in\n   batch: true\n", "--wait")
+    sent = [base64.b64encode(image(2, number)).decode() for number in (2, 3)]
+    assert [data in json.dumps(request.body) for data, request in zip(sent, model.batched, strict=True)] == [
+        True
+    ] * 2
+
+
+def test_a_secret_in_a_batched_reply_is_masked(project, model):
+    scripted(model, n2=[f"it is {KEY}"])
+    assert KEY not in project.run(BATCHED, "--wait").out
