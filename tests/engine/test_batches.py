@@ -15,7 +15,7 @@ from foldrun.runs import batches as waits
 from support.batches import EXPIRES, Batch, BatchModel
 from support.media import image
 from support.model import WIRES, Reply, call
-from support.project import DOLLARS_PER_CALL, KEY, Outcome
+from support.project import DOLLARS_PER_CALL, KEY, MODELS, Outcome
 
 NAMES = [f"n{number}" for number in range(1, 9)]
 EACH = "1. [[scorer]]\n   each: rows of storage/leads.csv\n"
@@ -368,6 +368,29 @@ def test_later_runs_reuse_batched_replies_and_batch_only_the_rest(project, model
     project.run(None, "--wait")
     project.drive("rerun", "last")
     assert model.sizes == [7, 2] and asked(model) == ["a", "b", "c", *NAMES]
+
+
+def test_the_savings_and_the_cost_add_up_to_the_full_price(project, model):
+    project.provider(prices={MODELS["default"]: {"input": 10, "cache_read": 1, "output": 0}})
+    model.on("scorer", Reply("ok", usage=(1000, 10), cached=500))
+    first = project.run(f"---\nreuse: true\n---\n{BATCHED}", "--wait").record
+    assert first["saved"] == {"reuse": 0, "cache": 0.036, "batch": 0.01925, "reused_steps": 0}
+    assert first["cost_usd"] + 0.036 + 0.01925 == pytest.approx(8 * 0.01)
+    leads(project, ["a", "b", "c", *NAMES])
+    second = project.run(None, "--wait")
+    assert second.record["saved"]["reuse"] == pytest.approx(first["cost_usd"])
+    assert "by reuse of 8 steps, $0.0135 by the provider's cache, $0.0055 by batches" in second.err
+
+
+def test_a_call_that_waits_in_a_batch_takes_no_reply_from_a_later_run(project, model):
+    model.ends = False
+    first = project.run(f"---\nreuse: true\n---\n{EACH}", "--batch", code=3).record["id"]
+    project.run()
+    project.drive("resume", first, code=3)
+    model.ends = True
+    record = project.drive("resume", first).record
+    assert record["cost_usd"] == pytest.approx(DOLLARS_PER_CALL * (1 + 7 / 2))
+    assert not any(step["reused"] for step in record["steps"])
 
 
 def test_new_rows_that_wait_in_a_batch_are_not_offered_to_the_next_run(project, model):

@@ -4,6 +4,8 @@ import asyncio
 import time
 from contextlib import aclosing, suppress
 
+from msgspec.structs import replace
+
 from foldrun.diagnostics import UserError
 from foldrun.engine.agent.model_calls import fit_to_record
 from foldrun.engine.batches.calls import Batches
@@ -206,7 +208,7 @@ class _Collection:
     def _record_reply(self, step: StepKey, call: BatchedCall, body: JsonObject) -> None:
         endpoint = self._endpoint
         reply = fit_to_record(self._batches.run, endpoint.batch_api.reply(body, call.model))
-        cost, saved = endpoint.cost_in_batch(call.model, reply.usage)
+        cost, saved = endpoint.cost_in_batch(call.model, usage := reply.usage)
         answered = Answered(
             reply,
             call.model,
@@ -215,6 +217,7 @@ class _Collection:
             call.effort,
             worst=call.worst if reply.usage is None else 0,
             memory=call.memory,
+            cache_saved=endpoint.cache_saving(call.model, usage and replace(usage, service_tier="standard")),
             batch_saved=saved,
         )
         StepLog(self._log, step).write(call.key, answered, call.entry)
