@@ -4,7 +4,7 @@ Both bounds follow the walker's control flow, so tests/analysis/test_bounds_hold
 through the engine and compares.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from math import ceil, inf
 from typing import TypeVar
@@ -44,12 +44,6 @@ def _routes(steps: Sequence[tuple[Step, T]]) -> list[list[T]]:
 def _may_not_run(step: Step) -> bool:
     """Even on its route, a step's `when:` may not match, and a fan-out may have no items."""
     return bool(step.when or step.each)
-
-
-def _most_replies(step: Step) -> float:
-    """In the group of the step, or in that of its picks."""
-    picks = plan.MOST_PICKS if isinstance(step, AgentStep) and step.delegates else 1
-    return picks * ((step.each.max or inf) if step.each else 1)
 
 
 class Ceiling(Struct, frozen=True):
@@ -100,8 +94,11 @@ class MissingLimit(Struct, frozen=True, order=True):
 class UpperBound:
     """Works out a flow's ceiling, and collects the missing limits and prices that make it infinite."""
 
-    def __init__(self, pricing: Pricing, has_tools: Callable[[AgentStep], bool]) -> None:
-        self._pricing, self._has_tools = pricing, has_tools
+    def __init__(
+        self, pricing: Pricing, has_tools: Callable[[AgentStep], bool], counts: Mapping[Span, int]
+    ) -> None:
+        """`counts` has the number of items of each fan-out for which that is known."""
+        self._pricing, self._has_tools, self._counts = pricing, has_tools, counts
         self._flows: dict[tuple[object, ...], tuple[Ceiling, set[MissingLimit]]] = {}  # many steps call one
         self._handed: float = 1  # the most replies that the step may be handed
         self._sought: tuple[Marker, ...] = ()  # in the replies of the step that is being worked out
@@ -133,7 +130,7 @@ class UpperBound:
             before[group.number], self._sought = total, sought
             self._handed = handed
             cost = self._of_group(group, previous, before)
-            handed = max(handed, sum(map(_most_replies, group.steps)))
+            handed = max(handed, sum(map(self._most_replies, group.steps)))
             total = total.then(cost)
             # If this group is skipped, a later loop goes back past it. It has then cost nothing,
             # unless it was skipped only in a later round of its own loop.
@@ -162,10 +159,18 @@ class UpperBound:
             total, rounds = total.then(one_round.times(repeats - rounds)), repeats
         return total
 
+    def _most_items(self, step: Step) -> float:
+        return self._counts.get(step.span, step.each.max or inf) if step.each else 1
+
+    def _most_replies(self, step: Step) -> float:
+        """In the group of the step, or in that of its picks."""
+        picks = plan.MOST_PICKS if isinstance(step, AgentStep) and step.delegates else 1
+        return picks * self._most_items(step)
+
     def _of_delegates(self, step: Step) -> Ceiling:
         delegates = step.delegates if isinstance(step, AgentStep) else ()
         picks = _worst(map(self._of_instance, delegates)).times(plan.MOST_PICKS, inf)
-        return picks.times(step.each.max or inf, inf) if step.each else picks
+        return picks.times(self._most_items(step), inf)
 
     def _of_step(self, step: Step) -> Ceiling:
         instance = self._of_instance(step)
@@ -173,9 +178,9 @@ class UpperBound:
             return self._of_parts(step, step.fold).then(instance)
         if step.each is None:
             return instance
-        if step.each.max is None and instance.calls:
+        if self._most_items(step) == inf and instance.calls:
             self.missing_limits.add(MissingLimit(step.span, step.name, "max", instance.attempts > 0))
-        return instance.times(step.each.max or inf, self._width(step, step.each.parallel))
+        return instance.times(self._most_items(step), self._width(step, step.each.parallel))
 
     def _width(self, step: Step, parallel: int | None) -> int:
         if is_pipeline(step):

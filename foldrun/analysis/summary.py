@@ -1,5 +1,6 @@
 """All that `foldrun plan` reports: each step's models, each agent's permissions, and the run's bounds."""
 
+from collections.abc import Mapping
 from math import ceil, inf
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from foldrun.analysis.bounds import UpperBound, fewest_attempts
 from foldrun.analysis.costs import Pricing
 from foldrun.analysis.outline import AgentModel, FlowOutline, outline_flows
 from foldrun.catalog.tools import ASK_USER
+from foldrun.diagnostics import Span
 from foldrun.workspace.plan import AgentStep, CliStep, Plan, Step
 from foldrun.workspace.resolving.documents import documents_in_scope, memory_folder
 from foldrun.workspace.resolving.runner_calls import planned_call, runner_of
@@ -45,12 +47,17 @@ class PlanSummary(Struct, frozen=True, kw_only=True):
 
 
 def summarize_plan(
-    plan: Plan, profile: str | None = None, provider: str | None = None, by_key: str | None = None
+    plan: Plan,
+    profile: str | None = None,
+    provider: str | None = None,
+    by_key: str | None = None,
+    counts: Mapping[Span, int] | None = None,
 ) -> PlanSummary:
+    """`counts` has the number of items of each fan-out for which that is known."""
     pricing = Pricing(plan, profile, provider, by_key)
     agents = _PlanAgents(plan, pricing)
     flows = outline_flows(plan.flow, agents.models_of)
-    upper = UpperBound(pricing, lambda step: bool(agents.permissions_of(step).tools))
+    upper = UpperBound(pricing, lambda step: bool(agents.permissions_of(step).tools), counts or {})
     most, fewest = upper.of_flow(plan.flow), fewest_attempts(plan.flow)
     unbounded = []
     for limit in sorted(upper.missing_limits):

@@ -12,14 +12,18 @@ from foldrun.journal.schema import MIGRATIONS, MOVE_OUTWARD_CALLS
 
 
 class Sqlite(Database):
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, *, read_only: bool = False) -> None:
         self.file = file
         with self._explained():
             self._connection = sqlite3.connect(
-                file, timeout=PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+                f"{file.absolute().as_uri()}?mode=ro" if read_only else file,
+                timeout=PATIENCE_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
+                uri=read_only,
             )
             self._connection.execute("PRAGMA synchronous = FULL")
-            if self._version() < len(MIGRATIONS):
+            if self._version() < len(MIGRATIONS) and not read_only:
                 self._migrate()
 
     def rows(self, sql: str, *values: object) -> Iterator[Row]:

@@ -49,6 +49,17 @@ def test_the_projection_is_near_what_the_whole_run_costs(project, model, text):
     assert whole["calls"] == len(model.requests) - made
 
 
+@pytest.mark.parametrize("kept", ["previous", "previous[:3]"])
+def test_the_range_covers_a_script_that_passes_on_all_or_only_a_few(project, kept):
+    tickets(project, range(30), lambda _: 5)
+    code = f"import json, sys\nprevious = json.load(sys.stdin)['previous']\nprint('x\\n' * len({kept}))"
+    project.script("pick", code)
+    whole = project.run(flow(f"1. [[a]]|{ROWS}|2. [[tool:pick]]|3. [[b]]|each: lines"), "--sample", 3)
+    whole, real = whole.record["projection"], project.run().record["cost_usd"]
+    assert whole["low_usd"] <= real * 1.001 <= whole["high_usd"] * 1.002
+    assert "may or may not grow" in whole["notes"][0]
+
+
 def test_a_sample_sends_nothing_and_is_not_taken_for_a_whole_run(project, model):
     tickets(project, range(12))
     project.script("send", SEND.replace("sent.txt", str(project.root / "sent.txt")), "outward: true")
@@ -68,6 +79,14 @@ def test_a_sample_sends_nothing_and_is_not_taken_for_a_whole_run(project, model)
     assert "was a sample, and this one takes every item" in again.err
     assert (again.record["sample"], again.record["projection"]) == (None, None)
     assert (len(model.requests), project.read("sent.txt")) == (4 + 12, "x" * 6)
+
+
+def test_a_sample_takes_only_new_items_and_marks_none(project, model):
+    tickets(project, range(3))
+    project.run(flow("1. [[a]]|each: new rows of storage/t.csv"))
+    tickets(project, range(13))
+    assert project.run(None, "--sample", 2).record["projection"]["steps"][0]["items"] == 10
+    assert len(project.run().steps("a")) == 10
 
 
 def test_filling_the_cache_is_paid_once(project, model):

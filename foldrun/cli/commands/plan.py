@@ -20,7 +20,7 @@ from foldrun.cli.common import (
 @click.option("--provider", metavar="NAME", help="Use this provider's models and prices.")
 @json_option
 def plan(target: str, profile: str | None, provider: str | None, as_json: bool) -> None:
-    """Show a flow's models and tools, and the most that it can cost.
+    """Show a flow's models and tools, what it is likely to cost, and the most that it can.
 
     Needs no key and runs nothing.
 
@@ -28,15 +28,10 @@ def plan(target: str, profile: str | None, provider: str | None, as_json: bool) 
     Example:
       foldrun plan weekly
     """
-    from msgspec.structs import replace
-
-    from foldrun.analysis.summary import summarize_plan
-    from foldrun.runs.preflight import providers_foreseen
+    from foldrun.runs.estimates.likely import report_plan
     from foldrun.workspace.resolving import load_plan
 
-    loaded = load_plan(workspace_root(), target)[0]
-    providers, by_key = providers_foreseen(loaded, provider, profile)
-    summary = replace(summarize_plan(loaded, profile, provider, by_key), providers=providers)
+    summary = report_plan(load_plan(workspace_root(), target)[0], profile, provider)
     if as_json:
         print_json(summary)
     else:

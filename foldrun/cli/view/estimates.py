@@ -1,10 +1,14 @@
 """An estimate in words: under a sample's summary, and in `foldrun plan`."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from foldrun.cli.view import one_line
 from foldrun.journal.records import Estimate
 from foldrun.runs.formatting import dollars, duration, plural
+
+if TYPE_CHECKING:
+    from foldrun.runs.estimates.likely import Likely
 
 
 def projection_details(whole: Estimate) -> Iterator[tuple[str, str]]:
@@ -23,6 +27,22 @@ def projection_details(whole: Estimate) -> Iterator[tuple[str, str]]:
         yield "sends", f"to about {plural(whole.sent_to, 'item')}"
     for note in whole.notes:
         yield "note", one_line(note, 1000)
+
+
+def likely_lines(likely: "Likely", *, fans_out: bool) -> Iterator[str]:
+    if likely.runs:
+        yield f"Likely cost  {cost_range(likely)}, from {plural(len(likely.runs), 'earlier run')}"
+    else:
+        yield f"Likely cost  not known: no earlier run tells{'; `run --sample 20` would' * fans_out}"
+        price = "" if likely.prompts_usd is None else f", or {dollars(likely.prompts_usd)}"
+        if likely.prompt_tokens:
+            yield f"Prompts      about {plural(likely.prompt_tokens, 'token')}{price}, before any reply"
+    if saved := savings(likely):
+        yield f"Saving       {saved}"
+    if likely.sends:
+        counts = {"about": likely.sent_to, "at most": likely.sent_to_at_most}
+        known = [f"{word} {plural(count, 'item')}" for word, count in counts.items() if count is not None]
+        yield f"Sends        to {', and '.join(known) or 'an unknown number of items'}"
 
 
 def cost_range(estimate: Estimate) -> str:

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from itertools import count
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 from rich.tree import Tree
@@ -11,9 +12,13 @@ from rich.tree import Tree
 from foldrun.analysis.outline import AgentModel, FlowOutline, GroupOutline, StepLabels
 from foldrun.analysis.summary import AgentPermissions, MinMax, PlanSummary
 from foldrun.cli.view import Screen, harmless, one_line, spaced
+from foldrun.cli.view.estimates import likely_lines
+
+if TYPE_CHECKING:
+    from foldrun.runs.estimates.likely import PlanReport
 
 
-def print_plan(plan: PlanSummary) -> None:
+def print_plan(plan: "PlanReport") -> None:
     screen = Screen(err=False)
     steps = [step for flow in plan.flows for group in flow.groups for step in group.labels]
     pipelines = {step.flow: step.name for step in steps if step.name.startswith("each:")}
@@ -57,11 +62,14 @@ def _permissions(permissions: AgentPermissions) -> str:
     return one_line("; ".join([tools, *facts, *["network"] * permissions.network]), 2000)
 
 
-def _bounds(plan: PlanSummary, screen: Screen) -> Iterator[str]:
+def _bounds(plan: "PlanReport", screen: Screen) -> Iterator[str]:
     calls, cost = plan.calls.max, plan.cost_usd.max
     uses = [use for f in plan.flows for g in f.groups for step in g.steps for use in step.seats]
     for provider in plan.providers:
         yield f"Provider     {one_line(provider, 1000)}"
+    for items in plan.items:
+        unsure = "" if items.certain else " now, but the run may change that before it reads them"
+        yield f"Items        {items.count:,} {one_line(items.source, 300)}{unsure}"
     yield f"Attempts     {_range(plan.steps)}"
     yield f"Model calls  {'no bound' if calls is None else f'at most {calls:,}'}"
     if cost is not None:
@@ -71,7 +79,10 @@ def _bounds(plan: PlanSummary, screen: Screen) -> Iterator[str]:
         yield f"Cost         at most ${cost:,.2f}{proviso}"
     else:
         yield f"Cost         {'no bound' if plan.unbounded else 'unknown'}"
-    for warning in _warnings(plan, uses):
+    yield from likely_lines(
+        plan.likely, fans_out=any(s.each for f in plan.flows for g in f.groups for s in g.labels)
+    )
+    for warning in [*_warnings(plan, uses), *plan.likely.notes]:
         yield f"{screen.mark('warning')} {one_line(warning, 1000)}"
 
 

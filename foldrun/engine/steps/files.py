@@ -25,7 +25,7 @@ RERUN = "`foldrun rerun` lists the files again, and pays only for what is new"
 
 
 async def listed_files(active: ActiveStep, pattern: str, most: int) -> Items:
-    from foldrun.documents.folder import files_in, from_root
+    from foldrun.documents.folder import files_in
 
     run = active.run
     policy = (await environment_of(run, active.job)).policy
@@ -35,14 +35,19 @@ async def listed_files(active: ActiveStep, pattern: str, most: int) -> Items:
         active.note(f"the folders inside {pattern} were left out; `files in {deeper}` takes their files too")
     files = []
     for first in range(0, len(paths := found.paths[:most]), 50):  # in batches, so that Ctrl-C is heard
-        batch = (_listed(path, policy) for path in paths[first : first + 50])
+        batch = (listed_file(path, policy) for path in paths[first : first + 50])
         files += await asyncio.to_thread(list, batch)
     files = [ListedFile(run.mask(file.path), file.digest, file.size) for file in files]
-    values: list[Json] = [{"path": from_root(f.path), "name": f.path.rpartition("/")[2]} for f in files]
-    return Items(values, len(found.paths) - len(files), [], files)
+    return Items(file_items(files), len(found.paths) - len(files), [], files)
 
 
-def _listed(path: str, policy: PathPolicy) -> ListedFile:
+def file_items(files: list[ListedFile]) -> list[Json]:
+    from foldrun.documents.folder import from_root
+
+    return [{"path": from_root(file.path), "name": file.path.rpartition("/")[2]} for file in files]
+
+
+def listed_file(path: str, policy: PathPolicy) -> ListedFile:
     """A file that cannot be read is listed with no digest, so that it fails as an item of its own."""
     # The path policy strips spaces and reads backslashes as slashes, so a name with those cannot be opened.
     # Nor can one that is not Unicode. Such characters are shown as U+FFFD.

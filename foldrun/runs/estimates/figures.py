@@ -15,7 +15,8 @@ class Figures(Struct, frozen=True):
 
     cost: float = 0
     margin: float = 0  # the cost is likely within this much either way; infinite if that is not known
-    upside: float = 0  # and this much more, if lists that a model wrote grow with the items
+    upside: float = 0  # and this much more, if a list that was taken to stay as it is grows with the items
+    downside: float = 0  # or this much less, if one that was taken to grow does not
     unpriced: float = 0  # calls whose cost is not known
     calls: float = 0
     batchable: float = 0  # the part of the cost that a batch API could take

@@ -6,11 +6,12 @@ from statistics import fmean
 from typing import TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from foldrun.engine.steps.handoff import EARLIER_CHARACTERS, LONGEST_LABEL
 from foldrun.journal.keys import StepKey
 from foldrun.runs.estimates.measure import Listing, Node
-from foldrun.workspace.plan import Fold, HandoffScope
+from foldrun.workspace.plan import Fold, HandoffScope, Step, ToolStep
 
 TAGS = 40  # bytes round each reply in a hand-off
 
@@ -25,14 +26,15 @@ class Output(Struct, frozen=True):
     replies: float = 0
     growth: float = 1  # how many times as many items the whole run would find in it
     doubt: float = 0  # the margin of `size`, as a share of it
-    may_grow: float = 1  # a model wrote it from material that will be this many times larger
+    # The most and the least by which `growth` may have to be multiplied.
+    may_grow: float = 1
+    may_shrink: float = 1
     answered: float = 0  # the share of it that a run could take from earlier runs
 
     @classmethod
     def joined(cls, step: str, outputs: Sequence["Output"]) -> "Output":
         """As one reply."""
-        total = _together(outputs)
-        return cls(step, total.seen_size, total.size, 1, 1, total.growth, total.doubt, total.may_grow)
+        return replace(_together(outputs), step=step, seen_replies=1, replies=1)
 
     @classmethod
     def of(cls, history: "History", keys: Sequence[str]) -> "Output | None":
@@ -60,6 +62,7 @@ def _together(outputs: Sequence[Output]) -> Output:
         sum(output.growth * output.seen_size for output in outputs) / seen if seen else 1,
         max((output.doubt for output in outputs), default=0),
         max((output.may_grow for output in outputs), default=1),
+        min((output.may_shrink for output in outputs), default=1),
         min((output.answered for output in outputs), default=0),
     )
 
@@ -91,12 +94,30 @@ def handed(history: History, context: HandoffScope) -> Output:
         growth=previous.growth,
         doubt=max(group.doubt for group in [previous, *earlier]),
         may_grow=previous.may_grow,
+        may_shrink=previous.may_shrink,
     )
 
 
-def label_size(listing: Listing, *, is_row: bool) -> float:
+def reply_of(step: Step, node: Node, given: Output) -> Output:
+    """A script is taken to pass on what it is handed, and a model to write as much however long that is."""
+    same = Output(step.id, node.reply, node.reply, 1, 1)
+    if step.each:
+        return same
+    if not isinstance(step, ToolStep) or not given.growth:
+        return replace(same, may_grow=max(1, given.growth * given.may_grow))
+    return replace(
+        same,
+        size=node.reply * given.growth,
+        growth=given.growth,
+        doubt=given.doubt if given.growth != 1 else 0,
+        may_grow=max(given.may_grow, 1 / given.growth),
+        may_shrink=min(given.may_shrink, 1 / given.growth),
+    )
+
+
+def label_size(listing: Listing, longer: float, *, is_row: bool) -> float:
     """What goes with each item's reply: a pipeline's row has the whole item, and a reply its start."""
-    lengths = map(len, listing.values)
+    lengths = (max(0, len(value) + (0 if listing.files else longer)) for value in listing.values)
     return TAGS + fmean(lengths if is_row else (min(length, LONGEST_LABEL) for length in lengths))
 
 

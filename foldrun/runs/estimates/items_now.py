@@ -1,6 +1,6 @@
 """The rows and files that a flow's fan-outs would find now. Nothing is written."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -8,6 +8,9 @@ from msgspec import Struct
 from msgspec.json import encode
 
 from foldrun.diagnostics import Span, UserError
+from foldrun.journal.events import Items
+from foldrun.journal.items import ListedFile
+from foldrun.journal.store import Journal
 from foldrun.system.paths import PathPolicy, real
 from foldrun.workspace.plan import (
     WRITING_TOOLS,
@@ -15,6 +18,7 @@ from foldrun.workspace.plan import (
     BaseStep,
     CliStep,
     FanOut,
+    Flow,
     Plan,
     every_step,
     tools_of,
@@ -38,35 +42,57 @@ def mark_of_file(path: str, size: int) -> bytes:
     return encode([path, size])
 
 
-def items_now(plan: Plan) -> dict[Span, ItemsNow]:
-    """By step. A fan-out is left out if its table or folder cannot be read yet."""
-    found, unsure = {}, set(_may_be_changed(plan))
+def items_now(plan: Plan, journal: Journal | None) -> dict[Span, ItemsNow]:
+    """By step. A fan-out is left out if its table or folder cannot be read yet.
+
+    Without a journal, every item is new.
+    """
+    found, unsure = {}, set(may_be_changed(plan.flow))
     for step in every_step(plan.flow):
-        if step.each and step.each.path and not step.workplace.worktree:
-            try:
-                sized = list(islice(_listed(step.each, _policy(plan, step)), step.each.max))
-            except (UserError, OSError):
-                continue
-            found[step.span] = ItemsNow(
-                [m for m, _ in sized], sum(s for _, s in sized), step.span not in unsure
+        if not (each := step.each) or not each.path or step.workplace.worktree or step.span in found:
+            continue
+        try:
+            listed = (
+                _files(each, _policy(plan, step))
+                if each.over == "files"
+                else _rows(each, _policy(plan, step))
             )
+        except (UserError, OSError):
+            continue
+        places: Sequence[int] = range(len(listed.values))
+        if each.new and journal:
+            from foldrun.engine.steps.new_items import sort_items
+
+            places = [item.place for item in sort_items(journal, plan.flow, each, listed).new]
+        places = places[: each.max]
+        if files := listed.files and [listed.files[at] for at in places]:
+            marks, size = [mark_of_file(f.path, f.size) for f in files], sum(f.size for f in files)
+        else:
+            size = sum(map(len, marks := [encode(listed.values[at]) for at in places]))
+        found[step.span] = ItemsNow(marks, size, step.span not in unsure)
     return found
 
 
-def _listed(each: FanOut, policy: PathPolicy) -> Iterator[tuple[bytes, int]]:
-    if each.over == "files":
-        from foldrun.documents.folder import files_in
+def _files(each: FanOut, policy: PathPolicy) -> Items:
+    from foldrun.documents.folder import files_in
+    from foldrun.engine.steps.files import file_items, listed_file
 
-        for path in files_in(each.path or "", policy).paths:
-            yield mark_of_file(path, size := policy.readable(path).stat().st_size), size
-        return
+    paths = files_in(each.path or "", policy).paths
+    # Only its content tells whether a file is new.
+    files = [
+        listed_file(path, policy) if each.new else ListedFile(path, size=policy.readable(path).stat().st_size)
+        for path in paths
+    ]
+    return Items(file_items(files), 0, [], files)
+
+
+def _rows(each: FanOut, policy: PathPolicy) -> Items:
     from foldrun.tables.read import read_rows
 
-    file = policy.readable(each.path or "")
-    if not file.is_file():
+    if not (file := policy.readable(each.path or "")).is_file():
         raise FileNotFoundError(file)
-    for row in read_rows(file, note=len, sheet=each.sheet, columns=each.columns, encoding=each.encoding):
-        yield (text := encode(row)), len(text)
+    rows = read_rows(file, note=len, sheet=each.sheet, columns=each.columns, encoding=each.encoding)
+    return Items(list(islice(rows, None if each.new else each.max)), 0, [])
 
 
 def _policy(plan: Plan, step: BaseStep) -> PathPolicy:
@@ -82,9 +108,9 @@ def _policy(plan: Plan, step: BaseStep) -> PathPolicy:
     )
 
 
-def _may_be_changed(plan: Plan) -> Iterator[Span]:
+def may_be_changed(flow: Flow) -> Iterator[Span]:
     """The steps whose table or folder something may write before they read it."""
-    outer = [step for group in plan.flow.groups for step in group.steps]
+    outer = [step for group in flow.groups for step in group.steps]
     loops = any(step.loop for step in outer)
     for step in outer:
         before = [s for s in outer if loops or step.always or (s is not step and s.group <= step.group)]

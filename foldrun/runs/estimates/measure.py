@@ -16,7 +16,8 @@ from foldrun.journal.records import StepRecord
 from foldrun.journal.stored import decode
 from foldrun.messages import Usage
 
-MOST_READ = 200  # items of one fan-out, so that a huge run is measured as quickly as a small one
+# Of one fan-out, so many items are read, and fewer if they hold very many steps. That keeps `plan` quick.
+MOST_READ, FEWEST_READ, MOST_RECORDS = 200, 10, 2_000
 USUAL_TOKENS_A_BYTE = 0.25
 _LAST = "\U0010ffff"  # sorts after every other character
 _EVENTS = (
@@ -100,14 +101,19 @@ class Measured:
     def _read_items(self, key: StepKey) -> None:
         listing = self._node(key).listing
         assert listing
-        sizes = listing.sizes
-        if len(sizes) <= MOST_READ or listing.sample_of:
+        if listing.sample_of:
             self._read("{0} >= ? AND {0} < ?", key.item_prefix, key.item_prefix + _LAST)
             return
-        by_size = sorted(range(len(sizes)), key=sizes.__getitem__)
-        for at in sorted(
-            by_size[len(sizes) * (2 * band + 1) // (2 * MOST_READ)] for band in range(MOST_READ)
-        ):
+        sizes, most_records = listing.sizes, len(self._records) + MOST_RECORDS
+        by_size, bands = sorted(range(len(sizes)), key=sizes.__getitem__), min(len(sizes), MOST_READ)
+        # In steps of the golden ratio, so that the bands read so far cover the sizes evenly at any point.
+        order = sorted(range(bands), key=lambda band: band * 0.6180339887 % 1)
+        places = [by_size[len(sizes) * (2 * band + 1) // (2 * bands)] for band in order]
+        for read, at in enumerate(
+            sorted(places, key=bool)
+        ):  # the first item first, since it filled the cache
+            if read >= FEWEST_READ and len(self._records) > most_records:
+                break
             # All that lies in item 7, and nothing of item 70: its keys go on with anything but a digit.
             item = key.for_item(at + 1)
             self._read("{0} >= ? AND {0} < ?", item, f"{item}0")

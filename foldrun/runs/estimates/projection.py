@@ -18,8 +18,8 @@ from foldrun.runs.estimates.figures import (
     relative_margin,
     slope_of,
 )
-from foldrun.runs.estimates.hand_offs import History, Output, fold_work, handed, label_size, without
-from foldrun.runs.estimates.items_now import ItemsNow
+from foldrun.runs.estimates.hand_offs import History, Output, fold_work, handed, label_size, reply_of, without
+from foldrun.runs.estimates.items_now import ItemsNow, may_be_changed
 from foldrun.runs.estimates.measure import Listing, Measured, Node
 from foldrun.runs.estimates.rates import Rates
 from foldrun.system.processes import most_processes
@@ -41,6 +41,8 @@ from foldrun.workspace.plan import (
 )
 
 LONG_HANDOFF = 200_000  # tokens, which is more than many models take
+_TOO_LONG = "{} would be handed about {:,.0f} tokens, which its model may not take; `fold:` splits them"
+_UNSURE = "the items of {} may or may not grow with the earlier ones; the range covers both"
 
 
 class Part(Struct, frozen=True, kw_only=True):
@@ -76,11 +78,13 @@ class Projector:
         self._run, self._rates, self._batch, self._widest = run, rates, batch, widest
         self._is_sample, self._now, self._longer = now is None, now or {}, longer or {}
         self._saved: dict[str, Output] = {}  # by path
+        self._unsure: set[Span] = set()
         self.notes: dict[str, None] = {}
         self.seen: set[Span] = set()  # the steps that ran
 
     def steps(self, flow: Flow) -> list[list[tuple[Step, Part]]]:
         """For each group, the steps that ran."""
+        self._unsure = set(may_be_changed(flow))
         return self._groups(flow, self._run.top, (), in_item=False)
 
     def _groups(
@@ -132,51 +136,37 @@ class Projector:
 
     def _own(self, step: Step, node: Node, history: History, in_item: bool) -> Part:
         """The step's own calls, with the hand-off that it would get."""
-        fold = step.fold if isinstance(step, AgentStep) else None
-        given, calls, seconds = (
-            handed(history, "previous" if fold else step.context),
-            len(node.calls),
-            node.seconds,
-        )
+        fold = step.fold if isinstance(step, AgentStep) and node.calls else None
+        given = handed(history, "previous" if fold else step.context)
         costs = [self._rates.cost(step, call, call.warm or call.usage) for call in node.calls]
-        cost, more = sum(filter(None, costs)), 0.0
+        cost, tokens = sum(filter(None, costs)), self._run.tokens_a_byte
         once = sum(self._rates.cost(step, call, call.usage) or 0 for call in node.calls) - cost
-        tokens = self._run.tokens_a_byte
-        if fold and calls:
+        times, seconds, longer = 1.0, node.seconds, given.size - given.seen_size  # bytes, in each call
+        if fold:
             seen, whole = fold_work(given, fold, node, self._width(step))
-            cost, calls = cost * (times := whole.calls / seen.calls), round(calls * times)
-            per_call = whole.material / whole.calls - seen.material / seen.calls
-            more = times * self._of_more(step, node, per_call * tokens, False)
-            seconds *= whole.waves / seen.calls
-        elif isinstance(step, AgentStep):
-            more = self._of_more(step, node, (given.size - given.seen_size) * tokens, in_item)
-            if given.size * tokens > LONG_HANDOFF and given.size > given.seen_size:
-                self.notes[
-                    f"{step.name} would be handed about {round(given.size * tokens, -3):,.0f} tokens, which "
-                    "its model may not take; `fold:` splits them"
-                ] = None
-        edited = self._of_more(step, node, self._longer.get(step.span, 0) * tokens, in_item)
-        margin = abs(more) * (GUESS + given.doubt) if more else 0
-        cost = max(0, cost + more + edited)
+            times, seconds = whole.calls / seen.calls, seconds * whole.waves / seen.calls
+            longer = whole.material / whole.calls - seen.material / seen.calls
+        elif node.calls and longer > 0 and given.size * tokens > LONG_HANDOFF:
+            self.notes[_TOO_LONG.format(step.name, round(given.size * tokens, -3))] = None
+        more, edited = (
+            times * self._of_more(step, node, size * tokens, in_item and not fold)
+            for size in (longer, self._longer.get(step.span, 0))
+        )
+        cost = max(0, cost * times + more + edited)
         model = self._rates.model_of(step) if in_item and not step.always else None
         batchable = cost if model and self._rates.pricing.has_batch_api(model) else 0
         figures = Figures(
             cost=cost,
-            margin=margin + GUESS * abs(edited),
+            margin=GUESS * abs(edited) + (more and abs(more) * (GUESS + given.doubt)),
             unpriced=costs.count(None),
-            calls=calls,
+            calls=len(costs) * times,
             batchable=batchable,
             batched=batchable * wants_batch(step, self._batch),
             reused=cost * (in_item and step.reuse > 0),  # its fan-out cuts this to the share that has replies
             sent_to=in_item and _sends(step, node),
         )
-        # A script is taken to pass on what it is handed, and a model to write as much however long that is.
-        growth = given.growth if isinstance(step, ToolStep) else 1
-        output = Output(step.id, node.reply, node.reply * growth, 1, 1, growth, given.doubt * (growth != 1))
-        output = replace(output, may_grow=max(1, given.growth * given.may_grow / growth if growth else 1))
-        return Part(
-            figures=figures, once=once, seconds=seconds, load=self._load(step, seconds), output=output
-        )
+        output = reply_of(step, node, given)
+        return Part(figures=figures, once=once, seconds=seconds, load=self._load(step, seconds), output=output)
 
     def _of_more(self, step: Step, node: Node, tokens: float, is_shared: bool) -> float:
         return sum(self._rates.of_more_input(step, call, tokens, is_shared=is_shared) for call in node.calls)
@@ -206,20 +196,20 @@ class Projector:
         sizes = [all_sizes[min(at, len(all_sizes)) - 1] for at in nodes]  # a later round may list fewer
         figures = self._scaled(step, parts, list(nodes.values()), sizes, whole, mean_size, source)
         seconds, load = self._time(step, parts, whole)
-        label = label_size(listing, is_row=is_pipeline(step))
-        replies = [part.output.size + label for part in parts]
+        outputs, larger = [part.output for part in parts], mean_size - fmean(sizes)
+        # Longer items may get longer replies, and go with them in the hand-off.
+        longer = (slope_of(sizes, [each.size for each in outputs]) or 0) * larger
+        labels = [label_size(listing, more, is_row=is_pipeline(step)) for more in (0, mean_size - fmean(all_sizes))]
         taken = len(listing.values)
-        output = Output(
-            step.id,
-            seen_size=taken * fmean(part.output.seen_size + label for part in parts),
-            size=whole * fmean(replies),
+        output = replace(
+            source,
+            step=step.id,
+            seen_size=taken * (fmean(each.seen_size for each in outputs) + labels[0]),
+            size=whole * (max(0, fmean(each.size for each in outputs) + longer) + labels[1]),
             seen_replies=taken,
             replies=whole,
-            growth=whole / taken * fmean(part.output.growth for part in parts),
-            doubt=source.doubt
-            + relative_margin([p.output.size for p in parts], whole, are_among=self._is_sample),
-            may_grow=source.may_grow,
-            answered=source.answered,
+            growth=whole / taken * fmean(each.growth for each in outputs),
+            doubt=source.doubt + relative_margin([o.size for o in outputs], whole, are_among=self._is_sample),
         )
         once = sum(part.once for part in parts) * (whole > 0)
         return Part(
@@ -254,17 +244,22 @@ class Projector:
             source = handed(history, "previous")  # only an earlier step can have written it
         if not source and (now := self._now.get(step.span)):
             return now.count, now.size / (now.count or 1), Output("", answered=now.answered)
+        if not source and step.span in self._unsure:
+            # An earlier step may have written it, from all that came before.
+            source = Output("", may_grow=max([1, *(out.growth for group in history for out in group)]))
         source = source or Output("")
-        whole = (count + listing.dropped) * source.growth
-        most = each.max or inf
-        if whole >= most:
-            return most, size / count, replace(source, doubt=0, may_grow=1)
-        if source.may_grow > 1:
-            self.notes[
-                f"{step.name} is taken to get as many items as it did, though the step that lists them will "
-                "be handed more; the high figure lets them grow"
-            ] = None
-        return whole, size / count, replace(source, may_grow=min(source.may_grow, most / (whole or 1)))
+        whole, most = (count + listing.dropped) * source.growth, each.max or inf
+        if whole > 0:
+            taken = min(whole, most)
+            source = replace(
+                source,
+                doubt=source.doubt if whole < most else 0,
+                may_grow=min(whole * source.may_grow, most) / taken,
+                may_shrink=min(whole * source.may_shrink, most) / taken,
+            )
+        if source.may_grow > 1 or source.may_shrink < 1:
+            self.notes[_UNSURE.format(step.name)] = None
+        return min(whole, most), size / count, source
 
     def _scaled(
         self,
@@ -294,6 +289,7 @@ class Projector:
             + whole * (margin + GUESS * abs(more))
             + (scaled.cost and scaled.cost * source.doubt),
             upside=scaled.upside + scaled.cost * (source.may_grow - 1),
+            downside=scaled.downside + scaled.cost * (1 - source.may_shrink),
             calls=mean.calls * whole,
             sent_to=mean.sent_to * whole,
         )

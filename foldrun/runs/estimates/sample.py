@@ -10,6 +10,7 @@ from foldrun.runs.estimates.projection import Projector
 from foldrun.runs.estimates.rates import Rates
 from foldrun.runs.estimates.totals import not_counted, step_estimate, total_of
 from foldrun.runs.preflight import providers_foreseen
+from foldrun.workspace.plan import every_step
 
 
 def whole_run(run: Run, *, is_parked: bool) -> Estimate:
@@ -22,7 +23,7 @@ def whole_run(run: Run, *, is_parked: bool) -> Estimate:
     projector = Projector(measured, rates, batch=spec.batch)
     groups = projector.steps(plan.flow)
     parts = [(step, replace(p.figures, cost=p.figures.cost + p.once), p) for g in groups for step, p in g]
-    notes = [*projector.notes, *not_counted(plan.flow, projector.seen, "the sample")]
+    notes = [*projector.notes, *not_counted(every_step(plan.flow), projector.seen, "the sample")]
     if is_parked:
         notes.append("the sample waits at a gate, and what lies beyond that is not counted yet")
     steps = [step_estimate(step, figures, part.items, part.measured) for step, figures, part in parts]

@@ -7,7 +7,7 @@ from foldrun.catalog.providers import BATCH_PRICE
 from foldrun.diagnostics import Span
 from foldrun.journal.records import Estimate, StepEstimate
 from foldrun.runs.estimates.figures import Figures, added
-from foldrun.workspace.plan import AgentStep, BaseStep, Flow, every_step, tools_of, with_inner_steps
+from foldrun.workspace.plan import AgentStep, BaseStep, Step, tools_of, with_inner_steps
 
 
 def can_send(step: BaseStep) -> bool:
@@ -38,7 +38,7 @@ def total_of(steps: Sequence[StepEstimate], figures: Iterable[Figures], notes: I
         return estimate
     estimate.cost_usd = round(total.cost, 6)
     if total.margin < inf:
-        estimate.low_usd = round(max(0, total.cost - total.margin), 6)
+        estimate.low_usd = round(max(0, total.cost - total.margin - total.downside), 6)
         estimate.high_usd = round(total.cost + total.margin + total.upside, 6)
     else:
         estimate.notes.append(
@@ -52,9 +52,9 @@ def total_of(steps: Sequence[StepEstimate], figures: Iterable[Figures], notes: I
     return estimate
 
 
-def not_counted(flow: Flow, seen: set[Span], where: str) -> list[str]:
+def not_counted(outer: Iterable[Step], seen: set[Span], where: str) -> list[str]:
     """A note on the agents that nothing is known of."""
-    steps = every_step(flow)
+    steps = (inner for step in outer for inner in with_inner_steps(step))
     names = dict.fromkeys(
         step.name for step in steps if isinstance(step, AgentStep) and step.span not in seen
     )
