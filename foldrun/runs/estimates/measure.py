@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from math import inf
 from statistics import median_low
 
 from msgspec import Raw, Struct
@@ -109,9 +110,7 @@ class Measured:
         # In steps of the golden ratio, so that the bands read so far cover the sizes evenly at any point.
         order = sorted(range(bands), key=lambda band: band * 0.6180339887 % 1)
         places = [by_size[len(sizes) * (2 * band + 1) // (2 * bands)] for band in order]
-        for read, at in enumerate(
-            sorted(places, key=bool)
-        ):  # the first item first, since it filled the cache
+        for read, at in enumerate(places):
             if read >= FEWEST_READ and len(self._records) > most_records:
                 break
             # All that lies in item 7, and nothing of item 70: its keys go on with anything but a digit.
@@ -201,7 +200,7 @@ class Measured:
 
 def _mark_warm_up(calls: list[Call]) -> None:
     """One item's call fills the provider's cache for the others. A whole run too has only one such call."""
-    first, *rest = calls
+    first, *rest = sorted(calls, key=lambda call: call.usage.cache_read if call.usage else inf)
     if first.usage and (reads := [call.usage.cache_read for call in rest if call.usage]):
         shared = min(median_low(reads), first.usage.input)
         if (more := shared - first.usage.cache_read) > 0:

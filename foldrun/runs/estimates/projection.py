@@ -166,7 +166,9 @@ class Projector:
             sent_to=in_item and _sends(step, node),
         )
         output = reply_of(step, node, given)
-        return Part(figures=figures, once=once, seconds=seconds, load=self._load(step, seconds), output=output)
+        return Part(
+            figures=figures, once=once, seconds=seconds, load=self._load(step, seconds), output=output
+        )
 
     def _of_more(self, step: Step, node: Node, tokens: float, is_shared: bool) -> float:
         return sum(self._rates.of_more_input(step, call, tokens, is_shared=is_shared) for call in node.calls)
@@ -199,7 +201,9 @@ class Projector:
         outputs, larger = [part.output for part in parts], mean_size - fmean(sizes)
         # Longer items may get longer replies, and go with them in the hand-off.
         longer = (slope_of(sizes, [each.size for each in outputs]) or 0) * larger
-        labels = [label_size(listing, more, is_row=is_pipeline(step)) for more in (0, mean_size - fmean(all_sizes))]
+        labels = [
+            label_size(listing, more, is_row=is_pipeline(step)) for more in (0, mean_size - fmean(all_sizes))
+        ]
         taken = len(listing.values)
         output = replace(
             source,
