@@ -93,6 +93,8 @@ class Estimate(Struct, kw_only=True):
     seconds: float | None = None
     high_seconds: float | None = None
     sent_to: int | None = None  # items
+    low_sent_to: int | None = None
+    high_sent_to: int | None = None
     steps: list[StepEstimate] = []
     notes: list[str] = []
 

@@ -6,6 +6,7 @@ import pytest
 from foldrun.runs.estimates.likely import report_plan
 from foldrun.workspace.resolving import load_plan
 from support.metered import ROWS, flow, metered, tickets
+from support.model import Reply
 from support.project import DOLLARS_PER_CALL
 
 pytestmark = pytest.mark.usefixtures("sqlite_only")
@@ -117,7 +118,17 @@ def test_a_step_that_no_run_has_measured_leaves_the_total_unknown(project):
     assert planned(project).likely.cost_usd == pytest.approx(DOLLARS_PER_CALL)
     for text, step in ((f"1. [[a]]|{ROWS}", "a"), ("1. [[a]]|2. [[b]]", "b")):
         likely = planned(project, text).likely
-        assert (likely.cost_usd, likely.notes) == (None, [f"no completed run has measured {step}"])
+        assert (likely.cost_usd, likely.notes) == (None, [f"no earlier run has finished {step}"])
+
+
+def test_a_failed_run_tells_of_what_it_finished(project, model):
+    tickets(project, range(10, 20), lambda _: 5)
+    model.on("a", lambda request: Reply("no", status=400) if '"id":"13"' in request.conversation else "ok")
+    project.run(flow(f"1. [[a]]|{ROWS}"), code=1)
+    likely = planned(project).likely
+    assert (likely.cost_usd, likely.reuse_saves_usd) == pytest.approx([n * DOLLARS_PER_CALL for n in (10, 9)])
+    project.run(flow(f"1. [[a]]|{ROWS}|2. [[b]]|when: X"), code=1)
+    assert planned(project).likely.notes == ["no earlier run has finished b"]
 
 
 def test_a_branch_counts_as_often_as_it_was_taken(project, model):
@@ -131,11 +142,11 @@ def test_a_branch_counts_as_often_as_it_was_taken(project, model):
 
 def test_of_a_large_run_it_reads_only_some_items(project, model, monkeypatch):
     tickets(project, range(120))
-    model.on("a", metered("ok"))
+    model.on("a", metered(lambda n: "ok" * (1 + 40 * (n % 2))))  # every other row, as a table may repeat
     real = project.run(flow(f"1. [[a]]|{ROWS}|2. [[a]]|each: results|3. [[a]]")).record["cost_usd"]
-    monkeypatch.setattr("foldrun.runs.estimates.measure.MOST_READ", 12)
+    monkeypatch.setattr("foldrun.runs.estimates.measure.MOST_READ", 30)
     likely = planned(project).likely
-    assert (likely.steps[0].measured, likely.cost_usd) == (12, pytest.approx(real, rel=0.01))
+    assert (likely.steps[0].measured, likely.cost_usd) == (30, pytest.approx(real, rel=0.1))
 
 
 def test_a_journal_that_cannot_be_read_is_named_and_left_alone(project):

@@ -66,7 +66,7 @@ def test_a_sample_sends_nothing_and_is_not_taken_for_a_whole_run(project, model)
     model.on("a", metered(lambda n: "SKIP" if n < 6 else "go"))
     project.flow(flow(f"1. [[a]]|{ROWS}|skip-if: SKIP|2. [[tool:send]]|each: results|save: storage/out.csv"))
     shown = project.cli("run", "main", "--sample", 4, "--quiet").err
-    assert "main (a sample of 4) completed" in shown and "to about 6 items" in shown
+    assert "main (a sample of 4) completed" in shown and "to about 6 items (0 to 12)" in shown
     assert "each:a: $" in shown and "for 12 items, from 4" in shown
     assert not (project.root / "sent.txt").exists() and not (project.root / "storage/out.csv").exists()
     record = project.status()
@@ -85,7 +85,8 @@ def test_a_sample_takes_only_new_items_and_marks_none(project, model):
     tickets(project, range(3))
     project.run(flow("1. [[a]]|each: new rows of storage/t.csv"))
     tickets(project, range(13))
-    assert project.run(None, "--sample", 2).record["projection"]["steps"][0]["items"] == 10
+    sample = project.run(None, "--sample", 2)
+    assert (len(sample.steps("a")), sample.record["projection"]["steps"][0]["items"]) == (2, 10)
     assert len(project.run().steps("a")) == 10
 
 

@@ -24,7 +24,7 @@ def projection_details(whole: Estimate) -> Iterator[tuple[str, str]]:
     if saved := savings(whole):
         yield "saving", saved
     if whole.sent_to is not None:
-        yield "sends", f"to about {plural(whole.sent_to, 'item')}"
+        yield "sends", f"to {_sent_to(whole)}"
     for note in whole.notes:
         yield "note", one_line(note, 1000)
 
@@ -33,15 +33,16 @@ def likely_lines(likely: "Likely", *, fans_out: bool) -> Iterator[str]:
     if likely.runs:
         yield f"Likely cost  {cost_range(likely)}, from {plural(len(likely.runs), 'earlier run')}"
     else:
-        yield f"Likely cost  not known: no earlier run tells{'; `run --sample 20` would' * fans_out}"
+        yield f"Likely cost  not known, with no earlier run to go by{'; try `run --sample 20`' * fans_out}"
         price = "" if likely.prompts_usd is None else f", or {dollars(likely.prompts_usd)}"
         if likely.prompt_tokens:
             yield f"Prompts      about {plural(likely.prompt_tokens, 'token')}{price}, before any reply"
     if saved := savings(likely):
         yield f"Saving       {saved}"
     if likely.sends:
-        counts = {"about": likely.sent_to, "at most": likely.sent_to_at_most}
-        known = [f"{word} {plural(count, 'item')}" for word, count in counts.items() if count is not None]
+        known = [] if likely.sent_to is None else [_sent_to(likely)]
+        if likely.sent_to_at_most is not None:
+            known.append(f"at most {plural(likely.sent_to_at_most, 'item')}")
         yield f"Sends        to {', and '.join(known) or 'an unknown number of items'}"
 
 
@@ -50,6 +51,11 @@ def cost_range(estimate: Estimate) -> str:
         return "cost unknown"
     low, high = dollars(estimate.low_usd), dollars(estimate.high_usd)
     return f"about {dollars(estimate.cost_usd)}" + f" ({low} to {high})" * (low != high)
+
+
+def _sent_to(estimate: Estimate) -> str:
+    low, high = estimate.low_sent_to or 0, estimate.high_sent_to or 0
+    return f"about {plural(estimate.sent_to or 0, 'item')}" + f" ({low:,} to {high:,})" * (low != high)
 
 
 def savings(estimate: Estimate) -> str:

@@ -1,10 +1,9 @@
-"""What each step of a flow would cost on today's items, going by the flow's latest completed runs."""
+"""What each step of a flow would cost on today's items, going by the flow's latest runs."""
 
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
 from math import inf
 
 from msgspec import Struct
@@ -24,7 +23,7 @@ from foldrun.workspace.resolving import load_plan
 MOST_RUNS = 5
 # A run that found nothing to do says nothing about what an item costs.
 _RUNS = (
-    "SELECT n, id, started_at FROM runs WHERE flow = ? AND listed = 1 AND status = 'completed' "
+    "SELECT n, id, started_at, status FROM runs WHERE flow = ? AND listed = 1 AND status != 'running' "
     "AND (input > 0 OR cost > 0 OR EXISTS (SELECT 1 FROM steps WHERE run = n AND fan_out IS NOT NULL)) "
     "ORDER BY n DESC"
 )
@@ -36,7 +35,7 @@ class EarlierRun(Struct, frozen=True):
     started_at: float
     is_test: bool
     measured: Measured
-    steps: set[str]  # the ids of those that its flow had
+    steps: set[str]  # the ids of those that its flow had, if it completed and so reached them all
     edited: dict[Span, int]  # the steps whose prompt has changed since, and by how many bytes it has grown
 
     def is_like(self, step: Step) -> bool:
@@ -52,7 +51,7 @@ class StepCost(Struct, frozen=True):
 class EarlierCosts:
     def __init__(self, journal: Journal, plan: Plan, rates: Rates, now: Mapping[Span, ItemsNow]) -> None:
         self._journal, self._plan, self._rates, self._now = journal, plan, rates, dict(now)
-        self.runs = list(islice(self._latest(), MOST_RUNS))
+        self.runs = self._latest()
         self.notes: dict[str, None] = {}
         self.seen: set[Span] = set()
         self._find_answered()
@@ -84,19 +83,28 @@ class EarlierCosts:
         may_be_empty = step.each and step.span not in self._now
         return bool(step.case or step.otherwise or step.when or may_end or may_be_empty)
 
-    def _latest(self) -> Iterator[EarlierRun]:
+    def _latest(self) -> list[EarlierRun]:
+        """If none of the latest has completed, the last one that did is added."""
         journal, plan = self._journal, self._plan
-        for number, run_id, started_at in journal.db.rows(_RUNS, plan.flow.name):
-            spec = journal.spec(run_id)
+        runs: list[EarlierRun] = []
+        for number, run_id, started_at, status in journal.db.rows(_RUNS, plan.flow.name):
+            if len(runs) >= MOST_RUNS and any(run.steps for run in runs):
+                break
+            if len(runs) >= MOST_RUNS and status != "completed":
+                continue
+            spec, sources = journal.spec(run_id), journal.sources(run_id)
             if spec.target != plan.target or spec.replay:
                 continue
             with suppress(UserError):  # today's foldrun refuses its files
-                sources = journal.sources(run_id)
                 then = (
                     plan if sources == plan.sources else load_plan(plan.root, spec.target, sources=sources)[0]
                 )
-                steps, measured = {step.id for step in spec.outline}, Measured(journal.db, number)
-                yield EarlierRun(number, run_id, started_at, spec.test, measured, steps, _edited(then, plan))
+                steps = {step.id for step in spec.outline if status == "completed"}
+                measured = Measured(journal.db, number, only_finished=status != "completed")
+                runs.append(
+                    EarlierRun(number, run_id, started_at, spec.test, measured, steps, _edited(then, plan))
+                )
+        return runs
 
     def _project(self, run: EarlierRun) -> dict[str, Part]:
         projector = Projector(run.measured, self._rates, self._now, run.edited)
@@ -126,10 +134,14 @@ class EarlierCosts:
             return
         if not (node and node.listing) or not all(self._is_same(step, n) for n in node.items.values()):
             return
-        sql = "SELECT key FROM steps WHERE run = ? AND fan_out = ? AND status = 'failed'"
-        failed = {StepKey(key).last.item for (key,) in self._journal.db.rows(sql, run.number, step.id)}
+        sql = "SELECT key FROM steps WHERE run = ? AND fan_out = ? AND "
+        sql += (
+            "(status = 'completed' OR (status = 'skipped' AND state != '{}'))"  # not skipped before it began
+        )
+        done = {key for (key,) in self._journal.db.rows(sql, run.number, step.id)}
+        outer = StepKey(step.id)
         marks = [mark_of_file(file.path, file.size) for file in node.listing.files] or node.listing.values
-        yield from (bytes(mark) for index, mark in enumerate(marks, 1) if index not in failed)
+        yield from (bytes(mark) for index, mark in enumerate(marks, 1) if outer.for_item(index) in done)
 
     def _is_same(self, step: Step, node: Node) -> bool:
         """Whether the models that answered are today's, and their replies of a kind that is reused."""

@@ -24,6 +24,8 @@ class Figures(Struct, frozen=True):
     answered: float = 0  # the part of the cost that earlier runs have replies for
     reused: float = 0  # the part of that whose steps ask for them
     sent_to: float = 0  # items
+    low_sent_to: float = 0
+    high_sent_to: float = 0
 
     def times(self, factor: float) -> "Figures":
         return Figures(*(value * factor if factor else 0 for value in astuple(self)))
@@ -43,6 +45,16 @@ def margin_of_mean(values: Sequence[float], whole: float, *, are_among: bool) ->
     free = count - 1
     student = 1.96 + 2.37 / free + 3.2 / free**2 + 5.2 / free**4  # within 1% of Student's t
     return student * stdev(values) * sqrt(1 / count + (-1 if are_among else 1) / whole)
+
+
+def sent_to_range(items: Sequence[Figures], whole: float, *, are_among: bool) -> tuple[float, float]:
+    """Of `whole` items like these. What none of n items did, up to 3 in n of the others may still do."""
+    counts, unseen = [item.sent_to for item in items], max(0, whole - len(items)) if are_among else whole
+    margin = max(whole * margin_of_mean(counts, whole, are_among=are_among), 3 * unseen / len(items))
+    low, high = fmean(i.low_sent_to for i in items), fmean(i.high_sent_to for i in items)
+    return max(0, whole * low - margin), min(
+        whole * high + margin, whole * max(1, *(i.high_sent_to for i in items))
+    )
 
 
 def slope_of(sizes: Sequence[int], costs: Sequence[float]) -> float | None:

@@ -94,7 +94,7 @@ def _likely(
     # A total that left a whole step out would be taken for the run's.
     unknown = [estimate.step for estimate in estimates if not estimate.measured and estimate.cost_usd is None]
     if earlier and earlier.runs and unknown:
-        likely = Likely(steps=estimates, notes=[f"no completed run has measured {', '.join(unknown)}"])
+        likely = Likely(steps=estimates, notes=[f"no earlier run has finished {', '.join(unknown)}"])
     elif earlier and earlier.runs:
         notes = [*earlier.notes, *not_counted(steps, earlier.seen, "those runs")]
         likely = Likely(

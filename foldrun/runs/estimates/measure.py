@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from math import inf
+from random import Random
 from statistics import median_low
 
 from msgspec import Raw, Struct
@@ -69,8 +70,9 @@ class Node(Struct):
 
 
 class Measured:
-    def __init__(self, db: Database, run: int) -> None:
-        self._db, self._run = db, run
+    def __init__(self, db: Database, run: int, *, only_finished: bool = False) -> None:
+        """`only_finished` leaves out the flow's steps and items that failed or were cut short."""
+        self._db, self._run, self._only_finished = db, run, only_finished
         self.top = Node()
         self._records: dict[str, StepRecord] = {}
         self._first_calls: defaultdict[str, dict[str, Call]] = defaultdict(dict)  # by declared step, then key
@@ -109,7 +111,9 @@ class Measured:
         by_size, bands = sorted(range(len(sizes)), key=sizes.__getitem__), min(len(sizes), MOST_READ)
         # In steps of the golden ratio, so that the bands read so far cover the sizes evenly at any point.
         order = sorted(range(bands), key=lambda band: band * 0.6180339887 % 1)
-        places = [by_size[len(sizes) * (2 * band + 1) // (2 * bands)] for band in order]
+        # Not each band's middle, which could fall on every fifth row of a table that repeats in fives.
+        choose, total = Random(0).randrange, len(sizes)
+        places = [by_size[choose(total * band // bands, total * (band + 1) // bands)] for band in order]
         for read, at in enumerate(places):
             if read >= FEWEST_READ and len(self._records) > most_records:
                 break
@@ -138,8 +142,10 @@ class Measured:
         key = StepKey(record.key)
         node, reply = self._node(key), len((record.result or "").encode())
         self._records[key] = record
-        node.ran |= record.started_at is not None
-        if key.last.level and key.last.item:
+        is_share = bool(key.last.level and key.last.item)
+        is_finished = record.status in ("completed", "skipped") and not is_share
+        node.ran |= record.started_at is not None and (is_finished or "/" in key or not self._only_finished)
+        if is_share:
             node.part_replies.append(reply)
         elif not key.last.is_pick:
             node.reply = reply or node.reply

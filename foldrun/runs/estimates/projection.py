@@ -16,12 +16,14 @@ from foldrun.runs.estimates.figures import (
     added,
     margin_of_mean,
     relative_margin,
+    sent_to_range,
     slope_of,
 )
 from foldrun.runs.estimates.hand_offs import History, Output, fold_work, handed, label_size, reply_of, without
 from foldrun.runs.estimates.items_now import ItemsNow, may_be_changed
 from foldrun.runs.estimates.measure import Listing, Measured, Node
 from foldrun.runs.estimates.rates import Rates
+from foldrun.runs.estimates.totals import can_send
 from foldrun.system.processes import most_processes
 from foldrun.workspace.names import safe_tool_name
 from foldrun.workspace.plan import (
@@ -123,8 +125,8 @@ class Projector:
         parts = [own, *(part for group in groups for part in group)]
         outputs = [part.output for group in (groups if step.is_pipeline else groups[-1:]) for part in group]
         figures = added(part.figures for part in parts)
-        if not any(part.items is not None and part.figures.sent_to for part in parts):
-            figures = replace(figures, sent_to=min(figures.sent_to, 1))  # several sends, to one item
+        if not any(part.items is not None and part.figures.high_sent_to for part in parts):
+            figures = _with_sends(figures, figures.sent_to > 0)  # several sends, to one item
         return Part(
             figures=figures,
             once=sum(part.once for part in parts),
@@ -163,8 +165,8 @@ class Projector:
             batchable=batchable,
             batched=batchable * wants_batch(step, self._batch),
             reused=cost * (in_item and step.reuse > 0),  # its fan-out cuts this to the share that has replies
-            sent_to=in_item and _sends(step, node),
         )
+        figures = _with_sends(figures, in_item and _sends(step, node))
         output = reply_of(step, node, given)
         return Part(
             figures=figures, once=once, seconds=seconds, load=self._load(step, seconds), output=output
@@ -287,6 +289,7 @@ class Projector:
             more = fmean(self._of_longer_item(step, node, tokens) for node in nodes)
         margin = margin_of_mean(costs, whole, are_among=self._is_sample) if mean.cost else 0
         scaled = mean.times(whole * (max(0, 1 + more / mean.cost) if mean.cost else 1))
+        low, high = sent_to_range([part.figures for part in parts], whole, are_among=self._is_sample)
         return replace(
             scaled,
             margin=scaled.margin
@@ -296,6 +299,8 @@ class Projector:
             downside=scaled.downside + scaled.cost * (1 - source.may_shrink),
             calls=mean.calls * whole,
             sent_to=mean.sent_to * whole,
+            low_sent_to=low,
+            high_sent_to=high if can_send(step) else 0,
         )
 
     def _of_longer_item(self, step: Step, node: Node, tokens: float) -> float:
@@ -312,6 +317,10 @@ def _merged(loads: Iterable[Mapping[str, float]]) -> dict[str, float]:
         for name, work in load.items():
             total[name] = total.get(name, 0) + work
     return total
+
+
+def _with_sends(figures: Figures, is_sent_to: bool) -> Figures:
+    return replace(figures, sent_to=is_sent_to, low_sent_to=is_sent_to, high_sent_to=is_sent_to)
 
 
 def _sends(step: BaseStep, node: Node) -> bool:

@@ -33,6 +33,8 @@ def total_of(steps: Sequence[StepEstimate], figures: Iterable[Figures], notes: I
         calls=round(total.calls), sent_to=sum(sent_to) if sent_to else None, steps=list(steps)
     )
     estimate.notes = list(notes)
+    if sent_to:
+        estimate.low_sent_to, estimate.high_sent_to = round(total.low_sent_to), round(total.high_sent_to)
     if total.unpriced:
         estimate.notes.append("some calls have no known price; add it to the provider's `prices:`")
         return estimate
