@@ -202,6 +202,8 @@ def _checked_sample(request: RunRequest) -> RunRequest:
         raise UserError("a sample needs at least one item")
     if request.record or request.replay:
         raise UserError("--sample does not go with --record or --replay", "a recording is of a whole run")
+    if request.mark_seen:
+        raise UserError("--sample does not go with --mark-seen", "a sample marks nothing")
     return replace(request, test=True)
 
 

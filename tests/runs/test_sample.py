@@ -132,7 +132,7 @@ def test_a_share_of_failures_is_tolerated_in_a_sample_too(project, model):
     assert project.run(flow(f"1. [[a]]|{ROWS}|tolerate: 2%"), "--sample", 5).record["projection"]
 
 
-@pytest.mark.parametrize("more", [["0"], ["2", "--record", "r.json"]])
+@pytest.mark.parametrize("more", [["0"], ["2", "--record", "r.json"], ["2", "--mark-seen"]])
 def test_a_wrong_sample_is_refused(project, model, more):
     project.flow("1. [[a]]\n")
     refused = project.cli("run", "main", "--sample", *more)
