@@ -148,6 +148,17 @@ def test_a_budget_stops_the_next_turn(project, toy):
     assert len(toy.calls) == 1
 
 
+def test_a_turn_that_is_stopped_uses_up_its_budget(project, toy):
+    toy.says("<hang>", "done")
+    project.flow("1. [[coder]]\n")
+    process = project.start("run", "main", "--budget", 1)
+    toy.wait_for_a_call()
+    project.drive("stop", "last")
+    project.finish(process)
+    assert "budget" in project.drive("resume", "last", code=1).record["error"]
+    assert project.drive("resume", "last", "--budget", 2).record["result"] == "done"
+
+
 def test_it_is_steered_in_mid_turn_and_resumed_in_its_session(project, toy):
     toy.says("<hang>", "<listen>")
     project.flow("1. [[coder]]\n")

@@ -147,7 +147,7 @@ class CliConversation(Conversation):
         try:
             report = await turn.take(self._environment())
         except asyncio.CancelledError:
-            if not active.run.interrupted:
+            if active.budgets or not active.run.interrupted:
                 charge_lost(active, key, Lost(None, None, self._price().worst))
             raise
         finally:

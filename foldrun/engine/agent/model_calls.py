@@ -247,7 +247,9 @@ def charge_calls_in_flight(active: ActiveStep) -> None:
     for left in active.log.all(InFlight):
         if left.worst and not active.log.has(left.call):
             active.log.write(f"{left.call}/in-flight", InFlight(left.call, 0))
-            charge_lost(active, left.call, Lost(None, left.worst))
+            # A coding CLI's worst case is the whole budget, which is no estimate of its cost.
+            cost = None if isinstance(active.job.step, CliStep) else left.worst
+            charge_lost(active, left.call, Lost(None, cost, left.worst))
             active.run.warn(COUNTED_AT_WORST, active.row.record.key)
 
 
