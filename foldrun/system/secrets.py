@@ -144,6 +144,12 @@ class Secrets:
         value = self.get(name)
         return name in KEY_VARIABLES or (value is not None and value.strip() in self._provider_keys)
 
+    @cached_property
+    def dotenv_has_others(self) -> bool:
+        """Whether .env holds a secret besides the providers' keys."""
+        others = ((name, value) for name, value in self._dotenv.items() if name not in KEY_VARIABLES)
+        return any(found for name, value in others for found in credentials.secrets_in(name, value or ""))
+
     def mask(self, text: str) -> str:
         self._protect_undeclared()
         return mask(text, self._patterns)

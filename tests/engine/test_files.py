@@ -6,8 +6,10 @@ import shutil
 import sys
 from base64 import b64encode
 from contextlib import closing
+from io import BytesIO
 
 import pytest
+from pypdf import PdfWriter
 
 from foldrun.engine.memory_limit import BYTES_AT_ONCE, MemoryLimit
 from foldrun.journal.store import Journal
@@ -278,3 +280,13 @@ def test_steps_wait_in_line_for_room_and_one_always_starts():
         return seen
 
     assert asyncio.run(main()) == ["a", "ab", "c", "d"]
+
+
+def test_a_compressed_pdf_is_searched_for_an_undeclared_secret_of_dotenv(project, model):
+    project.write(".env", "DB_PASSWORD=7c1e9b40d2aa55f3\n")
+    writer = PdfWriter(clone_from=BytesIO(pdf(text="7c1e9b40d2aa55f3")))
+    writer.pages[0].compress_content_streams()
+    writer.write(data := BytesIO())
+    project.write("storage/in/a.pdf", data.getvalue())
+    ran = project.run("1. [[reader]]\n   each: files in storage/in/\n", code=1)
+    assert "holds a secret" in ran.record["error"] and not model.requests

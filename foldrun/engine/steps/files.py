@@ -137,7 +137,9 @@ async def _stored(
         data = file.read_bytes()
         if listed:
             _compare(listed, hashlib.sha256(data).hexdigest())
-        content = content_of(data, name, step_env.secrets, search_pdf=bool(run.spec.secrets))
+        # Taking out a PDF's text is slow, so it is done only where there is a secret to look for.
+        search_pdf = bool(run.spec.secrets) or step_env.secrets.dotenv_has_others
+        content = content_of(data, name, step_env.secrets, search_pdf=search_pdf)
         return hashlib.sha256(content.data).hexdigest(), content
 
     digest, content = await asyncio.to_thread(read)
