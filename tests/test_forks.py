@@ -3,7 +3,6 @@
 import signal
 import subprocess
 import threading
-import time
 
 import pytest
 
@@ -72,10 +71,3 @@ def test_a_command_that_looks_at_a_live_run_gets_a_new_interpreter(project, mode
     project.start("run", "main")
     model.wait_for("writer")
     assert value_of(project, "sys.orig_argv[1:3]") == "['-m', 'foldrun']"
-
-
-def test_a_fork_starts_only_when_the_tests_files_are_older_than_the_run(project):
-    project.cli("--version")  # the servers are up
-    written = project.write("storage/a.txt", "A").stat().st_ctime
-    project.start("--version")
-    assert time.time() - written >= forks.CLOCK_SLACK

@@ -12,7 +12,6 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -24,7 +23,6 @@ ENABLED = sys.platform == "linux" and os.environ.get("FOLDRUN_TEST_FORKS") != "0
 SERVERS = 4
 # Variables that Python, the C library or the loader read before any import.
 READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "LD_")
-CLOCK_SLACK = 0.02  # seconds by which foldrun lets a file's time lag behind the clock
 # Nothing is inherited but PATH, so no real key or address can reach the command.
 BARE_ENV = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8", "PYTHONPATH": str(Path(__file__).parents[2])}
 
@@ -103,20 +101,8 @@ def _servers():
     return [ForkServer() for _ in range(SERVERS)]
 
 
-def _let_files_age(folder):
-    """A fork can start so soon after a test writes a file that the run takes the file for its own work."""
-    newest = 0
-    for parent, folders, names in os.walk(folder):
-        folders[:] = set(folders) - {".foldrun", ".git"}
-        for name in names:
-            with suppress(FileNotFoundError):  # a live run may remove it
-                newest = max(newest, os.lstat(os.path.join(parent, name)).st_ctime)
-    time.sleep(max(0, newest + CLOCK_SLACK - time.time()))
-
-
 def start(args, *, turn, fork, **options):
     """Takes Popen's options. `turn` counts a test's commands."""
     if fork and ENABLED and (server := _servers()[turn % SERVERS]).suits(options["env"]):
-        _let_files_age(options["cwd"])
         return Fork(server, args, **options)
     return subprocess.Popen([*COMMAND, *args], **options)

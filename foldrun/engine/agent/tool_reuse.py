@@ -16,9 +16,6 @@ from foldrun.system.step_environment import StepEnvironment
 from foldrun.tools.base import Tool
 from foldrun.tools.call import canonical, file_of
 
-# File times come from a coarser clock than time.time().
-_CLOCK_SLACK = 0.02
-
 
 class ToolRequest(EffectRequest[Returned]):
     """Decides whether a rerun makes a tool call again, as it does for most tools.
@@ -99,7 +96,8 @@ class ToolRequest(EffectRequest[Returned]):
         holds_it = now == use.after or (is_edit and now != use.before and use.after in writes.built_on(now))
         if holds_it or (self._env.policy.keeps_state(file) and not run.spec.test):
             return self._answering(returned)
-        if not now or now in writes.versions or file.stat().st_mtime >= run.began_at - _CLOCK_SLACK:
+        # A file's time may lag a little, which errs towards taking a change for a person's and keeping it.
+        if not now or now in writes.versions or file.stat().st_mtime >= run.began_at:
             return None
         step = self._active.job.step.name
         self._active.note(f"{use.path} has changed since {step} wrote it, so it was not written again")
