@@ -12,6 +12,7 @@ from msgspec import Struct
 from foldrun.diagnostics import UserError
 from foldrun.encoding import as_text, guess
 from foldrun.system.credentials import may_be_key
+from foldrun.system.git import ask_git, repository_of
 from foldrun.system.paths import PathPolicy, real
 
 _ANY_NAME = "\x01"  # only a rule that ignores every name ignores this one
@@ -30,6 +31,7 @@ def files_in(starts: Sequence[Path], policy: PathPolicy) -> Iterator[tuple[str, 
             continue
         above = _ignore_files_above(start, (policy.root, policy.workdir, policy.library))
         pending = [(str(start), "", [file.sparing(str(start)) for file in above])]
+        tracked = _tracked_but_ignored(start, policy)
         while pending:
             folder, prefix, ignores = pending.pop()
             entries = _entries(folder)
@@ -50,8 +52,19 @@ def files_in(starts: Sequence[Path], policy: PathPolicy) -> Iterator[tuple[str, 
                 if slash:
                     below.append((path, f"{prefix}{name}/", ignores))
                 elif os.path.isfile(path) if special else entry.is_file():
+                    tracked.pop(path, None)
                     yield path, prefix + name
             pending += reversed(below)
+        yield from tracked.items()
+
+
+def _tracked_but_ignored(start: Path, policy: PathPolicy) -> dict[str, str]:
+    """Git's ignore rules do not hold for a file that it tracks."""
+    repository = repository_of(policy.workdir or policy.root)
+    if not (repository and start.is_relative_to(repository.top) and repository_of(start) == repository):
+        return {}
+    names = ask_git(start, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard").split("\0")[:-1]
+    return {str(start / n): n for n in names if (start / n).is_file() and policy.access(real(start / n))}
 
 
 def name_of(file: str, policy: PathPolicy) -> str:

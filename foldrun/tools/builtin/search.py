@@ -224,7 +224,9 @@ def search_tool(step_env: StepEnvironment) -> Tool:
         words = [word for word in words if word.lower() not in _COMMON.split()] or words
         if not words:
             raise UserError("the query has no words in it", "use Grep to find punctuation")
-        return Output(await in_thread(lambda abandoned: _search(words[:_MOST_WORDS], step_env, abandoned)))
+        found = await in_thread(lambda abandoned: _search(words[:_MOST_WORDS], step_env, abandoned))
+        cut = f"\n[Only the first {_MOST_WORDS} words were searched for.]" if words[_MOST_WORDS:] else ""
+        return Output(found + cut)
 
     return Tool(spec=_SEARCH, run=run, read_only=True)
 

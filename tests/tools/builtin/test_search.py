@@ -11,6 +11,7 @@ from foldrun.tools.builtin import search
 from foldrun.tools.builtin.files import read_tool, write_tool
 from foldrun.tools.builtin.search import MOST_LINES, glob_tool, grep_tool, search_tool
 from support.builtins import SECRET, refusal, told
+from support.shell import git
 from support.step_envs import put, step_env_in
 
 
@@ -142,3 +143,18 @@ def test_search_sees_each_write(step_env):
     for word in ("walrus", "heron"):
         told(write_tool, step_env, file_path="state/a", content=f"one {word}")
         assert told(search_tool, step_env, query="walrus heron") == f"state/a\n  one {word}"
+
+
+def test_a_tracked_file_is_found_though_a_rule_ignores_it(root, step_env):
+    put(root, ".gitignore", "build/\n*.log\n*.env\nstorage/\n")
+    for path in ("build/tracked", "build/other", "a.log", "prod.env", "storage/b"):
+        put(root, path, "needle")
+    git(root, "init")
+    git(root, "add -f build/tracked a.log prod.env storage/b")
+    found = ["storage/b", "workspace/a.log", "workspace/build/tracked"]
+    assert told(grep_tool, step_env, pattern="needle").splitlines() == [f"{name}:1:needle" for name in found]
+
+
+def test_a_query_that_is_cut_says_so(step_env):
+    query = " ".join(f"w{number}" for number in range(33))
+    assert "first 32 words" in told(search_tool, step_env, query=query)
