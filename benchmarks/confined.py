@@ -10,7 +10,7 @@ from foldrun.system.run_folder import RunFolder
 from foldrun.system.secrets import Secrets
 from foldrun.system.step_environment import StepEnvironment
 
-FILES, CALLS = 20_000, 200
+FILES, CALLS = 20_000, 30
 
 
 async def median_ms(root: Path, folders: int, confined: bool) -> float:

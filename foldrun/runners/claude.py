@@ -31,6 +31,8 @@ KEY_NAMES = (
     *("CLAUDE_CODE_OAUTH_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_BEARER_TOKEN_BEDROCK"),
 )
 CREDENTIAL_PATHS = ("~/.ssh", "~/.aws", "~/.gnupg", "~/.netrc", "~/.claude/.credentials.json", "~/.codex")
+# All that its shell reads of the home folder, beside toolchains and the granted folders.
+HOME_SETTINGS = ("~/.gitconfig", "~/.config/git/config", "~/.config/git/ignore", "~/.claude/shell-snapshots")
 COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 SLASH_COMMAND = re.compile(r"/[\w.-]+:[\w.-]+(\s|$)")
 
@@ -133,8 +135,8 @@ def _sandbox(call: CliCall) -> dict[str, Json]:
         "allowUnsandboxedCommands": False,
         "filesystem": {
             "allowWrite": [str(folder) for folder in call.writable],
-            "denyRead": [*CREDENTIAL_PATHS, *map(str, call.hidden)],
-            "allowRead": [str(f) for f in call.granted_folders if any(map(f.is_relative_to, call.hidden))],
+            "denyRead": ["~", *CREDENTIAL_PATHS, *map(str, call.hidden)],
+            "allowRead": [*HOME_SETTINGS, *map(str, (*call.toolchains, *call.granted_folders))],
         },
         "network": {"allowedDomains": ["*"] if call.network else []},
         "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in KEY_NAMES]},

@@ -46,7 +46,9 @@ class SpareCopies:
         if sys.platform != "win32":
             fcntl.flock(self._lock, fcntl.LOCK_SH)
         self._before = _versions(self._paths())
-        for name in self._before.keys() - set(os.listdir(self._spare)):
+        present = set(os.listdir(self._spare))
+        self._has_old_copies = not present <= self._before.keys()
+        for name in self._before.keys() - present:
             file = Path(self._before[name])
             with suppress(FileNotFoundError, PermissionError), files.replacing(self._spare / name) as draft:
                 if is_key_file(file) or is_agents_own(file, self._run):
@@ -58,7 +60,7 @@ class SpareCopies:
     def keep_replaced(self) -> str | None:
         """Returns a note for the user, if anything had to be kept."""
         with self._lock:
-            after, lost = _versions({*self._paths(), *self._before.values()}), []
+            after, lost = _versions(dict.fromkeys(chain(self._paths(), self._before.values()))), []
             renewed = {self._before[name]: self._spare / name for name in self._before.keys() - after.keys()}
             touched = {path for path, copy in renewed.items() if _is_same(copy, path)}
             for path, copy in sorted(renewed.items()):
@@ -69,7 +71,8 @@ class SpareCopies:
                 if after[name] not in touched and not (self._spare / name).exists():
                     (self._spare / name).touch()
             self._mark.unlink()
-            self._sweep(after)
+            if renewed or self._has_old_copies:
+                self._sweep(after)
         if len(lost) > 1:
             return f"{len(lost)} files in {self._top}; the versions before are kept in {self._kept}"
         return (

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from foldrun.diagnostics import UserError
 from foldrun.system import files
-from foldrun.system.paths import GIT_CONTROLS, SHARED_FOLDERS, Access, PathPolicy, PathRule, real
+from foldrun.system.paths import GIT_CONTROLS, SHARED_FOLDERS, Access, PathPolicy, PathRule, is_under, real
 from foldrun.system.processes import Finished, run_process, with_note
 from foldrun.system.run_folder import RunFolder
 
@@ -159,29 +159,35 @@ class StepEnvironment:
 
     @property
     def cli_rules(self) -> list[PathRule]:
-        """The policy for a coding CLI's own sandbox, in which git has to work in a worktree too."""
-        from foldrun.system.git import included_configs, repository_of
+        """The policy for a coding CLI's own sandbox, in which git has to work too."""
+        from foldrun.system.git import included_configs
         from foldrun.system.worktrees import borrowed_by, own_packs
 
         policy = self.policy
-        repository = repository_of(policy.workdir) if policy.workdir else None
         # A sandbox fails on a rule for a path below a file, and a worktree's .git is one.
         rules = [rule for rule in policy.rules if not rule.path.parent.is_file()]
-        if repository:
-            kept = (*own_packs(repository, policy.run), *filter(Path.exists, included_configs(repository)))
-            rules += [PathRule(path, Access.READ) for path in kept if policy.access(path)]
-        if not (repository and (borrowed := borrowed_by(repository.common, policy.run))):
+        if not (repository := self._repository()):
             return rules
-        controls = (
-            folder / name for folder in (repository.common, repository.own) for name in sorted(GIT_CONTROLS)
+        top, folders = (
+            repository.top,
+            (repository.common, repository.own),
+        )  # Codex locks any that is not named
+        fixed = [*borrowed_by(repository.common, policy.run), *own_packs(repository, policy.run)]
+        fixed += [*self._git_controls(), *filter(policy.access, included_configs(repository))]
+        fixed += [top / ".git"] * (top / ".git").is_file() + [top] * (
+            top != policy.workdir and not policy.access(top)
         )
-        fixed = [*borrowed, repository.top / ".git", *filter(Path.exists, controls)]
+        # A sandbox would put a stand-in at a control that is missing, which git cannot read.
         return [
-            *rules,
-            PathRule(repository.common, Access.WRITE),
-            PathRule(repository.own, Access.WRITE),  # Codex locks it unless it is named
-            *(PathRule(path, Access.READ) for path in fixed),
+            *(rule for rule in rules if not is_under(rule.path, *folders)),
+            *(PathRule(folder, policy.access(self.cwd)) for folder in folders),
+            *(PathRule(path, Access.READ) for path in fixed if path.exists()),
         ]
+
+    def _git_controls(self) -> list[Path]:
+        repository = self._repository()
+        folders = {repository.common, repository.own} if repository else ()
+        return sorted(folder / name for folder in folders for name in GIT_CONTROLS)
 
     @asynccontextmanager
     async def cli_at_work(self, *, writes: bool, has_shell: bool) -> AsyncIterator[None]:
@@ -197,12 +203,14 @@ class StepEnvironment:
                 await stack.enter_async_context(self._keeping_persons_work([]))
             stack.enter_context(self.run_folder.running_a_process())
             if self.sandbox and sys.platform != "win32":
+                from foldrun.system.sandbox.bubblewrap import undo_writes
                 from foldrun.system.sandbox.links import checking_links
                 from foldrun.system.sandbox.rules import SandboxRules
                 from foldrun.system.sandbox.tracked_keys import passed_over_by_git
 
                 rules = SandboxRules(self.policy, ())
                 stack.enter_context(passed_over_by_git(rules))
+                stack.enter_context(undo_writes(self._git_controls(), self.policy.run / "refused", notes))
                 stack.enter_context(checking_links(rules, self.run_folder.environment["PATH"], notes))
             yield
 

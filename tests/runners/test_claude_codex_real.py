@@ -265,3 +265,43 @@ def test_a_shell_commits_in_a_worktree_and_leaves_the_real_branches(project, mod
     said = str(model.of("maker")[-1].tool_results)
     assert git(project.root, f"log --format=%s {branch}").split() == ["made", "start"], said
     assert "feature" in git(project.root, "branch")
+
+
+@both
+@pytest.mark.parametrize("workdir", ["", "workdir: .", "workdir: .\nworktree: true", "workdir: ../app/src"])
+def test_a_shell_reads_only_its_grant_of_the_home_folder(project, model, runner, workdir):
+    project.root = project.root.rename(project.home / "project")
+    project.write(project.home / "Documents/tax.txt", "HOME-PRIVATE")
+    project.write(project.home / "app/src/a.py", "")
+    project.write(project.home / "app/README", "")
+    project.write(".env", "WORD=ROOT-PRIVATE")
+    project.write(".foldrun/other.txt", "JOURNAL-PRIVATE")
+    project.write("knowledge/a.md", "SHARED-NOTES")
+    project.agent("maker", f"runner: {runner}\ntools: [files, bash]\n{workdir}")
+    paths = ("../Documents/tax.txt", ".env", ".foldrun/other.txt", "knowledge/a.md")
+    line = "".join(f"cat {project.root}/{path}; " for path in paths)
+    line += f"touch {project.root}/storage/made; git log --format=%s"
+    script = project.write("storage/try.sh", line)
+    for folder, added in ((project.root, "agents"), (project.home / "app", ".")):
+        for command in ("init", f"add {added}", "commit -m first-commit"):
+            git(folder, command)
+    model.on("maker", shell(runner, f"sh {script}"), "Done.")
+    project.run("1. [[maker]] — make")
+    said = str(model.of("maker")[-1].tool_results)
+    assert "SHARED-NOTES" in said and "-PRIVATE" not in said
+    assert (project.root / "storage/made").exists(), said
+    assert not workdir or "first-commit" in said
+
+
+@both
+def test_a_persons_file_and_branch_outlast_a_turn(project, model, runner):
+    project.agent("maker", f"runner: {runner}\ntools: [files, bash]\nworkdir: .")
+    project.write("try.sh", "git branch -D feature; echo new > notes.txt")
+    for command in ("init", "add .", "commit -m start", "branch feature"):
+        git(project.root, command)
+    project.write("notes.txt", "mine")
+    model.on("maker", shell(runner, "sh try.sh"), "Done.")
+    project.run("1. [[maker]] — make")
+    assert project.read("notes.txt") == "new\n"
+    assert [file.read_text() for file in project.root.glob(".foldrun/replaced/**/notes.txt")] == ["mine"]
+    assert "feature" in git(project.root, "branch")

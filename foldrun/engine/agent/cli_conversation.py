@@ -221,7 +221,7 @@ class CliConversation(Conversation):
             readable=_folders(step_env, Access.READ),
             writable=_folders(step_env, Access.WRITE),
             locked=_locked(step_env),
-            hidden=tuple({r.path: r for r in step_env.policy.rules if not r.access and r.path.exists()}),
+            hidden=tuple({r.path: r for r in step_env.cli_rules if not r.access and r.path.exists()}),
             toolchains=_programs(self._runner),
             entries=_entries,
             settings=_user_settings(self._runner),

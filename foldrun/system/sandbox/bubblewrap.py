@@ -58,7 +58,7 @@ def confine(rules: SandboxRules, cwd: Path, env: dict[str, str], network: bool) 
         for folder in {*guarded, *(cwd / name for name in aliases)}:
             if not os.path.lexists(folder) or is_placeholder(folder):
                 stack.enter_context(_placeholder(folder))
-        stack.enter_context(_undo_writes(rules.guarded(), rules.policy.run / "refused", notes))
+        stack.enter_context(undo_writes(rules.guarded(), rules.policy.run / "refused", notes))
         env = env | rules.git_variables(aliases) | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), "/tmp")
         yield Confinement(_command(rules, cwd, env, network, aliases), env, notes)
 
@@ -178,7 +178,7 @@ def _placeholder(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _undo_writes(paths: Sequence[Path], aside: Path, notes: list[str]) -> Iterator[None]:
+def undo_writes(paths: Sequence[Path], aside: Path, notes: list[str]) -> Iterator[None]:
     """A missing path or a symlink cannot be mounted on, so whatever is put there is moved to `aside`."""
     before = {path: _link_text(path) for path in paths if path.is_symlink() or not path.exists()}
     try:
