@@ -197,11 +197,11 @@ class Instances:
         """Extra workers keep the provider busy while replies go to disk.
 
         They wait in line for the provider, so a step with a `timeout:` gets none: it would count that wait.
-        A pipeline has enough to fill every step's limit, and as many again to wait between the steps.
+        A pipeline has enough to fill every step's limit, and twice as many to wait between the steps.
         """
         if self._stages:
             limits = dict(limit_of(self._run, stage, stage.id) for stage in self._stages)
-            return 0 if any(stage.timeout for stage in self._stages) else 2 * sum(limits.values()) - width
+            return 0 if any(stage.timeout for stage in self._stages) else 3 * sum(limits.values()) - width
         step = self._job.step
         return width // 8 if isinstance(step, AgentStep) and not (self._each.parallel or step.timeout) else 0
 
