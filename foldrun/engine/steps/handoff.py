@@ -98,13 +98,15 @@ class Handoffs:
     async def _render_one(self, ref: ResultRef, job: Job, limit: int) -> str:
         if ref.words:
             return from_a_person(ref.agent, ref.words)
-        parts, size = [], 0
+        # One buffer, since the memory of a large fan-out's many small strings would not be given back.
+        text, size, gap = bytearray(), 0, b"\n" if ref.row else b"\n\n"
         for record in await handed(self._log, ref):
-            parts.append(quote_row(record) if ref.row else quote(record, job))
-            size += len(parts[-1])
+            part = quote_row(record) if ref.row else quote(record, job)
+            text += (gap if text else b"") + part.encode(errors="surrogatepass")
+            size += len(part)
             if size > limit:
                 break
-        return ("\n" if ref.row else "\n\n").join(parts)
+        return text.decode(errors="surrogatepass")
 
 
 def quote_row(record: StepRecord) -> str:
