@@ -10,8 +10,9 @@ import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import cache
+from io import BytesIO
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
 from msgspec import Struct
 
@@ -36,6 +37,9 @@ _START_HINTS = {
     errno.ENOENT: "install it, or put it on PATH",
     errno.E2BIG: "put long text in a file and pass its path",
 }
+_PIPE_BYTES = 2**16
+
+Stdin: TypeAlias = str | IO[bytes]  # a file is read from where it stands
 
 
 class Finished(Struct, frozen=True):
@@ -58,6 +62,8 @@ class ChildProcess(asyncio.SubprocessProtocol):
         self.over = asyncio.Event()  # it has exited, or has overflowed and must be ended
         self.drained = asyncio.Event()  # both pipes have closed
         self._news = asyncio.Event()
+        self._has_room = asyncio.Event()  # on stdin
+        self._has_room.set()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.SubprocessTransport)
@@ -89,6 +95,12 @@ class ChildProcess(asyncio.SubprocessProtocol):
         if not self.open_pipes:
             self.drained.set()
         self._news.set()
+
+    def pause_writing(self) -> None:
+        self._has_room.clear()
+
+    def resume_writing(self) -> None:
+        self._has_room.set()
 
     def process_exited(self) -> None:
         for event in (self.exited, self.over, self._news):
@@ -124,6 +136,17 @@ class ChildProcess(asyncio.SubprocessProtocol):
     def write(self, text: str) -> None:
         if not self._stdin.is_closing():
             self._stdin.write(text.encode(errors="replace"))
+
+    async def feed(self, source: IO[bytes]) -> None:
+        """Write all of `source` at the pace that the process reads it, then close stdin."""
+        try:
+            while not self._stdin.is_closing() and (part := source.read(_PIPE_BYTES)):
+                self._stdin.write(part)
+                await self._has_room.wait()
+        except OSError:
+            self.over.set()  # it must not take a part of its input for the whole
+            raise
+        self.close_stdin()
 
     def close_stdin(self) -> None:
         self._stdin.close()
@@ -194,16 +217,20 @@ async def run_process(
     env: Mapping[str, str],
     secrets: Secrets,
     *,
-    stdin: str = "",
+    stdin: Stdin = "",
     timeout: float | None = None,
 ) -> Finished:
     """Run a process to its end, and mask what it printed."""
     async with child_process(argv, cwd, env, grace=_GRACE, by_line=False) as process:
-        process.write(stdin)
-        process.close_stdin()
-        timed_out = not await within(timeout, process.over)
-        if process.exited.is_set():
-            await within(_GRACE, process.drained)
+        source = BytesIO(stdin.encode(errors="replace")) if isinstance(stdin, str) else stdin
+        feeding = asyncio.create_task(process.feed(source))
+        try:
+            timed_out = not await within(timeout, process.over)
+            if process.exited.is_set():
+                await within(_GRACE, process.drained)
+        finally:
+            if not feeding.cancel():
+                feeding.result()
     stdout = secrets.mask(process.stdout.decode("utf-8-sig", errors="replace"))
     stderr = process.masked_stderr(secrets)
     if process.overflowed:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from foldrun.diagnostics import UserError
 from foldrun.system import files
 from foldrun.system.paths import GIT_CONTROLS, SHARED_FOLDERS, Access, PathPolicy, PathRule, is_under, real
-from foldrun.system.processes import Finished, run_process, with_note
+from foldrun.system.processes import Finished, Stdin, run_process, with_note
 from foldrun.system.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class StepEnvironment:
         self,
         argv: Sequence[str],
         *,
-        stdin: str = "",
+        stdin: Stdin = "",
         secrets: Sequence[str] = (),
         variables: dict[str, str] | None = None,
         timeout: float | None = None,
@@ -118,7 +118,7 @@ class StepEnvironment:
         self,
         command: str,
         *,
-        stdin: str = "",
+        stdin: Stdin = "",
         timeout: float | None = None,
         confined: bool = False,
         by_model: bool = False,

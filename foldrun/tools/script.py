@@ -17,7 +17,7 @@ from foldrun.diagnostics import UserError
 from foldrun.messages import Json, ToolSpec
 from foldrun.system import files
 from foldrun.system.paths import real
-from foldrun.system.processes import Finished, run_process
+from foldrun.system.processes import Finished, Stdin, run_process
 from foldrun.system.step_environment import StepEnvironment, system_shell
 from foldrun.tools.base import Output, Tool, process_output
 from foldrun.workspace.names import safe_tool_name
@@ -38,7 +38,7 @@ async def run_script(
     step_env: StepEnvironment,
     *,
     arguments: dict[str, Json] | None = None,
-    stdin: str = "",
+    stdin: Stdin = "",
     idempotency_key: str = "",
 ) -> Finished:
     if step_env.run_folder.test:  # the copy runs, since a script may find state/ from its own path

@@ -1,4 +1,5 @@
 import asyncio
+import io
 import json
 import subprocess
 import sys
@@ -83,6 +84,25 @@ def test_the_environment_is_minimal_and_holds_no_provider_key(tmp_path, monkeypa
 def test_inputs_too_long_for_a_variable_come_in_a_file(tmp_path):
     step_env = step_env_in(tmp_path, inputs={"text": "x" * 200_000})
     assert len(json.loads(shell(step_env, 'cat "$FOLDRUN_INPUTS_FILE"').stdout)["text"]) == 200_000
+
+
+def test_a_file_on_stdin_is_read_only_as_fast_as_the_process_takes_it(tmp_path):
+    step_env, source = step_env_in(tmp_path), io.BytesIO(b"x" * 20_000_000)
+    assert asyncio.run(step_env.run(["head", "-c", "3"], stdin=source)).stdout == "xxx"
+    assert source.tell() < 2_000_000
+    source.seek(0)
+    assert asyncio.run(step_env.run(["wc", "-c"], stdin=source)).stdout.strip() == "20000000"
+
+
+def test_a_stdin_that_cannot_be_read_to_its_end_is_an_error(tmp_path):
+    class Failing(io.BytesIO):
+        def read(self, size):
+            if self.tell():
+                raise OSError("the disk failed")
+            return super().read(size)
+
+    with pytest.raises(UserError, match="the disk failed"):
+        asyncio.run(step_env_in(tmp_path).run(["cat"], stdin=Failing(b"part")))
 
 
 def test_large_stdin_never_blocks(tmp_path):

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from functools import cache
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
 from msgspec import Struct
 
@@ -26,11 +28,12 @@ from foldrun.tools.toolbox import not_made
 from foldrun.workspace.plan import ToolStep
 
 OUTPUT_IN_A_FAILURE = 20_000
+STDIN_IN_MEMORY = 2**18  # bytes; a longer input waits in a temporary file
 
 
 class ScriptInput(Struct, frozen=True):
-    stdin: str
-    shown: str  # the item and the replies, for a person
+    stdin: IO[bytes]
+    shown: str  # the item and the replies, if a person may be asked about them
     digest: str  # of the script's input, without the item, labels, ids, times or costs
     head: str  # the task, inputs, item and answer
 
@@ -41,8 +44,12 @@ class ScriptSteps:
         self._numbers = cache(self._item_numbers)
 
     async def attempt(self, active: ActiveStep, step: ToolStep) -> Done | Failed:
+        with SpooledTemporaryFile(STDIN_IN_MEMORY) as stdin:
+            is_shown = bool(step.tool.outward or step.gates)
+            return await self._attempt(active, step, await self._input(active.job, stdin, is_shown=is_shown))
+
+    async def _attempt(self, active: ActiveStep, step: ToolStep, given: ScriptInput) -> Done | Failed:
         run, job, key = self._run, active.job, f"{active.attempt}/script"
-        given = await self._input(job)
         if step.tool.outward and run.spec.test:
             return Done(not_made(step.name, given.shown), described_only=True)
         active.compare(key, lambda: {"input": encode({"task": job.frame.task, "inputs": job.frame.inputs})})
@@ -52,6 +59,7 @@ class ScriptSteps:
             active.not_reused(lambda: "what it sends is new" if step.tool.outward else again)
             step_env = await environment_of(run, job, active.row.record)
             run.folder.changes += 1
+            given.stdin.seek(0)
             finished = await run_script(
                 step.tool, step_env, stdin=given.stdin, idempotency_key=idempotency_key
             )
@@ -103,14 +111,9 @@ class ScriptSteps:
                 )
         return (record for records in found for record in records)
 
-    async def _input(self, job: Job) -> ScriptInput:
+    async def _input(self, job: Job, stdin: IO[bytes], *, is_shown: bool) -> ScriptInput:
         run, item = self._run, job.frame.item
-        # Kept as text: a large fan-out's records would take several times the room as objects.
-        records, replies, digests = [], [], []
-        for record in await self.previous(job):
-            records.append(encode(record))
-            replies.append(f"{label(record)} ({record.status}):\n{record.result or ''}")
-            digests.append(result_digest(run, job, record))
+        replies, digests = [], []
         head = {"task": job.frame.task, "inputs": job.frame.inputs, "item": item and item.value}
         said = [
             (gate.kind, words) for gate, words in zip(job.step.gates, job.gate_words, strict=False) if words
@@ -126,8 +129,15 @@ class ScriptSteps:
             flow = run.plan.flow.name
             extra["run"] = {"id": run.log.id, "flow": flow, "status": ending.status, "error": ending.error}
             digests.append(encode([ending.status, ending.error]))
+        stdin.write(f'{encode(head | extra)[:-1]},"previous":['.encode())
+        for index, record in enumerate(await self.previous(job)):
+            stdin.write(f"{',' if index else ''}{encode(record)}".encode())
+            digests.append(result_digest(run, job, record))
+            if is_shown:
+                replies.append(f"{label(record)} ({record.status}):\n{record.result or ''}")
+        stdin.write(b"]}")
         return ScriptInput(
-            f'{encode(head | extra)[:-1]},"previous":[{",".join(records)}]}}',
+            stdin,
             "\n\n".join([*([as_text(item.value)] if item else []), *replies]),
             digest(
                 encode([job.frame.task, sorted(job.frame.inputs.items()), files, answer, sorted(digests)])

@@ -9,7 +9,7 @@ from tempfile import NamedTemporaryFile
 from msgspec.structs import replace
 
 from foldrun.system.paths import real
-from foldrun.system.processes import Finished, cannot_start, run_process
+from foldrun.system.processes import Finished, Stdin, cannot_start, run_process
 from foldrun.system.run_folder import RunFolder
 from foldrun.system.sandbox import bubblewrap, seatbelt
 
@@ -30,7 +30,7 @@ def read_only_server(run: RunFolder, argv: Sequence[str], cwd: Path, env: dict[s
 
 
 async def run_read_only(
-    run: RunFolder, argv: Sequence[str], cwd: Path, env: dict[str, str], stdin: str, timeout: float | None
+    run: RunFolder, argv: Sequence[str], cwd: Path, env: dict[str, str], stdin: Stdin, timeout: float | None
 ) -> Finished:
     writable = _writable(run, env)
     if sys.platform == "darwin":
