@@ -50,7 +50,7 @@ _SUFFIXES = {
 # By suffix. Python and shell scripts are not here, because their interpreter has to be searched for.
 INTERPRETERS = {
     **dict.fromkeys(("js", "mjs", "cjs", "ts"), ("node",)),
-    "zsh": ("zsh", "-e"),
+    "zsh": ("zsh",),
     "rb": ("ruby",),
     "pl": ("perl",),
     "php": ("php",),

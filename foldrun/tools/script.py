@@ -108,7 +108,7 @@ def _interpreter(tool: ScriptTool, step_env: StepEnvironment, python: Path) -> l
     if shebang := re.match(r"#![ \t]*(\S.*)", tool.code):
         return _words(shebang[1], tool)
     if suffix == "sh":
-        return [system_shell(), "-e"]  # or it would go on past a line that fails
+        return [system_shell()]
     if suffix in INTERPRETERS:
         return list(INTERPRETERS[suffix])
     raise UserError(

@@ -61,17 +61,3 @@ def test_the_planned_text_runs_among_its_siblings(tmp_path, change):
 def test_a_script_that_cannot_run_says_why(tmp_path, keys, told):
     with pytest.raises(UserError, match=told):
         run(tmp_path, script(tmp_path, "print(1)", **keys))
-
-
-@pytest.mark.parametrize(
-    ("start", "keys", "ending"),
-    [
-        ("", {"file": "run.sh"}, (1, "")),
-        ("", {"file": None, "language": "bash"}, (1, "")),
-        ("set +e\n", {"file": "run.sh"}, (0, "sent\n")),
-        ("#!/bin/sh\n", {"file": "run.sh"}, (0, "sent\n")),
-    ],
-)
-def test_a_shell_script_stops_at_a_failed_line_unless_it_says_otherwise(tmp_path, start, keys, ending):
-    finished = run(tmp_path, script(tmp_path, f"{start}cat missing\necho sent\n", **keys))
-    assert (finished.code, finished.stdout) == ending
