@@ -71,7 +71,8 @@ def describe(run: Run, status: RunStatus, ending: Ending) -> None:
         ending.saved = _savings(run)
     if run.spec.ancestors and status != "interrupted":
         ending.notes += _reuse_report(run, ending.saved or _savings(run))
-    if run.spec.sample and status in ("completed", "parked"):
+    # Under --batch a sample parks before its calls are answered, so it has nothing to go by yet.
+    if run.spec.sample and (status == "completed" or (status == "parked" and not run.spec.batch)):
         from foldrun.runs.estimates.sample import whole_run
 
         ending.projection = whole_run(run, is_parked=status == "parked")

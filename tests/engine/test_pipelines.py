@@ -297,7 +297,7 @@ def test_check_finds_the_mistake(project, sent, flow, rule):
 
 def test_plan_graph_and_evals_know_a_pipeline(project, model):
     project.flow(f"1. [[scorer]]\n{ROWS}   max: 9\n2! [[drafter]]\n{NEXT}{SAVE}3. [[editor]]\n   fold: 3\n")
-    assert project.cli("plan", "main", "--json").record["steps"]["max"] == 9 * 2 + 3 + 1
+    assert project.cli("plan", "main", "--json").record["steps"]["max"] == 3 * 2 + 1
     assert "each:scorer, for each item\n  1. scorer" in project.cli("plan", "main").out
     drawn = project.cli("graph", "main").out
     assert all(words in drawn for words in ("drafter", "save outputs/all.csv", "fold 3"))

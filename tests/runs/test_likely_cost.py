@@ -6,7 +6,7 @@ import pytest
 from foldrun.runs.estimates.likely import report_plan
 from foldrun.workspace.resolving import load_plan
 from support.metered import ROWS, flow, metered, tickets
-from support.model import Reply
+from support.model import Reply, call
 from support.project import DOLLARS_PER_CALL
 
 pytestmark = pytest.mark.usefixtures("sqlite_only")
@@ -157,3 +157,31 @@ def test_a_journal_that_cannot_be_read_is_named_and_left_alone(project):
         file.write_bytes(content)
         likely = planned(project).likely
         assert likely.cost_usd is None and why in likely.notes[0] and file.read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"1. [[a]]|{ROWS}|2. [[critic]]|loop: 1|until: OK|3. [[b]]|always: true",
+        f"1. [[a]]|{ROWS}|2. [[critic]]|each: results|loop: 1|until: OK|verify: judge: is it fine?",
+        f"1. [[boss]]|{ROWS}|delegate: a",
+        f"1. [[broken]]|{ROWS}|retry: 1|on-fail: a|verify: contains: RESULT",
+        f"1. [[a]]|{ROWS}|2. [[b]]|fold: true",
+        f"1. [[a]]|{ROWS}|1. [[b]]|each: files in storage/|2. [[flow:lines]]|3. [[b]]|each: lines",
+        f"1. [[reader]]|{ROWS}|2. [[a]]|when: NEVER|3. [[b]]|each: rows of storage/none.csv",
+    ],
+)
+def test_with_the_same_items_it_is_what_the_run_cost(project, model, text):
+    tickets(project, range(10, 15), lambda _: 5)
+    project.write("storage/none.csv", "id\n")
+    project.flow(flow("1. [[a]]|2. [[b]]|each: lines"), "lines")
+    project.agent("reader", "tools: [read]")
+    model.on("boss", "a: one\na: two")
+    model.on("broken", "no")
+    model.on("critic", lambda request: "OK" if "round 2" in request.conversation else "again")
+    model.on("reader", lambda r: "done" if r.tool_results else call("Read", file_path="storage/t.csv"))
+    model.on(None, "PASS")
+    sample = project.run(flow(text), "--sample", 2).record["projection"]
+    real = project.run().record["cost_usd"]
+    assert planned(project).likely.cost_usd == pytest.approx(real, rel=0.01)
+    assert sample["low_usd"] * 0.98 <= real <= sample["high_usd"] * 1.02

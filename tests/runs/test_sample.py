@@ -1,7 +1,10 @@
+from contextlib import closing
+
 import pytest
 
 from foldrun.engine.steps.sample import sampled
 from foldrun.journal.events import Items
+from foldrun.journal.store import Journal
 from support.metered import ROWS, flow, metered, tickets
 from support.model import Reply
 
@@ -79,6 +82,15 @@ def test_a_sample_sends_nothing_and_is_not_taken_for_a_whole_run(project, model)
     assert "was a sample, and this one takes every item" in again.err
     assert (again.record["sample"], again.record["projection"]) == (None, None)
     assert (len(model.requests), project.read("sent.txt")) == (4 + 12, "x" * 6)
+
+
+def test_a_sample_leaves_no_ending_for_a_flow_that_follows(project):
+    project.run("1. [[a]]\n")
+    with closing(Journal(project.root)) as journal:
+        journal.db.change("INSERT INTO triggers VALUES ('next', 'after', 'main', 'any', NULL)")
+        for more, endings in ((["--sample", 2], 0), ([], 1)):
+            project.run(None, *more)
+            assert journal.db.value("SELECT count(*) FROM endings") == endings
 
 
 def test_a_sample_takes_only_new_items_and_marks_none(project, model):

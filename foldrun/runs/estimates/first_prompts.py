@@ -9,7 +9,7 @@ from foldrun.runs.estimates.measure import USUAL_TOKENS_A_BYTE
 from foldrun.runs.estimates.rates import Rates
 from foldrun.workspace.plan import AgentStep, FlowStep, Step
 
-MOST_NESTED = 8  # deeper flows are left out, since one flow may be called by many
+MOST_CALLS = 10_000  # of nested flows, whose number can multiply at every level
 
 
 def first_prompts(
@@ -17,7 +17,7 @@ def first_prompts(
 ) -> tuple[int, float | None]:
     """Their tokens, and their dollars if every price is known."""
     tokens, dollars, is_priced = 0, 0.0, True
-    for step, count, size in _sure_to_run(steps, now, 1, 0, 0):
+    for step, count, size in _sure_to_run(steps, now, 1, 0, iter(range(MOST_CALLS, 0, -1))):
         size += len(f"{step.agent.body}{step.instruction}{step.schema or ''}".encode())
         tokens += count * (each := round(size * USUAL_TOKENS_A_BYTE))
         if tariff := (model := rates.model_of(step)) and rates.pricing.tariff(model):
@@ -27,7 +27,11 @@ def first_prompts(
 
 
 def _sure_to_run(
-    steps: Sequence[Step], now: Mapping[Span, ItemsNow], times: int, item_size: float, depth: int
+    steps: Sequence[Step],
+    now: Mapping[Span, ItemsNow],
+    times: int,
+    item_size: float,
+    calls_left: Iterator[int],
 ) -> Iterator[tuple[AgentStep, int, float]]:
     """Each agent's step, how often it runs, and the mean size of its item."""
     last = min((step.group for step in steps if step.skip_if or step.stop_if), default=None)
@@ -41,6 +45,6 @@ def _sure_to_run(
             count, size = times * items.count, items.size / items.count * (step.each.over == "rows")
         if isinstance(step, AgentStep):
             yield step, count, size
-        elif isinstance(step, FlowStep) and depth < MOST_NESTED:
+        elif isinstance(step, FlowStep) and next(calls_left, 0):
             inner = [each for group in step.flow.groups for each in group.steps]
-            yield from _sure_to_run(inner, now, count, size, depth + 1)
+            yield from _sure_to_run(inner, now, count, size, calls_left)

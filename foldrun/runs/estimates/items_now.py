@@ -112,9 +112,10 @@ def may_be_changed(flow: Flow) -> Iterator[Span]:
     """The steps whose table or folder something may write before they read it."""
     outer = [step for group in flow.groups for step in group.steps]
     loops = any(step.loop for step in outer)
+    writers = [step for step in outer if any(map(_may_write, with_inner_steps(step)))]
     for step in outer:
-        before = [s for s in outer if loops or step.always or (s is not step and s.group <= step.group)]
-        is_changed = any(_may_write(inner) for earlier in before for inner in with_inner_steps(earlier))
+        first = next((other for other in writers if loops or other is not step), None)
+        is_changed = first is not None and (loops or step.always or first.group <= step.group)
         if is_changed or step.commands or _waits(step):
             yield step.span
         inside = list(with_inner_steps(step))

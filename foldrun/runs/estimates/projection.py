@@ -143,10 +143,11 @@ class Projector:
         costs = [self._rates.cost(step, call, call.warm or call.usage) for call in node.calls]
         cost, tokens = sum(filter(None, costs)), self._run.tokens_a_byte
         once = sum(self._rates.cost(step, call, call.usage) or 0 for call in node.calls) - cost
-        times, seconds, longer = 1.0, node.seconds, given.size - given.seen_size  # bytes, in each call
+        times, shares, seconds = 1.0, 1, node.seconds
+        longer = given.size - given.seen_size  # bytes, in each call
         if fold:
             seen, whole = fold_work(given, fold, node, self._width(step))
-            times, seconds = whole.calls / seen.calls, seconds * whole.waves / seen.calls
+            times, shares, seconds = whole.calls / seen.calls, whole.calls, seconds * whole.waves / seen.calls
             longer = whole.material / whole.calls - seen.material / seen.calls
         elif node.calls and longer > 0 and given.size * tokens > LONG_HANDOFF:
             self.notes[_TOO_LONG.format(step.name, round(given.size * tokens, -3))] = None
@@ -155,8 +156,7 @@ class Projector:
             for size in (longer, self._longer.get(step.span, 0))
         )
         cost = max(0, cost * times + more + edited)
-        model = self._rates.model_of(step) if in_item and not step.always else None
-        batchable = cost if model and self._rates.pricing.has_batch_api(model) else 0
+        batchable = cost * self._batchable_share(step, 1 if in_item else 1 - 1 / shares)
         figures = Figures(
             cost=cost,
             margin=GUESS * abs(edited) + (more and abs(more) * (GUESS + given.doubt)),
@@ -171,6 +171,11 @@ class Projector:
         return Part(
             figures=figures, once=once, seconds=seconds, load=self._load(step, seconds), output=output
         )
+
+    def _batchable_share(self, step: Step, in_fan_out: float) -> float:
+        """`in_fan_out` is the share of its calls that are for an item, or for a part of a fold."""
+        model = None if step.always else self._rates.model_of(step)
+        return in_fan_out if model and self._rates.pricing.has_batch_api(model) else 0
 
     def _of_more(self, step: Step, node: Node, tokens: float, is_shared: bool) -> float:
         return sum(self._rates.of_more_input(step, call, tokens, is_shared=is_shared) for call in node.calls)

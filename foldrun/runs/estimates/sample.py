@@ -29,6 +29,8 @@ def whole_run(run: Run, *, is_parked: bool) -> Estimate:
     steps = [step_estimate(step, figures, part.items, part.measured) for step, figures, part in parts]
     estimate = total_of(steps, (figures for _, figures, _ in parts), notes)
     estimate.reuse_saves_usd = None  # a few items cannot tell, and `plan` looks at them all
+    if spec.batch:  # the provider decides how long a batch takes
+        return estimate
     estimate.seconds = round(sum(max(part.seconds for _, part in group) for group in groups), 3)
     # The sample shows only that the provider takes as many calls at once as the sample made.
     narrow = Projector(measured, rates, widest=spec.sample).steps(plan.flow)
