@@ -75,9 +75,11 @@ def without(history: History, sources: Sequence[str]) -> History:
 
 def handed(history: History, context: HandoffScope) -> Output:
     """The previous group whole, and the earlier ones as `context:` has it."""
-    previous, *earlier = [_together(group) for group in reversed(history)] or [Output("")]
-    if context == "previous":
+    previous = _together(history[-1] if history else ())
+    # Earlier groups that are the same in the whole run add nothing to what was measured.
+    if context == "previous" or all(out.size == out.seen_size for group in history[:-1] for out in group):
         return previous
+    earlier = [_together(group) for group in reversed(history[:-1])]
 
     def fitting(sizes: list[float]) -> float:
         total = 0.0
