@@ -53,7 +53,8 @@ class Models:
 
     def resolve(self, choice: ModelChoice) -> Candidate:
         """The candidate that would be tried first now."""
-        candidates = self.candidates(choice)
+        if len(candidates := self.candidates(choice)) == 1:
+            return candidates[0]
         return next(filter(self._is_up, candidates), candidates[0])
 
     async def complete(

@@ -123,6 +123,8 @@ class EarlierRuns:
     def _flow_passed(self, found: Recorded[B]) -> bool:
         """A nested flow's steps complete before the checks under the calling step judge their work."""
         key, callers = found.step, []
+        if key.startswith("each:") and key.count("/") == 1:
+            return True  # its caller is a pipeline, which has no checks of its own
         while "/" in key:
             callers.append(str(key := key.caller))
         sql = f"SELECT state FROM steps WHERE run = ? AND key IN ({marks(callers)}) AND status = 'failed'"

@@ -134,7 +134,7 @@ class StepKey(str):
     @property
     def declared(self) -> "StepKey":
         """The step as the flow files declare it: the same for its rounds, items, takeovers and picks."""
-        return join(*(Part(part.step) for part in self.parts))
+        return _declared(self.without_items)
 
     @property
     def inner_prefixes(self) -> tuple[str, ...]:
@@ -153,6 +153,11 @@ class StepKey(str):
 
 def join(*parts: Part) -> StepKey:
     return StepKey("/".join(map(str, parts)))
+
+
+@lru_cache(256)
+def _declared(key: StepKey) -> StepKey:
+    return join(*(Part(part.step) for part in key.parts))
 
 
 @lru_cache(4096)

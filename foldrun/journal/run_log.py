@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from foldrun.journal.database import Database, JournalError, Row, Statement
 from foldrun.journal.events import B, Body, Event
@@ -167,6 +167,7 @@ class RunLog:
         self._recent: dict[str, StepRow] = {}
         # Each instance of a fan-out brings the same long texts, which need hashing only once.
         self.keep = lru_cache(64)(self._keep)
+        self.text = lru_cache(8)(partial(journal.text, self.number))  # by the name that `keep` gave
 
     def step(self, key: StepKey) -> "StepLog":
         return StepLog(self, key, self.journal.events_of_step(self.number, key) if self.resumed else [])
@@ -214,9 +215,6 @@ class RunLog:
             batch.input += usage.input
             batch.output += usage.output
             batch.cached += usage.cache_read
-
-    def text(self, name: str) -> str:
-        return self.journal.text(self.number, name)
 
     def keep_file(self, digest: str, data: bytes) -> None:
         """Runs share one copy, which is pruned with the last of them."""

@@ -27,10 +27,13 @@ class Sqlite(Database):
                 self._migrate()
 
     def rows(self, sql: str, *values: object) -> Iterator[Row]:
-        with self._explained():
+        try:
             # Not `yield from`, which would close an abandoned cursor even once its connection is closed.
             for row in self._connection.execute(sql, values):  # noqa: UP028
                 yield row
+        except sqlite3.DatabaseError:
+            with self._explained():  # entered only now, since it would take longer than most queries
+                raise
 
     def change(self, sql: str, *values: object) -> int:
         with self._explained():

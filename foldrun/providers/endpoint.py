@@ -20,6 +20,7 @@ from foldrun.providers.errors import Fault, describe, final_error
 from foldrun.providers.request_options import ModelOptions, media_types, merge_params
 from foldrun.providers.retry import DEFAULT_RETRIES, CallQueue
 from foldrun.providers.round_trip import round_trip
+from foldrun.providers.searches import searched
 from foldrun.providers.streaming import StreamChoice
 from foldrun.providers.target import Target
 from foldrun.providers.tool_history import with_valid_calls
@@ -109,8 +110,6 @@ class Endpoint:
         return f"{self._target.origin(model_id)} {self._target.settings.params}"
 
     def searched(self, model_id: str, request: ModelRequest, reply: Reply) -> bool:
-        from foldrun.providers.searches import searched
-
         return searched(self._target, model_id, request, reply)
 
     def require_installed(self) -> None:

@@ -4,7 +4,7 @@ import os
 import re
 from base64 import b64encode, urlsafe_b64encode
 from collections.abc import Collection, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from io import StringIO
 from pathlib import Path
 
@@ -22,6 +22,7 @@ _JSON_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 # An escape such as \n or %20 ends in a letter or digit, yet a word may start after it.
 _WORD_START = r"(?:(?<!\w)|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2}))"
 _LINE_WRAP = r"(?:\r?\n|\\n)?"
+_LONGEST_REMEMBERED = 20_000  # characters
 _LONGEST_SPELLING = 12  # of one character: four percent-encoded bytes, or two \u escapes
 
 
@@ -99,6 +100,9 @@ class Secrets:
         self._provider_keys: set[str] = set()
         self._patterns: list[SecretPattern] = []
         self._long_patterns: list[SecretPattern] = []
+        # Each item of a pipeline brings the same instructions. Patterns are only added, so their count
+        # tells when a remembered result is out of date.
+        self._masked = lru_cache(32)(lambda text, count: mask(text, self._patterns))
         self._has_searched = False
         self._searched_folders: set[Path] = set()
         self._searched_checkouts: set[Path] = set()
@@ -152,7 +156,9 @@ class Secrets:
 
     def mask(self, text: str) -> str:
         self._protect_undeclared()
-        return mask(text, self._patterns)
+        if len(text) > _LONGEST_REMEMBERED:
+            return mask(text, self._patterns)
+        return self._masked(text, len(self._patterns))
 
     def mask_bytes(self, data: bytes) -> bytes:
         return self.mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")

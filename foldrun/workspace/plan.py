@@ -425,6 +425,8 @@ def markers_of(group: Group) -> list[Marker]:
 
 def own_markers(step: BaseStep) -> tuple[Marker, ...]:
     """Those that the step's own options look for in its reply."""
+    if not (step.stop_if or step.skip_if or step.loop):
+        return ()
     markers = [Marker(step.stop_if or "", "stop-if"), Marker(step.skip_if or "", "skip-if")]
     markers.append(Marker((step.loop and step.loop.until) or "", "until"))
     return tuple(marker for marker in markers if marker.text)

@@ -45,7 +45,7 @@ def schema_fault(schema: Json) -> str | None:
     """Why this is not a usable schema, if it is not."""
     if not isinstance(schema, dict):
         return "a schema is a set of keys and values, such as {type: object}"
-    return None if _is_bare_type(schema) else _fault(json.dumps(schema))
+    return None if _is_bare_type(schema) or _is_flat_object(schema) else _fault(json.dumps(schema))
 
 
 def _is_bare_type(schema: dict[str, Json]) -> bool:
@@ -55,6 +55,24 @@ def _is_bare_type(schema: dict[str, Json]) -> bool:
         and isinstance(schema.get("type"), str)
         and schema["type"] in _TYPES
         and isinstance(schema.get("description", ""), str)
+    )
+
+
+def _is_flat_object(schema: dict[str, Json]) -> bool:
+    """Whether it is plainly sound as an object of bare types, which most steps' schemas are."""
+    properties, required = schema.get("properties"), schema.get("required", [])
+    return (
+        schema.keys() <= {"type", "properties", "required", "additionalProperties"}
+        and schema.get("type") == "object"
+        and isinstance(schema.get("additionalProperties", False), bool)
+        and isinstance(properties, dict)
+        and all(
+            isinstance(each, dict) and _is_bare_type(each) and "default" not in each
+            for each in properties.values()
+        )
+        and isinstance(required, list)
+        and all(isinstance(name, str) for name in required)
+        and len(set(required)) == len(required)
     )
 
 

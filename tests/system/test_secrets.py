@@ -61,3 +61,10 @@ def test_no_encoding_of_a_secret_survives(value, before):
         left = len(masked.replace(MASK, "").replace("\n", "").rstrip("="))
         assert MASK in masked
         assert left <= len(before) * 4 // 3 + 4
+
+
+def test_a_text_that_was_masked_before_is_masked_for_a_later_secret_too(tmp_path):
+    secrets, text = Secrets(tmp_path), "the code is violet-walrus-4821"
+    assert secrets.mask(text) == text
+    secrets.protect("violet-walrus-4821")
+    assert "walrus" not in secrets.mask(text)

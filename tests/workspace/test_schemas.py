@@ -105,3 +105,20 @@ def test_javascript_patterns_and_formats_hold_below_a_reference_to_the_root():
 @pytest.mark.parametrize("schema", [{"pattern": "("}, {"patternProperties": {r"\p{L}": {}}}])
 def test_a_pattern_that_cannot_be_read_is_a_fault(schema):
     assert "cannot be read" in schema_fault(schema)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"required": "name"},
+        {"required": ["name", "name"]},
+        {"required": [["name"]]},
+        {"properties": ["name"]},
+        {"properties": {"name": "string"}},
+        {"properties": {"name": {"type": "text"}}},
+        {"additionalProperties": "no"},
+    ],
+)
+def test_a_slip_in_a_flat_schema_is_found(change):
+    flat = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+    assert schema_fault(flat) is None and schema_fault(flat | change)

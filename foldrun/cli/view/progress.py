@@ -151,17 +151,15 @@ class ProgressTracker:
         if step.agent.startswith("flow:") and not fan_out and (step.started_at or 0) >= self.began_at:
             self._flow_spend.setdefault(step.key, Spend())
         self._count(event, fan_out)
-        spend = self._flow_spend.get(step.key) or Spend.of(step)
         if self._resumed and step.status != "running" and 0 < (step.ended_at or 0) < self.began_at:
             return
         if fan_out is not None:
             has_ended = step.status in ("completed", "failed") or (step.status == "skipped" and step.attempts)
             if event.instance and has_ended:
                 self._item_ended(step, event.fan_out or "", fan_out)
-        elif step.status == "running":
-            self._step_running(step, spend)
         else:
-            self._step_ended(step, spend)
+            show = self._step_running if step.status == "running" else self._step_ended
+            show(step, self._flow_spend.get(step.key) or Spend.of(step))
 
     def _count(self, event: records.StepChanged, fan_out: FanOutProgress | None) -> None:
         """Add what a step has spent since its last event. Each event gives the step's total so far."""
@@ -172,7 +170,7 @@ class ProgressTracker:
         if spend != before:
             totals = [self.spend, fan_out.spend] if fan_out else [self.spend]
             key = StepKey(event.fan_out or step.key)
-            while key:
+            while key and self._flow_spend:
                 totals += [self._flow_spend[key]] if key in self._flow_spend else []
                 key = key.caller
             for total in totals:

@@ -94,9 +94,9 @@ class ReplyRequest(EffectRequest[Answered]):
         return None
 
     def lasting(self, earlier: EarlierRuns) -> Found[Answered] | None:
-        active = self._active
-        if not (active.reuse and self._content and self._sent):
-            return None
+        active, batches = self._active, self._active.run.batches
+        if not (active.reuse and self._content and self._sent) or (batches and batches.holds(active.log.key)):
+            return None  # a call that is with the provider will be paid for anyway
         (choice, sent), models = self._sent, active.run.resources.models
         for each in models.candidates(choice):
             request = digest(self._content + each.identity, 12)
