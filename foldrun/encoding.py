@@ -7,13 +7,14 @@ from contextlib import suppress
 from msgspec import Struct
 
 from foldrun.diagnostics import UserError
+from foldrun.patterns import lazy_pattern
 
 SAVE_AS = "save it as UTF-8 text"
 WESTERN = "cp1252"
 SAMPLE = 200_000  # bytes that a guess looks at
-_IN_A_WORD = re.compile(r"(?<=[A-Za-zÀ-ÿ])[^\0-\x7f]|[^\0-\x7f](?=[A-Za-zÀ-ÿ])")
-_OTHER_SCRIPT = re.compile(r"[\u0370-\u0e7f]")
-_OTHER_WORD = re.compile(r"(?<![A-Za-z])[\u0370-\u0e7f]{2}")
+_IN_A_WORD = lazy_pattern(r"(?<=[A-Za-zÀ-ÿ])[^\0-\x7f]|[^\0-\x7f](?=[A-Za-zÀ-ÿ])")
+_OTHER_SCRIPT = lazy_pattern(r"[\u0370-\u0e7f]")
+_OTHER_WORD = lazy_pattern(r"(?<![A-Za-z])[\u0370-\u0e7f]{2}")
 # Windows writes the larger encoding under the smaller one's name.
 _SUPERSETS = {"shift_jis": "cp932", "gb2312": "gbk", "euc_kr": "cp949", "iso8859-1": WESTERN}
 

@@ -12,6 +12,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 from foldrun.messages import Json
+from foldrun.patterns import lazy_pattern
 from foldrun.workspace.plan import Marker
 
 # Headings, quotes, bullets, list numbers, emphasis, code ticks and emoji: anything but a word.
@@ -19,20 +20,20 @@ _DECORATION = r"(?:[^\w\n]|_|\d{1,9}[.)](?=[ \t]))*?"
 # What may follow a marker on its line. "DONE?" and "~~DONE~~" do not assert it, so ? and ~ may not.
 _CLOSING = r"(?:[^\w\n?~]|_)*"
 _WORD_START, _WORD_END = r"(?<![^\W_])(?<![^\W_][_-])", r"(?![^\W_])(?![_-][^\W_])"
-_NEGATION = re.compile(r"(?<![^\W_])(?:no|not(?:[\s*_]+an?)?)[ \t*_`\"'“‘\[-]+\Z", re.IGNORECASE)
+_NEGATION = lazy_pattern(r"(?<![^\W_])(?:no|not(?:[\s*_]+an?)?)[ \t*_`\"'“‘\[-]+\Z", re.IGNORECASE)
 # What may stand round a clear marker: a heading's or a list's mark, a ticked box, emphasis and a full stop.
 _EMPHASIS = r"[\s*_`\"'“”‘’\[\]【】「」✅✔☑\ufe0f]*+"
-_BEFORE_CLEAR = re.compile(rf"\s*+(?:#+\s)?\s*+(?:(?:[-*+•]|\d{{1,9}}[.)])\s++)?(?:\[[xX]\]\s)?{_EMPHASIS}")
-_AFTER_CLEAR = re.compile(rf"{_EMPHASIS}(?:[.!。！]{_EMPHASIS})?")
-_UNTICKED = re.compile(r"\[\s*\]")
+_BEFORE_CLEAR = lazy_pattern(rf"\s*+(?:#+\s)?\s*+(?:(?:[-*+•]|\d{{1,9}}[.)])\s++)?(?:\[[xX]\]\s)?{_EMPHASIS}")
+_AFTER_CLEAR = lazy_pattern(rf"{_EMPHASIS}(?:[.!。！]{_EMPHASIS})?")
+_UNTICKED = lazy_pattern(r"\[\s*\]")
 # A form answers its heading on the next line, and "It is not:" denies the line or the list under it.
-_ANSWERED_NO = re.compile(
+_ANSWERED_NO = lazy_pattern(
     r"[\W_]*+(?:no|none|nothing|false|n/a|nein|non|não|nee|nej|nie|нет|否|不是|无|いいえ|なし|아니요)[\W_]*+",
     re.I,
 )
-_OPENS_DENIAL = re.compile(r"(?:^[\W_]*+not[\W_]*+|(?<!\bor)\snot[*_]*:[\s*_]*+)$", re.I)
-_LIST_ITEM = re.compile(r"\s*+(?:[-*+•]|\d{1,9}[.)])\s")
-_FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
+_OPENS_DENIAL = lazy_pattern(r"(?:^[\W_]*+not[\W_]*+|(?<!\bor)\snot[*_]*:[\s*_]*+)$", re.I)
+_LIST_ITEM = lazy_pattern(r"\s*+(?:[-*+•]|\d{1,9}[.)])\s")
+_FENCE = lazy_pattern(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
 # Scripts that put no space between words, or that join particles to them: Thai to Myanmar, Khmer, and CJK.
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af\uf900-\ufaff\uff66-\uff9f"
 _LETTER = rf"[^\W_{_UNSPACED}]"

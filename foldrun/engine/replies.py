@@ -7,18 +7,19 @@ import msgspec
 
 from foldrun.engine.job import Done, Failed
 from foldrun.messages import Json
+from foldrun.patterns import lazy_pattern
 from foldrun.workspace.names import fold
 from foldrun.workspace.plan import MOST_PICKS
 from foldrun.workspace.schemas import schema_errors
 
-_PICK = re.compile(
+_PICK = lazy_pattern(
     r"[\s>#]*(?:[-*+•]\s+|\d+[.)]\s+)?[*_`\[@]*(\w[\w .-]{0,79}?)[*_`\]]*\s*:(?:[*_`]+(?=\s))?\s*(\S.*)"
 )
-_OWN_TAG = re.compile(
+_OWN_TAG = lazy_pattern(
     r"<(?=\s*(?:/\s*(?:reply|gate|steering)\b|(?:reply|steering)\s+from|failure\s+of|gate\s+before))", re.I
 )
 ERRORS_SHOWN = 10
-_FENCE = re.compile(r"^[ \t]*(?:[^`\n]*[ \t])?(`{3,}|~{3,})[ \t]*([\w-]*)", re.MULTILINE)
+_FENCE = lazy_pattern(r"^[ \t]*(?:[^`\n]*[ \t])?(`{3,}|~{3,})[ \t]*([\w-]*)", re.MULTILINE)
 
 
 def read_picks(reply: str, allowed: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:

@@ -10,36 +10,39 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from foldrun.catalog.key_files import KEY_FILES, KEY_FOLDERS, POSSIBLE_KEYS, TEMPLATES
+from foldrun.patterns import lazy_pattern
 
-_SECRET_NAME = re.compile(
+_SECRET_NAME = lazy_pattern(
     r"(SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?)(_|\d*$)|(KEY|TOKEN|COOKIE)\d*$|_(KEY|TOKEN)_"
     r"|(^|_)(PASS|PW|PAT|PIN|(PIN|PASS)_?CODE|AUTH|SALT)$|_PWD$"
 )
 # The last word of a name says that its value is a setting, as in TOKEN_FILE or SHEET_ID.
-_SETTING_NAME = re.compile(
+_SETTING_NAME = lazy_pattern(
     r"(^|_)(ID|NAME|MODEL|PATH|DIR|FILE|HOST|EMAIL|REGION|BUCKET|VERSION|SHA|COMMIT|BASE_URL|ENDPOINT"
     r"|TYPE|HEADER|PREFIX|LIMIT|TTL|COUNT|BUDGET|SIZE|LENGTH|DAYS|SECONDS"
     r"|FIELD|COLUMN|(PROJECT|SORT|PRIMARY|PARTITION|CACHE|PUBLIC)_KEY)$"
 )
-_ORDINARY = re.compile(
+_ORDINARY = lazy_pattern(
     r".{0,3}|true|false|none|null|auto|empty|local|test|dummy|example|changeme|password|secret|admin|root"
     r"|postgres|ollama",
     re.IGNORECASE,
 )
-_LOGIN = re.compile(r"(?:^|://)([^\s/:@]*):([^\s/]+)@")
+_LOGIN = lazy_pattern(r"(?:^|://)([^\s/:@]*):([^\s/]+)@")
 # A named part of a URL, of a connection string or of a JSON object.
-_PARAMETER = re.compile(
+_PARAMETER = lazy_pattern(
     r"""(?:^|[?&;\s"])(\w++)(?:\s?=\s?|":\s*(?="))(?:"([^"]+)"|'([^']+)'|\{([^}"]+)\}|([^&;#\s{\["',][^&;#\s]*))"""
 )
 # Ten letters and digits in a row with a digit among them, or twenty letters of mixed case.
-_RANDOM = re.compile(r"(?=[A-Za-z]{0,40}\d)[A-Za-z\d]{10}|(?=(?:[A-Za-z]{0,4}?[a-z][A-Z]){4})[A-Za-z]{20}")
-_ASSIGNMENT = re.compile(
+_RANDOM = lazy_pattern(r"(?=[A-Za-z]{0,40}\d)[A-Za-z\d]{10}|(?=(?:[A-Za-z]{0,4}?[a-z][A-Z]){4})[A-Za-z]{20}")
+_ASSIGNMENT = lazy_pattern(
     r"""(?<![\w-])([\w-]++)["']?[ \t]*+[=:][ \t]*+(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"'{]+))"""
 )
 # The word after `password` in a .netrc, and the fifth field of a .pgpass.
-_BARE_PASSWORD = re.compile(r"(?:(?<!\S)password[ \t]+(?![=:])|^[^\s:#]+:[\d*]+:[^\s:]+:[^\s:]+:)(\S+)", re.M)
+_BARE_PASSWORD = lazy_pattern(
+    r"(?:(?<!\S)password[ \t]+(?![=:])|^[^\s:#]+:[\d*]+:[^\s:]+:[^\s:]+:)(\S+)", re.M
+)
 _MOST_KEY_BYTES = 2**16
-_GIT_CREDENTIAL = re.compile(
+_GIT_CREDENTIAL = lazy_pattern(
     r"https?://(?P<login>[^\s/\"]+)@|^\s*(?:extraheader|\w*(?:token|pass|password))\s*=(?P<value>.*)"
     r"|password=(?P<inline>[^\s\"';]+)",
     re.IGNORECASE,

@@ -6,13 +6,14 @@ from itertools import groupby, pairwise
 from operator import attrgetter
 
 from foldrun.diagnostics import Diagnostic, Severity
+from foldrun.patterns import lazy_pattern
 from foldrun.workspace.keys import Setting, Settings
 from foldrun.workspace.names import quoted, suggest
 from foldrun.workspace.parsing.definitions import Definition, StepDefinition
 from foldrun.workspace.plan import FlowStep, with_inner_steps
 
 # Phrases such as `NOT SPAM`, `VERDICT: PASS` and `<done>` are markers, so only these forms count as tests.
-_TEST = re.compile(
+_TEST = lazy_pattern(
     r"""
     \s(?:[<>]=?|!?=+|=~|[≤≥≠])\s | \w(?:==|[!<>]=)["'\w] | [<>≤≥]=?\s*[-$]?\d(?![\w ]*<)  # score > 7
     | \w\s(?:above|below|over|under|exceeds|(?:more|less|fewer|greater)\sthan|at\s(?:least|most))\s\$?\d

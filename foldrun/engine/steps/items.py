@@ -1,6 +1,5 @@
 """Where a fan-out's items come from."""
 
-import re
 from itertools import islice, takewhile
 from pathlib import Path
 from threading import Event
@@ -19,12 +18,13 @@ from foldrun.journal.database import JournalError
 from foldrun.journal.events import Items, ResultRef
 from foldrun.journal.stored import encode
 from foldrun.messages import Json
+from foldrun.patterns import lazy_pattern
 from foldrun.tools.content import in_thread
 from foldrun.workspace.plan import FanOut
 
 MOST_ITEMS = 1_000_000
-_LIST_MARKER = re.compile(r"(?:[-*+•]|\d{1,9}[.)])(?:\s+(?:\[[ xX]\]\s+)?|$)")
-_FENCE_OR_RULE = re.compile(r"(?:`{3,}|~{3,})[^`]*|[-*_]{3,}")
+_LIST_MARKER = lazy_pattern(r"(?:[-*+•]|\d{1,9}[.)])(?:\s+(?:\[[ xX]\]\s+)?|$)")
+_FENCE_OR_RULE = lazy_pattern(r"(?:`{3,}|~{3,})[^`]*|[-*_]{3,}")
 
 
 async def listed_items(active: ActiveStep, each: FanOut) -> Items | Failed:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from foldrun.diagnostics import Diagnostic, Span
+from foldrun.patterns import lazy_pattern
 from foldrun.workspace import values
 from foldrun.workspace.keys import Setting
 from foldrun.workspace.names import BOOLEANS, fold, quoted, suggest, within_edits
@@ -16,17 +17,17 @@ from foldrun.workspace.plan import Verify
 from foldrun.workspace.text import DiagnosticError, SourceText
 from foldrun.workspace.yaml_nodes import Scalar
 
-_KEY_LINE = re.compile(
+_KEY_LINE = lazy_pattern(
     r"[\s\0]*+(?P<bullet>(?:[-*+•]|[0-9]{1,3}[.)])\s++|-(?=\w))?(?:\*\*|__|`|\[\[|[\"'])?"
     r"(?P<key>\w[\w .-]{0,80}?)(?:\*\*|__|`|\]\]|[\"'])? ?[:：](?!//)(?:\*\*(?=\s|$))?"
 )
-_BULLET = re.compile(r"\s*+(?:[-*+•]|[0-9]{1,3}[.)])\s")
+_BULLET = lazy_pattern(r"\s*+(?:[-*+•]|[0-9]{1,3}[.)])\s")
 _SPACES = " \t\xa0"
 _PARTS = ("task", "inputs", "given", "expect")
 RESULT_CHECKS = ("contains", "not-contains", "matches", "file", "judge", "run")
 _ASSERTIONS = {fold(word): word for word in (*RESULT_CHECKS, "ran", "not-ran", "fails")}
-_HEADING = re.compile(r" ?##[ \t]+(?=\S)")
-_ASIDE = re.compile(r"#{1,6}\s|([-*_])(?: *\1){2,}$")
+_HEADING = lazy_pattern(r" ?##[ \t]+(?=\S)")
+_ASIDE = lazy_pattern(r"#{1,6}\s|([-*_])(?: *\1){2,}$")
 
 
 class _KeyLine(Struct, frozen=True):

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from foldrun.diagnostics import Diagnostic, Severity, Span
+from foldrun.patterns import lazy_pattern
 from foldrun.workspace import keys, values
 from foldrun.workspace.names import StepKind, fold, link_name, quoted, split_target
 from foldrun.workspace.parsing import markdown, step_slips
@@ -18,23 +19,23 @@ from foldrun.workspace.values import Ref
 from foldrun.workspace.yaml_nodes import Node, Scalar, compose
 
 _SPACE = r"(?:[^\S\n]|[\0\u200b])*+"
-_STEP = re.compile(
+_STEP = lazy_pattern(
     rf"^{_SPACE}(?P<number>[0-9]{{1,9}})(?P<marks>\\?[.)] ?[?!]{{0,2}}|[?!]{{1,2}}[.)]?){_SPACE}"
     rf"(?P<emphasis>[*_`]{{0,3}})(?P<link>\[\[(?P<name>[^\[\]\n]++)\]\])(?P=emphasis)"
     rf"{_SPACE}(?:(?:[\u2010-\u2015\u2212:]|-++(?=\s|$)|-(?!-)){_SPACE})?",
     re.M,
 )
-_NUMBER = re.compile(r"[^0-9]*+[0-9][0-9.]*+(?:[a-z](?=[.)]))?(?P<marks>[^\w\[]*+)")
-_BRACKETED = re.compile(r"\\?\[(?:\\?\[)?\s*+([^\[\]\\]{1,100}+)")
-_WORD = re.compile(r"(?:(?:flow|tool|agent):)?[\w-]+")
-_BEFORE_DASH = re.compile(r"([\w :-]{1,60}?)[*_`]*(?: ?[—–]| -+ |: |$)")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*+m")  # text saved from a terminal has these, and they would hide a step
-_OPTION = re.compile(
+_NUMBER = lazy_pattern(r"[^0-9]*+[0-9][0-9.]*+(?:[a-z](?=[.)]))?(?P<marks>[^\w\[]*+)")
+_BRACKETED = lazy_pattern(r"\\?\[(?:\\?\[)?\s*+([^\[\]\\]{1,100}+)")
+_WORD = lazy_pattern(r"(?:(?:flow|tool|agent):)?[\w-]+")
+_BEFORE_DASH = lazy_pattern(r"([\w :-]{1,60}?)[*_`]*(?: ?[—–]| -+ |: |$)")
+_COLOUR = lazy_pattern(r"\x1b\[[0-9;]*+m")  # text saved from a terminal has these, and they would hide a step
+_OPTION = lazy_pattern(
     r"[\s\0]*+(?:[-*+•]\s++)?(?P<open>\*\*|__|`)?(?P<key>[A-Za-z][\w-]{0,24}+(?: [A-Za-z]{1,10}){0,2})"
     r"(?P<close>\*\*|__|`)?(?:\s*+(?P<sign>[:：=])|\s(?=\S+$))"
 )
-_BREAK = re.compile(r"#{1,6}\s|([-*_])(?: *\1){2,}\s*$|</?(?:details|summary|div|section)\b")
-_BULLET = re.compile(r"\s*[-*+]\s+")
+_BREAK = lazy_pattern(r"#{1,6}\s|([-*_])(?: *\1){2,}\s*$|</?(?:details|summary|div|section)\b")
+_BULLET = lazy_pattern(r"\s*[-*+]\s+")
 _PLACES: dict[StepKind, keys.Place] = {"agent": "agent-step", "flow": "flow-step", "tool": "tool-step"}
 # Keys of a file that people mistake for step options.
 _MISPLACED = ("budget", "tools", "disallowed-tools", "skills", "workdir", "worktree", "network", "provider")
@@ -53,7 +54,7 @@ _DECIDING = (
     "until",
     "each",
 )
-_DATA = re.compile(r"true|false|\$?[0-9.]+ ?\w{0,3}|\[.*\]|\{.*")
+_DATA = lazy_pattern(r"true|false|\$?[0-9.]+ ?\w{0,3}|\[.*\]|\{.*")
 
 
 def read_steps(
