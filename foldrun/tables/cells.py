@@ -54,8 +54,7 @@ class Grid(Struct, frozen=True):
     rows: Callable[[], Iterator[Row]]
     unit: str = "line"  # the word for a row in messages: "line", or "row" for a sheet
     delimiter: str = ""
-    hidden_rows: Container[int] = ()  # by number, as in `Row.line`
-    hidden_columns: Container[int] = ()  # by index in `Row.cells`
+    hidden: Container[int] = ()  # the rows that a sheet does not show
 
 
 def rows_of(lines: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:

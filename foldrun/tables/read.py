@@ -95,17 +95,13 @@ def _records(grid: Grid, columns: Sequence[str], notes: Notes) -> Iterator[dict[
 
     unnamed = {column for column, name in enumerate(header) if not name.strip()}
     names = column_names(header, {at for row in (below() if unnamed else ()) for at in unnamed if row.at(at)})
-    if hidden := [names.pop(at) for at in list(names) if at in grid.hidden_columns]:
-        notes.add(
-            f"left out the columns that the sheet hides: {', '.join(hidden)}; show them to have them read"
-        )
     for row in Body(below, header, notes):
-        # Left out only here, since a header or a total is told by all the rows, hidden or not.
-        if row.line in grid.hidden_rows:
-            notes.add(
-                "left out {rows}, which the sheet hides or filters out; show them to have them read", row
+        # A filter may pick the wanted rows or be left on by chance, and either guess can do harm.
+        if row.line in grid.hidden:
+            raise UserError(
+                f"row {row.line} is hidden or filtered out, so it is unclear whether it is wanted",
+                "show every row, or copy the rows that you want to a sheet of their own",
             )
-            continue
         if len(row.cells) > width and row.extent > width:
             source = (
                 "`columns:` names" if columns else f"the header on {grid.unit} {top[skipped - 1].line} has"

@@ -44,9 +44,7 @@ def sheet_grid(file: Path, wanted: str | None, notes: Notes) -> Grid:
             sheet = book.get_sheet_by_name(name, load_merged_cells=True)
     except (*_DAMAGED, RuntimeError) as error:
         raise UserError(f"it is not a readable .xlsx workbook: {error}", "save it again as .xlsx") from None
-    columns = enumerate(range(sheet.start[1] + 1 if sheet.start else 1, scan.columns + 1))
-    hidden = {at for at, column in columns if any(column in span for span in scan.hidden_columns)}
-    grid = Grid(lambda: rows_of(_cells(sheet, scan)), "row", hidden_rows=scan.hidden, hidden_columns=hidden)
+    grid = Grid(lambda: rows_of(_cells(sheet, scan)), unit="row", hidden=scan.hidden)
     notes.unit = grid.unit
     return grid
 
@@ -58,7 +56,6 @@ class _SheetScan:
         self.rows = self.columns = self._row = self._column = 0
         self.uncalculated = ""
         self.hidden: set[int] = set()
-        self.hidden_columns: list[range] = []
         self.formats: dict[int, dict[int, str]] = {}  # by column and row, from 1
         self._styles, self._cell = formats, dict[str, str]()
         self._awaited = False  # the cell has a formula, and so far no result
@@ -84,8 +81,6 @@ class _SheetScan:
             self._row, self._column = int(attributes.get("r", self._row + 1)), 0
             if attributes.get("hidden") in ("1", "true"):
                 self.hidden.add(self._row)
-        elif tag == "col" and attributes.get("hidden") in ("1", "true"):
-            self.hidden_columns.append(range(int(attributes["min"]), int(attributes["max"]) + 1))
         elif tag in ("v", "is", "f"):
             self.rows, self.columns = max(self.rows, self._row), max(self.columns, self._column)
             self._awaited = (self._awaited or tag == "f") and self._cell.get("t") not in ("str", "inlineStr")

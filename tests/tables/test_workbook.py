@@ -63,17 +63,20 @@ def test_a_formula_with_no_result_is_refused(book):
         read(book)
 
 
-def test_titles_totals_merged_cells_and_hidden_rows(book):
-    sheet = sheet_of(
-        book, "S", [], [], ["Leads"], [], ["town", "staff"], ["", 1], ["", 2], ["", 4], ["Total", 7]
-    )
-    sheet.merge_range("A6:A8", "Graz")
-    sheet.set_row(6, None, None, {"hidden": True})
+def test_titles_totals_and_merged_cells(book):
+    sheet = sheet_of(book, "S", [], [], ["Leads"], [], ["town", "staff"], ["", 1], ["", 2], ["Total", 3])
+    sheet.merge_range("A6:A7", "Graz")
+    sheet.set_row(2, None, None, {"hidden": True})
     rows, notes = read(book)
-    assert rows == [{"town": "Graz", "staff": "1"}, {"town": "Graz", "staff": "4"}]
-    assert all(
-        f"left out row {part}" in notes for part in ("3", "7 (Graz, 2), which the sheet hides", "9 (Total")
-    )
+    assert rows == [{"town": "Graz", "staff": "1"}, {"town": "Graz", "staff": "2"}]
+    assert all(part in notes for part in ("left out row 3", "left out row 8 (Total, 3)"))
+
+
+def test_a_hidden_data_row_is_refused(book):
+    sheet = sheet_of(book, "S", ["town", "staff"], ["Graz", 1], ["Linz", 2])
+    sheet.set_row(2, None, None, {"hidden": True})
+    with pytest.raises(UserError, match="row 3 is hidden or filtered out"):
+        read(book)
 
 
 @pytest.mark.parametrize(("sheet", "name", "note"), [(None, "Ann", "and not June"), ("june", "Bo", "")])
@@ -110,11 +113,3 @@ def test_another_archive_is_no_workbook(tmp_path):
         archive.writestr("content.xml", "<a/>")
     with pytest.raises(UserError, match=r"not an \.xlsx workbook"):
         list(read_rows(file, note=print))
-
-
-def test_a_hidden_column_is_left_out_and_named(book):
-    sheet = sheet_of(book, "S", ["", "name", "salary", "town"], ["", "Ann", 90, "Graz"])
-    sheet.set_column("C:C", None, None, {"hidden": True})
-    sheet.set_column("F:XFD", None, None, {"hidden": True})
-    rows, notes = read(book)
-    assert rows == [{"name": "Ann", "town": "Graz"}] and "hides: salary;" in notes
