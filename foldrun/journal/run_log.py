@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 
+from msgspec.structs import replace
+
 from foldrun.journal.database import Database, JournalError, Row, Statement
 from foldrun.journal.events import B, Body, Event
 from foldrun.journal.keys import StepKey
@@ -15,6 +17,7 @@ from foldrun.journal.stored import Ending, StepRow, digest, encode
 from foldrun.messages import Usage
 
 RECENT_STEPS = 4096
+RESULT_PART = 2**20  # characters
 # A write that nobody waits for, such as "this step began", joins the next commit or is committed this soon.
 LAZY_SECONDS = 0.015
 MOST_QUEUED_ROWS = 2000
@@ -222,6 +225,10 @@ class RunLog:
         self.queue(("INSERT INTO files VALUES (?, ?) ON CONFLICT DO NOTHING", (digest, data)))
 
     def end(self, status: RunStatus, ending: Ending) -> None:
+        # A large fan-out's result goes in parts, since the database makes several copies of a value.
+        if len(result := ending.result or "") > RESULT_PART:
+            parts = [self._keep(result[at : at + RESULT_PART]) for at in range(0, len(result), RESULT_PART)]
+            ending = replace(ending, result=None, result_parts=parts)
         sql = "UPDATE runs SET status = ?, ended_at = ?, ending = ? WHERE n = ?"
         self.queue((sql, (status, time.time(), encode(ending), self.number)))
         self.writer.close()

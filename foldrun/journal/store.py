@@ -124,6 +124,12 @@ class Journal:
     def ending(self, run_id: str) -> Ending:
         return _ending.decode(self._run_row("SELECT ending FROM runs", run_id)[0] or "{}")
 
+    def result_of(self, run_id: str, ending: Ending) -> str | None:
+        if not ending.result_parts:
+            return ending.result
+        run = self.number(run_id)
+        return "".join(self.text(run, name) for name in ending.result_parts)
+
     def spent(self, run: int, flow_step: StepKey | None = None) -> float:
         """The dollars that budgets count for the run, or for the steps of one nested flow."""
         if flow_step is None:
@@ -266,7 +272,7 @@ class Journal:
             id=run_id,
             flow=flow,
             status=status,
-            result=ending.result,
+            result=self.result_of(run_id, ending),
             error=ending.error,
             cost_usd=None if unpriced else round(cost, 10),
             tokens=Tokens(input_, output, cached),

@@ -94,6 +94,7 @@ class RunSpec(Struct, kw_only=True):
 
 class Ending(Struct, kw_only=True, omit_defaults=True):
     result: str | None = None
+    result_parts: list[str] = []  # a long result is stored as the texts with these names instead
     error: str | None = None
     final: bool = False
     lasting_notes: list[str] = []  # a resume keeps these
@@ -102,7 +103,7 @@ class Ending(Struct, kw_only=True, omit_defaults=True):
     exhausted: list[str] = []
     saved: Savings | None = None
     count: int = 0  # how often the run has come to rest
-    stopped_at: int = 0  # the fence of the owner that ran the `always:` steps for a stop
+    stopped_at: int = 0  # the fence of the owner that ran the `always:` steps for a stop or an interrupt
     projection: Estimate | None = None
 
 

@@ -91,7 +91,7 @@ def ended_runs(journal: Journal) -> list[EndedRun]:
     found = []
     for number, follower, run_id, flow, status, stored, chain, is_followed in journal.db.rows(_ENDINGS):
         ending = decode(stored or "{}", Ending)
-        output = ending.result if status == "completed" else ending.error
+        output = journal.result_of(run_id, ending) if status == "completed" else ending.error
         earlier = decode(chain or "[]", list[str])
         found.append(EndedRun(number, follower, run_id, output, [*earlier, flow], bool(is_followed)))
     return found
