@@ -16,6 +16,7 @@ from foldrun.programs.definition import Program, handed_over, load
 from foldrun.programs.shapes import as_json
 from foldrun.runs import control, read
 from foldrun.runs.request import RunRequest, is_program, root_for
+from foldrun.runs.service import RunService
 from foldrun.workspace import find_root
 from foldrun.workspace.plan import AgentStep, Flow, every_step
 from foldrun.workspace.resolving import load_plan
@@ -26,6 +27,7 @@ class ResumeOptions(TypedDict, total=False):
     on_event: Watcher  # called on the run's loop, so it must be quick
     budget: float
     provider: str
+    wait: bool  # for batches to end, instead of returning a parked run
 
 
 class RunOptions(ResumeOptions, total=False):
@@ -52,8 +54,9 @@ async def run_async(target: str | Program[..., Any], **options: Unpack[RunOption
     root, watch = root_for(target, Path(given.pop("root", "."))), given.pop("on_event", _ignore)
     inputs = {k: str(v) if isinstance(v, Path) else as_json(v) for k, v in given.pop("inputs", {}).items()}
     given |= {key: Path(given[key]) for key in ("record", "replay") if key in given}
+    wait, service = given.pop("wait", False), run_service(root, watch)
     request = RunRequest(target=target, origin="python", inputs=inputs, typed=True, **given)
-    return _record(root, await run_service(root, watch).start(request))
+    return await _record(root, service, await service.start(request), wait)
 
 
 async def resume_async(
@@ -64,7 +67,8 @@ async def resume_async(
     with closing(Journal(root)) as journal:
         control.apply_answers(journal, run := journal.find(run), answers or {}, "a program")
     changes = RunRequest(target=run, budget=options.get("budget"), provider=options.get("provider"))
-    return _record(root, await run_service(root, options.get("on_event", _ignore)).resume(run, changes))
+    service = run_service(root, options.get("on_event", _ignore))
+    return await _record(root, service, await service.resume(run, changes), options.get("wait", False))
 
 
 def run(target: str | Program[..., Any], **options: Unpack[RunOptions]) -> RunRecord:
@@ -79,8 +83,10 @@ def resume(
     return asyncio.run(resume_async(run, answers, **options))
 
 
-def _record(root: Path, run_id: str) -> RunRecord:
+async def _record(root: Path, service: RunService, run_id: str, wait: bool) -> RunRecord:
     with closing(Journal(root)) as journal:
+        while wait and any(entry.kind == "batch" for entry in read.summary(journal, run_id).waiting):
+            await service.wait_for_batch(run_id)
         return read.record(journal, run_id)
 
 

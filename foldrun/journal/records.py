@@ -173,6 +173,7 @@ class FanOutEnded(Struct, frozen=True):
     failed: int
     is_failure: bool = False  # more failed than `tolerate:` allows
     skipped: int = 0
+    is_batched: bool = False  # the rest of its items wait for a batch
 
 
 class Activity(Struct, frozen=True):

@@ -85,8 +85,7 @@ class Endpoint:
 
     def cost_in_batch(self, model_id: str, usage: Usage | None) -> tuple[float | None, float]:
         """US dollars, and how many more a direct call would have cost. Searches get no discount."""
-        # A reply may name the batch as its tier, whose price would then be halved a second time.
-        if not usage or (direct := self.cost(model_id, replace(usage, service_tier="standard"))) is None:
+        if not usage or (direct := self.cost(model_id, usage)) is None:
             return None, 0
         saved = (direct - usage.searches * self._target.preset.search_fee) * (1 - BATCH_PRICE)
         return direct - saved, saved

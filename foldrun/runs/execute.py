@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -164,9 +164,8 @@ class Execution:
         if run.batches and not self.is_stopped:
             from foldrun.engine.batches.collect import collect
 
-            await collect(run.batches)
-        budgets = run.budget("", "the run", run.plan.flow.budget, lambda: log.journal.spent(log.number))
-        frame = Frame(task=run.spec.task, inputs=run.spec.inputs, budgets=budgets)
+            await self._between_walks(run, collect(run.batches))
+        frame = _top_frame(run)
         if self.is_stopped:
             if not self.ran_always:
                 await run_always_steps(run.plan.flow, self._driver.host(run), frame, "stopped")
@@ -188,11 +187,19 @@ class Execution:
             if run.batches:
                 from foldrun.engine.batches.submit import submit
 
-                await submit(run.batches)
+                await self._between_walks(run, submit(run.batches))
             return "parked", Ending()
         if self._request.checks:
             self.verdicts = await check_result(run, self._request.checks, result)
         return endings.complete(run, result.text)
+
+    async def _between_walks(self, run: Run, work: Awaitable[None]) -> None:
+        """A walk that is cancelled runs the `always:` steps, so work outside of one must too."""
+        try:
+            await work
+        except asyncio.CancelledError:
+            await run_always_steps(run.plan.flow, self._driver.host(run), _top_frame(run), run.cancelled_as)
+            raise
 
     def _end(self, run: Run, status: RunStatus, ending: Ending) -> None:
         log = run.log
@@ -204,7 +211,7 @@ class Execution:
             if status not in ("completed", "parked"):
                 endings.deliver_always_outputs(run, ending)
             endings.describe(run, status, ending)
-            ending.stopped_at = log.journal.fence(log.id) if status == "stopped" else 0
+            ending.stopped_at = log.journal.fence(log.id) if status in ("stopped", "interrupted") else 0
             if status == "completed" and run.ledgers.takes_new:
                 from foldrun.engine.steps.taking import mark_finished
 
@@ -217,18 +224,28 @@ class Execution:
             endings.publish(run)
 
 
+def _top_frame(run: Run) -> Frame:
+    log = run.log
+    budgets = run.budget("", "the run", run.plan.flow.budget, lambda: log.journal.spent(log.number))
+    return Frame(task=run.spec.task, inputs=run.spec.inputs, budgets=budgets)
+
+
 def _batches_of(run: Run) -> "Batches | None":
     spec = run.spec
     if spec.batch and not run.plan.flow.groups:
         run.warn("a program's calls go directly: --batch is for a flow's fan-outs")
-    if run.replay or run.stand_in or not any(wants_batch(s, spec.batch) for s in every_step(run.plan.flow)):
+    calls_no_model = run.replay or run.stand_in or spec.mark_seen
+    if calls_no_model or not any(wants_batch(s, spec.batch) for s in every_step(run.plan.flow)):
         return None
     if spec.test and not spec.batch:
         run.warn("a test run does not wait for batches, so its calls went directly, at the full price")
         return None
     from foldrun.engine.batches.calls import Batches
 
-    return Batches(run)
+    batches = Batches(run)
+    if not run.log.resumed:
+        batches.note_other_runs()
+    return batches
 
 
 async def _leave_batches(batches: "Batches", status: RunStatus, ending: Ending) -> tuple[RunStatus, Ending]:

@@ -169,6 +169,8 @@ class RunService:
         driver = self._driver_for(spec)
         plan, notices = driver.plan_again(journal, run_id, spec, retry=retry)
         execution = Execution(run_id, driver, plan, spec, self._watch, RunRequest(target=spec.target))
+        if _has_batches(journal, run_id) and not retry:
+            notices = []  # or they would be repeated for every batch
         await driver.connect(plan.root)
         ending = journal.ending(run_id)
         notes, execution.ran_always = ending.lasting_notes, ending.stopped_at == journal.fence(run_id)

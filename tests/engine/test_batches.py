@@ -1,14 +1,21 @@
 """Fan-outs that go through a provider's batch API. The commands run in this process, with no waits."""
 
+import asyncio
 import base64
 import json
 import re
+import time
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
+from foldrun import api
 from foldrun.cli import foldrun
 from foldrun.engine.batches import collect, submit
+from foldrun.journal import queries, run_log
+from foldrun.journal.store import Journal
 from foldrun.providers import batches as apis
 from foldrun.providers.batches import anthropic, openai
 from foldrun.runs import batches as waits
@@ -16,6 +23,7 @@ from support.batches import EXPIRES, Batch, BatchModel
 from support.media import image
 from support.model import WIRES, Reply, call
 from support.project import DOLLARS_PER_CALL, KEY, MODELS, Outcome
+from support.served import Served
 
 NAMES = [f"n{number}" for number in range(1, 9)]
 EACH = "1. [[scorer]]\n   each: rows of storage/leads.csv\n"
@@ -193,13 +201,13 @@ def test_waiting_for_the_first_call_is_not_a_steps_own_time(project, model):
     assert results(run) == [None, *SCORES[1:]] and model.sizes == [6]
 
 
-@pytest.mark.parametrize(("api", "wire"), [(anthropic.Api, "anthropic"), (openai.Api, "openai")])
-def test_a_queue_is_split_by_the_apis_limits(project, model, monkeypatch, api, wire):
+@pytest.mark.parametrize(("vendor", "wire"), [(anthropic.Api, "anthropic"), (openai.Api, "openai")])
+def test_a_queue_is_split_by_the_apis_limits(project, model, monkeypatch, vendor, wire):
     project.provider(wire)
-    monkeypatch.setattr(api, "most_calls", 3)
+    monkeypatch.setattr(vendor, "most_calls", 3)
     assert len(project.run(BATCHED, code=3).record["waiting"]) == 3
     assert results(project.drive("resume", "last")) == SCORES and model.sizes == [3, 3, 1]
-    monkeypatch.setattr(api, "most_bytes", 1)
+    monkeypatch.setattr(vendor, "most_bytes", 1)
     assert len(project.run(code=3).record["waiting"]) == 7
 
 
@@ -423,3 +431,75 @@ def test_files_go_with_their_calls(project, model, wire):
 def test_a_secret_in_a_batched_reply_is_masked(project, model):
     scripted(model, n2=[f"it is {KEY}"])
     assert KEY not in project.run(BATCHED, "--wait").out
+
+
+def test_the_saving_is_split_between_the_cache_and_the_batch(project, model):
+    model.on("scorer", Reply("ok", cached=1000))
+    project.provider(prices={"m-default": {"input": 3, "output": 15, "cache_read": 1}})
+    record = project.run(BATCHED, "--wait").record
+    assert record["cost_usd"] == pytest.approx(4.5 * 0.0025)
+    assert record["saved"]["cache"] == pytest.approx(8 * 0.002)
+    assert record["saved"]["batch"] == pytest.approx(3.5 * 0.0025)
+
+
+@both_apis
+def test_a_lost_batch_is_found_though_this_machines_clock_is_hours_ahead(project, model, monkeypatch, wire):
+    project.provider(wire)
+    ahead = SimpleNamespace(time=lambda: time.time() + 5 * 3600)
+    for module in (submit, apis):
+        monkeypatch.setattr(module, "time", ahead)
+    model.mishaps["create"] = ["lose"]
+    assert results(project.run(BATCHED, "--wait")) == SCORES and model.sizes == [7]
+
+
+def test_a_stop_while_the_batch_is_being_sent_runs_the_always_steps_once(project, model, monkeypatch):
+    create = openai.Api.create
+
+    async def create_and_hang(vendor, *arguments):
+        await create(vendor, *arguments)
+        with closing(Journal(project.root)) as journal:
+            journal.ask_to_stop(journal.find("last"))
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(openai.Api, "create", create_and_hang)
+    model.ends = False
+    assert project.run(f"{BATCHED}2. [[closer]]\n   always: true\n", code=1).record["status"] == "stopped"
+    assert [batch.cancelled for batch in model.batches.values()] == [True] and not model.files
+    assert len(model.of("closer")) == 1
+
+
+def test_a_new_run_tells_of_one_that_was_never_collected(project):
+    first = project.run(BATCHED, code=3).record["id"]
+    assert f"foldrun resume {first}" in project.run(code=3).err
+
+
+def test_prune_keeps_a_run_that_was_cut_off_with_a_batch_open(project):
+    run_id = project.run(BATCHED, code=3).record["id"]
+    with closing(Journal(project.root)) as journal:
+        journal.take_over(run_id)
+        assert queries.run_if_old(journal, run_id, time.time() + 1).is_parked
+
+
+def test_python_can_wait_for_batches(project, model):
+    project.flow(EACH)
+    run = api.run("main", root=project.root, batch=True, wait=True)
+    assert [step.result for step in run.steps] == SCORES and model.sizes == [7]
+
+
+def test_a_long_result_is_stored_in_parts_and_read_whole(project, monkeypatch):
+    whole = project.run(EACH).record["result"]
+    monkeypatch.setattr(run_log, "RESULT_PART", 10)
+    assert project.run().record["result"] == whole
+
+
+def test_a_server_collects_batches_and_lists_none_as_a_gate(project, model):
+    project.flow(EACH)
+    model.ends = False
+    with Served(project) as served:
+        run = served.start(batch=True)
+        assert [entry["kind"] for entry in served.until(run, "parked")["waiting"]] == ["batch"]
+        assert served.get("/waiting").json() == []
+        assert served.post(f"/runs/{run}/approve", {}).status_code == 409
+        assert "waits for a batch" in served.get(f"/console/runs/{run}").text
+        model.ends = True
+        assert [step["result"] for step in served.until(run, "completed")["steps"]] == SCORES

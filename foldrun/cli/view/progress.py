@@ -233,12 +233,13 @@ class ProgressTracker:
         fan_out.failed = event.failed if left else max(event.failed, fan_out.failed)
         completed = fan_out.total - left - fan_out.failed - event.skipped
         status = "failed" if event.is_failure else "warning" if left or fan_out.failed else "completed"
+        status = "waiting" if event.is_batched else status
         self.steps_done += status == "completed"
         facts = [
             f"{completed:,}/{fan_out.total:,} completed",
             fan_out.failures(),
             f"{event.skipped:,} skipped" if event.skipped else "",
-            f"{left:,} unfinished" if left > 0 else "",
+            f"{left:,} {'waiting' if event.is_batched else 'unfinished'}" if left > 0 else "",
             duration(self.clock() - fan_out.began_at),
         ]
         self._line(status, event.key, facts + fan_out.spend.facts())

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
+from itertools import chain
 from typing import TYPE_CHECKING, cast
 
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from foldrun.journal import batches as stored
 from foldrun.journal.batches import BatchedCall
 from foldrun.journal.events import Answered, Unanswered
 from foldrun.journal.keys import StepKey
+from foldrun.journal.queries import unfinished_runs
 from foldrun.journal.run_log import StepLog
 from foldrun.messages import ModelRequest
 from foldrun.providers.errors import Fault, FaultKind
@@ -46,6 +48,13 @@ class Batches:
     def save(self) -> None:
         self.run.log.queue(stored.save_state(self.run.log.number, self.state))
 
+    def note_other_runs(self) -> None:
+        """A job that only ever calls `run`, as from cron, would buy batches and never collect one."""
+        journal = self.run.log.journal
+        for other in unfinished_runs(journal, self.run.plan.flow.name):
+            if other.status == "parked" and stored.state_of(journal, other.number).open:
+                self.notes.append(f"an earlier run still waits for its batch: `foldrun resume {other.id}`")
+
     def read_open_calls(self) -> None:
         log = self.run.log
         for batch in self.state.open:
@@ -60,8 +69,11 @@ class Batches:
 
     def withdraw(self, fan_out: StepKey) -> bool:
         """Drops the queued calls of a fan-out that has failed. True if it then has no batch to wait for."""
-        dropped = self.spool.drop(fan_out.contains)
-        return dropped and not any(map(fan_out.contains, self._steps_sent))
+        return self.spool.drop(fan_out.contains) and not self.has_calls_of(fan_out)
+
+    def has_calls_of(self, fan_out: StepKey) -> bool:
+        queued = (each.call.step for queue in self.spool.queues.values() for each in queue)
+        return any(map(fan_out.contains, chain(self._steps_sent, queued)))
 
     def takes(self, job: Job) -> bool:
         in_fan_out = job.frame.fan_out or job.frame.item

@@ -208,7 +208,9 @@ class _Collection:
     def _record_reply(self, step: StepKey, call: BatchedCall, body: JsonObject) -> None:
         endpoint = self._endpoint
         reply = fit_to_record(self._batches.run, endpoint.batch_api.reply(body, call.model))
-        cost, saved = endpoint.cost_in_batch(call.model, usage := reply.usage)
+        # A reply may name the batch as its tier, whose price would then be halved a second time.
+        usage = reply.usage and replace(reply.usage, service_tier="standard")
+        cost, saved = endpoint.cost_in_batch(call.model, usage)
         answered = Answered(
             reply,
             call.model,
@@ -217,7 +219,7 @@ class _Collection:
             call.effort,
             worst=call.worst if reply.usage is None else 0,
             memory=call.memory,
-            cache_saved=endpoint.cache_saving(call.model, usage and replace(usage, service_tier="standard")),
+            cache_saved=endpoint.cache_saving(call.model, usage),
             batch_saved=saved,
         )
         StepLog(self._log, step).write(call.key, answered, call.entry)

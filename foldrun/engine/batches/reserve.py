@@ -11,6 +11,7 @@ from foldrun.engine.batches.calls import Batches
 from foldrun.engine.batches.spool import QueuedCall
 from foldrun.engine.budget import CRUMB, Budget
 from foldrun.journal.events import Unanswered
+from foldrun.journal.keys import StepKey
 
 MOST_IN_TURN = 3  # each batch may take a day
 
@@ -64,6 +65,7 @@ def _refuse(batches: Batches, budget: Budget, calls: Sequence[QueuedCall], spent
         f"${high / 100:.2f} to send them in {MOST_IN_TURN} batches or fewer: foldrun resume "
         f"{batches.run.log.id} --budget {high / 100:.2f}; or lower `max-output-tokens:` and rerun"
     )
-    for queued in {queued.agent: queued for queued in reversed(calls)}.values():
+    first_of_each_step = {StepKey(queued.call.step).without_items: queued for queued in reversed(calls)}
+    for queued in first_of_each_step.values():
         batches.set_back(queued.call, Unanswered("budget", reason, budget=budget.key))
     batches.walks_again = True

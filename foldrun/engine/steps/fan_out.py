@@ -175,11 +175,9 @@ class Instances:
             self._parked = False
         outcome = self._outcome(unstarted)
         if outermost:
-            run.watch(
-                FanOutEnded(
-                    str(job.key), self._completed, self._failed, outcome.status == "failed", self._skipped
-                )
-            )
+            counts = self._completed, self._failed, outcome.status == "failed", self._skipped
+            is_batched = bool(self._parked and run.batches and run.batches.has_calls_of(job.key))
+            run.watch(FanOutEnded(str(job.key), *counts, is_batched))
         return outcome
 
     def _finished_earlier(self) -> set[str]:

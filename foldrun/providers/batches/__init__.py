@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Container, Iterator, Sequence
 from contextlib import asynccontextmanager
+from email.utils import mktime_tz, parsedate_tz
 from itertools import chain
 from typing import ClassVar, Literal
 from urllib.parse import urlencode, urlsplit, urlunsplit
@@ -24,7 +26,7 @@ from foldrun.providers.transport import HttpResponse, Transport
 from foldrun.providers.wires import JsonObject, Wire
 
 SILENCE_SECONDS, UPLOAD_SECONDS = 120, 3600
-CLOCK_SKEW_SECONDS = 900  # how far a provider's clock may be behind this machine's
+CLOCK_SKEW_SECONDS = 900  # allowed for, beyond what the server's `Date` header shows
 # A provider may still be reading a request whose sender has died, so a batch that is not listed is looked for
 # once more after this long, and a little longer for each call in it.
 LISTING_SECONDS, LISTING_SECONDS_A_CALL = 2.0, 0.001
@@ -78,6 +80,7 @@ class BatchApi(ABC):
         self._target, self._credential, self._wire, self._options_of = target, credential, wire, options_of
         self._transport = Transport(target.base_url, SILENCE_SECONDS)
         self._uploads = Transport(target.base_url, UPLOAD_SECONDS)
+        self._clock_lead = 0.0  # how far this machine's clock is ahead of the server's
 
     def body(self, request: ModelRequest, refusals: Sequence[Fault] = ()) -> bytes | None:
         """The request without the options that `refusals` blame. None if the last of them blames none."""
@@ -160,7 +163,8 @@ class BatchApi(ABC):
         found: list[Listed] = []
         while True:
             page, has_more = await self._page(found[-1].status.id if found else "")
-            found += (recent := [each for each in page if each.made_at >= sent_at - CLOCK_SKEW_SECONDS])
+            earliest = sent_at - self._clock_lead - CLOCK_SKEW_SECONDS
+            found += (recent := [each for each in page if each.made_at >= earliest])
             if not (has_more and page and len(recent) == len(page)):
                 return found
 
@@ -187,6 +191,8 @@ class BatchApi(ABC):
         while True:
             async with transport.request(method, url, key | headers, sent) as response:
                 if 200 <= response.status < 300:
+                    if date := parsedate_tz(response.header("date")):
+                        self._clock_lead = max(0, time.time() - mktime_tz(date))
                     yield response
                     return
                 fault = refusal(response, await response.read_all())
