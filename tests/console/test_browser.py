@@ -2,11 +2,11 @@ import threading
 
 import pytest
 
+from support.browser import serious_faults
 from support.model import Reply, call
 
 pytestmark = pytest.mark.outside
 expect = pytest.importorskip("playwright.sync_api", reason="needs playwright").expect
-expect.set_options(timeout=20_000)
 
 FLOW = """
     ---
@@ -97,3 +97,4 @@ def test_the_saved_page_keeps_its_style(project, page):
     expect(page.locator(".bar")).to_have_css("display", "flex")
     page.locator("#steps summary").first.click()
     expect(page.locator(".turn.reply")).to_be_visible()
+    assert serious_faults(page) == []
