@@ -17,6 +17,7 @@ import mistune
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from foldrun.console import words
 from foldrun.runs import formatting
 from foldrun.runs.control import VERBS
 
@@ -35,6 +36,10 @@ def render(template: str, /, **values: object) -> str:
     return page.encode(errors="replace").decode()  # a file's name may not be valid UTF-8
 
 
+def step_address(run_id: str, key: str) -> str:
+    return f"/console/runs/{run_id}/steps/{quote(key, safe='/:@', errors='replace')}"
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -45,19 +50,22 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(VERBS=VERBS, ITEMS_PER_PAGE=ITEMS_PER_PAGE)
+    environment.globals.update(VERBS=VERBS, ITEMS_PER_PAGE=ITEMS_PER_PAGE, step_address=step_address)
     environment.filters.update(
         anchor=lambda text: hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16],
         counts=formatting.counts_phrase,
         dollars=formatting.dollars,
         exact=exact,
         formatted=formatted,
+        kind_of_step=words.kind_of_step,
         moment=lambda at: formatting.local_time(at, "%Y-%m-%d %H:%M %Z"),
         path=lambda text: quote(text, errors="replace"),
         plain=lambda value: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
         plural=formatting.plural,
         segment=lambda text: quote(text, safe="", errors="replace"),
         short=formatting.short_count,
+        status_in_words=words.status_in_words,
+        step_in_words=words.step_in_words,
         tokens=formatting.token_phrase,
         took=formatting.took,
         utc=lambda at: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at)),

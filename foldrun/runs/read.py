@@ -1,5 +1,6 @@
 """Reads a run from the journal: its summary, its full record, and its events as a trace for people."""
 
+import re
 import time
 from collections.abc import Iterator
 from types import MappingProxyType
@@ -16,11 +17,15 @@ from foldrun.journal.store import Journal
 from foldrun.journal.stored import StepRow, StepState, decode
 from foldrun.messages import TEXT, Usage
 
+_OTHER_SPEAKERS = re.compile(r"(?:^|/)(?:(?P<judge>verify\d+)|(?P<consult>consult)|(?P<summariser>s[01]*))$")
+
 
 class FullRecord(RunRecord, dict=True):
-    """The record, and how each fan-out with a failed item ended. The JSON leaves that out."""
+    """The record, and what came of its failures. The JSON leaves that out."""
 
-    verdicts = MappingProxyType[str, str]({})  # an annotation would make it a field
+    # An annotation would make these fields.
+    verdicts = MappingProxyType[str, str]({})  # how each fan-out with a failed item ended
+    gone_past = frozenset[str]()  # the failed steps that later ones have built on
 
 
 def summary(journal: Journal, run_id: str) -> RunSummary:
@@ -46,6 +51,9 @@ def record(journal: Journal, run_id: str) -> FullRecord:
     with_failures = {row.fan_out for row in rows if row.fan_out and row.record.status == "failed"}
     outcomes = {key: journal.last_event(number, key, Outcome) for key in with_failures}
     full.verdicts = MappingProxyType({k: o.status for k, o in outcomes.items() if o and o.status != "parked"})
+    if run.status != "completed":
+        failed = {row.fan_out or row.record.key for row in rows if row.record.status == "failed"}
+        full.gone_past = frozenset(key for key in failed if journal.last_event(number, key, events.Settled))
     return full
 
 
@@ -132,6 +140,8 @@ def entries_of(journal: Journal, run: int, event: events.Event) -> Iterator[tupl
         case events.Opened(name):
             opening = decode(journal.text(run, name), events.Opening)
             yield "system", opening.system, ", ".join(tool.name for tool in opening.tools)
+        case events.Origin(step):
+            yield "continues", "", str(step)
         case events.Attached(files):
             for file in files:
                 # A replay stores no files.
@@ -141,7 +151,7 @@ def entries_of(journal: Journal, run: int, event: events.Event) -> Iterator[tupl
             yield "prompt", f"{journal.text(run, shared)}\n\n{text}" if shared else text, ""
         case events.Answered(reply, model) as answered:
             usage_note = ", reused" if answered.reused else _tokens(reply.usage)
-            yield "reply", reply.message.text, model + usage_note
+            yield _speaker(event.key), reply.message.text, model + usage_note
             yield from (("call", call.arguments, call.name) for call in reply.message.calls)
         case events.Lost(usage):
             yield "note", f"a model call gave no reply, but counts as billed{_tokens(usage)}", ""
@@ -153,6 +163,12 @@ def entries_of(journal: Journal, run: int, event: events.Event) -> Iterator[tupl
             yield "result", reason or output, "passed" if passed else "failed"
         case events.Checked(passed, output, reason):
             yield "check", reason or output, "passed" if passed else "failed"
+
+
+def _speaker(effect: str) -> str:
+    """A step also pays for replies that are not its agent's. The effect's key tells whose one is."""
+    found = _OTHER_SPEAKERS.search(effect)
+    return (found and found.lastgroup) or "reply"
 
 
 def _tokens(usage: Usage | None) -> str:

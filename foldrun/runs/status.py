@@ -29,6 +29,7 @@ class StatusNode(Struct):
     items: "list[StatusNode]" = []
     steps: "list[StatusNode]" = []  # from every attempt, in flow order
     takeover: "StatusNode | None" = None
+    tolerated: bool = False  # it failed, and the run went on
 
     @property
     def name(self) -> str:
@@ -56,6 +57,7 @@ class StatusTree:
             self._attach(node)
         for node in self.top.steps:
             self._add_up(node)
+            self._mark_tolerated(node, went_on=run.status == "completed")
 
     def outline(self) -> Iterator[tuple[int, StatusNode]]:
         return (row for node in self.top.steps for row in node.outline())
@@ -87,13 +89,20 @@ class StatusTree:
             # A resume can mend the step itself, and the failed takeover then no longer counts.
             node.status = node.takeover.status if node.status == "failed" else node.status
         elif node.steps and node.record.agent.startswith("group:"):
-            node.status = _overall(Counter(nodes[0].status for nodes in _last_rounds(node).values()))
+            node.status = _overall(Counter(nodes[0].status for nodes in last_rounds(node).values()))
         elif not node.record.agent.startswith(("flow:", "each:")):
             return  # the agents that a program puts under an agent are no part of that agent's reply
         for each in inner:
             node.spend.add(each.spend)
         node.started_at = min(filter(None, (each.started_at for each in [node, *inner])), default=None)
         node.ended_at = max(filter(None, (each.ended_at for each in [node, *inner])), default=None)
+
+    def _mark_tolerated(self, node: StatusNode, *, went_on: bool) -> None:
+        """`went_on` says that a step around it completed, or that the flow has gone past that step."""
+        went_on = went_on or node.status == "completed" or node.key in self._run.gone_past
+        node.tolerated = went_on and node.status == "failed"
+        for each in (*node.items, *node.steps, *filter(None, [node.takeover])):
+            self._mark_tolerated(each, went_on=went_on)
 
     def _fan_out_status(self, node: StatusNode) -> StepStatus:
         status, verdict = _overall(node.counts), self._run.verdicts.get(node.key)
@@ -111,11 +120,12 @@ class StepStanding(Struct):
     counts: Mapping[str, int]
     picks: Mapping[str, int]  # the steps that it picked, by status
     calls: list[StatusNode]  # the nodes that hold its nested flow's steps
+    tolerated: bool = False
 
 
 def standings(caller: StepStanding, step_ids: list[str]) -> Iterator[StepStanding]:
     """The standing of each step of the flow that `caller` runs, in its last attempt and round."""
-    rounds = [(call, _last_rounds(call)) for call in caller.calls]
+    rounds = [(call, last_rounds(call)) for call in caller.calls]
     for step_id in step_ids:
         found = [by_id[step_id] for _, by_id in rounds if step_id in by_id]
         nodes = [node for node, *_ in found]
@@ -132,6 +142,7 @@ def standings(caller: StepStanding, step_ids: list[str]) -> Iterator[StepStandin
             counts=items or (statuses if caller.counts else {}),
             picks=Counter(each.status for _, *picks in found for each in _unfolded(picks)),
             calls=_unfolded(nodes),
+            tolerated=status == "failed" and all(n.tolerated for n in nodes if n.status == "failed"),
         )
 
 
@@ -148,7 +159,7 @@ def _unfolded(nodes: list[StatusNode]) -> list[StatusNode]:
     return [each for node in nodes for each in node.items or [node]]
 
 
-def _last_rounds(caller: StatusNode) -> dict[str, list[StatusNode]]:
+def last_rounds(caller: StatusNode) -> dict[str, list[StatusNode]]:
     """By step id, in the caller's last attempt: the step's last round, then the steps that it picked."""
     found: dict[str, list[StatusNode]] = defaultdict(list)
     for node in caller.steps:

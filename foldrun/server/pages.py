@@ -12,13 +12,10 @@ from starlette.staticfiles import StaticFiles
 from foldrun.check import check_workspace, checked_plan
 from foldrun.console import STATIC, render
 from foldrun.console.flow_page import columns_of, form_field
-from foldrun.console.run_page import Timeline, run_values
 from foldrun.diagnostics import CheckFailed, UserError
 from foldrun.journal import queries, triggers
-from foldrun.journal.records import StepRecord
 from foldrun.journal.store import Journal, NoSuchRun
-from foldrun.runs.control import slots
-from foldrun.runs.read import conversation, record, summary
+from foldrun.runs.read import summary
 from foldrun.server.auth import require
 from foldrun.workspace.resolving.index import Workspace
 
@@ -82,31 +79,6 @@ def waiting_page(request: PageRequest) -> str:
     )
 
 
-def run_page(request: PageRequest) -> str:
-    journal, run_id = request.journal, request.permitted_run()
-    # The status is read first, so that a page which no longer updates is sure to show the run's end.
-    live = journal.summary(run_id).status != "completed"
-    values = run_values(journal, run_id)
-    return request.render("run", "Runs", **values, slots=slots(journal, run_id), live=live)
-
-
-def step_fragment(request: PageRequest) -> str:
-    journal, run_id, key = request.journal, request.permitted_run(), request.text("key")
-    row = journal.step(journal.number(run_id), key)
-    shown = row.record if row else StepRecord(key=key, agent="", group=0, status="pending")
-    return render("step", step=shown, entries=conversation(journal, run_id, key))
-
-
-def instances_fragment(request: PageRequest) -> str:
-    run, key = record(request.journal, request.permitted_run()), request.text("key")
-    timeline = Timeline(run)
-    fan_out = timeline.tree.nodes.get(key)
-    if fan_out is None or not fan_out.items:
-        raise HTTPException(404, f"the run has no fan-out named {key!r}")
-    page = timeline.page(fan_out, request.number("start"), request.text("status"))
-    return render("instances", run=run, timeline=timeline, page=page)
-
-
 def flows_page(request: PageRequest) -> str:
     workspace = Workspace(request.journal.root)
     shown = [entry for entry in workspace.entries("flow") if request.may_read(entry.name)]
@@ -136,7 +108,7 @@ def flow_page(request: PageRequest) -> str:
     return page(flow=plan.flow, findings=findings, columns=columns_of(plan.flow), fields=fields)
 
 
-def _route(path: str, view: Callable[[PageRequest], str]) -> Route:
+def page_route(path: str, view: Callable[[PageRequest], str]) -> Route:
     def endpoint(request: Request) -> Response:
         try:
             return HTMLResponse(view(PageRequest(request)))
@@ -155,12 +127,9 @@ def _error_page(status: int, message: str) -> Response:
 
 
 routes: list[BaseRoute] = [
-    _route("/", runs_page),
-    _route("/console/waiting", waiting_page),
-    _route("/console/runs/{id}", run_page),
-    _route("/console/runs/{id}/step", step_fragment),
-    _route("/console/runs/{id}/instances", instances_fragment),
-    _route("/console/flows", flows_page),
-    _route("/console/flows/{name:path}", flow_page),
+    page_route("/", runs_page),
+    page_route("/console/waiting", waiting_page),
+    page_route("/console/flows", flows_page),
+    page_route("/console/flows/{name:path}", flow_page),
     Mount("/console/static", StaticFiles(directory=STATIC)),
 ]

@@ -4,7 +4,6 @@ import pytest
 
 from foldrun.console import exact, formatted
 from foldrun.console.flow_page import columns_of
-from foldrun.console.run_page import Timeline
 from foldrun.journal.records import StepRecord
 from foldrun.runs.read import FullRecord
 from foldrun.runs.status import StatusTree
@@ -72,16 +71,3 @@ def test_a_box_shows_its_steps_latest_state(project, steps, expected):
     nested, after = (c.boxes[0] for c in columns_of(load_plan(project.root, "main")[0].flow, tree))
     shown = [box.standing.status for box in (nested, nested.inner[0].boxes[0], after)]
     assert shown == [expected, expected, "pending"]
-
-
-def test_a_fan_out_is_one_row_with_pages():
-    steps = [
-        StepRecord(key=f"a#{n}", agent="a", group=1, status="completed" if n != 240 else "failed", cost_usd=1)
-        for n in range(1, 251)
-    ]
-    timeline = Timeline(FullRecord(id="x", flow="main", status="failed", steps=steps))
-    ((_, fan_out),) = timeline.tree.outline()
-    assert (fan_out.counts, fan_out.spend.cost) == ({"completed": 249, "failed": 1}, 250)
-    assert [item.name for item in timeline.page(fan_out, 200).items] == [f"a#{n}" for n in range(201, 251)]
-    assert [item.name for item in timeline.page(fan_out, 0, "failed").items] == ["a#240"]
-    assert timeline.sample(fan_out).items[0].name == "a#240"

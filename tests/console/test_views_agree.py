@@ -15,7 +15,7 @@ from support.project import DOLLARS_PER_CALL
 
 REFUSED = Reply("no", status=400)
 BOX = re.compile(r'<li class="node (\w+).*?data-show="(.*?)".*?<div class="tags">(.*?)</div>', re.S)
-ROW = re.compile(r'<details class="step depth-(\d)".*?<b>(.*?)</b>(.*?)</summary>', re.S)
+ROW = re.compile(r'<details class="step depth-(\d)".*?data-name="(.*?)"(.*?)</summary>', re.S)
 COUNTS = r"(?:[\d,]+ (?:completed|failed|pending|skipped|waiting|running)(?:, )?)+"
 
 
@@ -178,15 +178,14 @@ def test_a_fan_out_in_a_flow_in_a_fan_out(project, model, sign_in_link):
     assert "flow:x  3/3 completed" in views.progress
     with httpx.Client(base_url=sign_in_link.partition("/sign-in")[0], trust_env=False) as client:
         client.get(sign_in_link)
-        address = f"/console/runs/{project.status()['id']}/instances"
-        outer, inner = (
-            client.get(address, params={"key": key}).text for key in ("flow:x", "flow:x#1/worker")
-        )
+        address = f"/console/runs/{project.status()['id']}/steps/flow:x%23"
+        outer = "".join(client.get(f"{address}{item}").text for item in (1, 2, 3))
+        inner = client.get(f"{address}1/worker").text
     assert [row[1:3] for row in timeline_rows(outer) if row[0] == "worker"] == [
         ("completed", "1 completed, 1 failed"),
         *[("completed", "2 completed")] * 2,
     ]
-    assert sorted(row[1] for row in timeline_rows(inner)) == ["completed", "failed"]
+    assert sorted(re.findall(r'<td><span class="pill (\w+)', inner)) == ["completed", "failed"]
 
 
 def test_a_saved_page_does_not_multiply_with_nested_fan_outs(project, model):
@@ -194,7 +193,7 @@ def test_a_saved_page_does_not_multiply_with_nested_fan_outs(project, model):
     project.flow("1. [[lister]]\n2. [[worker]]\n   each: lines\n", "x")
     views = run(project, "1. [[lister]]\n2. [[flow:x]]\n   each: lines\n")
     assert views.boxes["flow:x/worker"] == ("completed", "144 completed")
-    assert views.page.count("<b>worker#") == 96
+    assert views.page.count('data-name="worker#') == 96
 
 
 def test_a_box_shows_the_last_round_of_a_loop(project, model):

@@ -1,0 +1,103 @@
+"""A run's steps as its pages show them: a tree, a time axis, and a table for each fan-out."""
+
+import time
+from itertools import count
+
+from foldrun.console.item_table import ItemTable
+from foldrun.journal.records import RunSummary
+from foldrun.journal.store import Journal
+from foldrun.runs.read import FullRecord, record, summary
+from foldrun.runs.status import StatusNode, StatusTree
+
+THINNEST_BAR = 0.8  # percent
+MOST_TICKS = 4
+_TICK_STEPS = (
+    0.01,
+    0.02,
+    0.05,
+    0.1,
+    0.2,
+    0.5,
+    1,
+    2,
+    5,
+    10,
+    20,
+    30,
+    60,
+    120,
+    300,
+    600,
+    1200,
+    1800,
+    3600,
+    7200,
+)
+_UNITS = ((3600, "h"), (60, "m"), (0, "s"))
+
+
+class Timeline:
+    def __init__(self, run: FullRecord) -> None:
+        self.run, self.tree = run, StatusTree(run)
+        last = max((step.ended_at or step.started_at or 0 for step in run.steps), default=0)
+        self._end = time.time() if run.status == "running" else max(last, run.ended_at or 0)
+        self._length = max(self._offset(self._end), 0.001)
+        self._tables: dict[str, ItemTable] = {}
+
+    def table(self, fan_out: StatusNode) -> ItemTable:
+        if fan_out.key not in self._tables:
+            self._tables[fan_out.key] = ItemTable(fan_out)
+        return self._tables[fan_out.key]
+
+    def path_to(self, node: StatusNode) -> list[StatusNode]:
+        """The steps that it lies in, outermost first."""
+        key = node.key.taken_over or node.key.item_of or node.key.caller
+        return [*self.path_to(self.tree.nodes[key]), self.tree.nodes[key]] if key else []
+
+    def bar(self, node: StatusNode) -> tuple[float, float]:
+        """The left edge and width of a step's bar, in percent of the run's length."""
+        end = self._end if node.status == "running" else node.ended_at
+        if not (node.started_at and end):
+            return 0, 0
+        left, right = self._percent(node.started_at), self._percent(end)
+        width = min(max(right - left, THINNEST_BAR), 100)
+        return round(max(min(left, 100 - width), 0), 2), round(width, 2)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """Round times for the axis, each with its place in percent."""
+        steps = (*_TICK_STEPS, 3600 * int(self._length / 3600 / MOST_TICKS + 1))
+        step = next(step for step in steps if self._length / step <= MOST_TICKS)
+        size, unit = next((size or 1, unit) for size, unit in _UNITS if step >= size)
+        ticks = []
+        for number in count():
+            # A label starts at its tick, so one near the end would not fit.
+            if (place := 100 * number * step / self._length) > 85:
+                break
+            ticks.append((round(place, 2), f"{number * step / size:g}{unit}"))
+        return ticks
+
+    def _percent(self, at: float) -> float:
+        return 100 * self._offset(at) / self._length
+
+    def _offset(self, at: float) -> float:
+        return at - self.run.started_at
+
+
+class LastTimeline:
+    """Keeps the last timeline, so that sorting or turning a long table does not read the run again."""
+
+    def __init__(self) -> None:
+        self._kept: tuple[RunSummary, Timeline, float] | None = None
+
+    def of(self, journal: Journal, run_id: str) -> Timeline:
+        now, began = summary(journal, run_id), time.monotonic()
+        if kept := self._kept:
+            then, timeline, expires = kept
+            if now.status != "running" and now == then:
+                return timeline
+            # A live run's steps change all the time, so it is kept only for as long as it took to read.
+            if now.id == then.id and now.status == then.status == "running" and began < expires:
+                return timeline
+        timeline = Timeline(record(journal, run_id))
+        self._kept = now, timeline, 2 * time.monotonic() - began
+        return timeline
