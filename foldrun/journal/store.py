@@ -197,6 +197,10 @@ class Journal:
     def steps(self, run: int) -> Iterator[StepRow]:
         return self._steps(run, "ORDER BY position")
 
+    def steps_with_calls(self, run: int) -> Iterator[StepRow]:
+        """In no order, since sorting would take longer than reading. A pipeline's own row has no calls."""
+        return self._steps(run, "AND substr(agent, 1, 5) != 'each:'")
+
     def failed_steps(self, run: int) -> Iterator[StepRow]:
         return self._steps(run, "AND status = 'failed' ORDER BY position")
 

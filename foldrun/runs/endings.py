@@ -115,7 +115,7 @@ def _never_replayed(run: Run, replay: Replay) -> str:
 
 def _savings(run: Run) -> Savings:
     saved = Savings()
-    for row in run.log.journal.steps(run.log.number):
+    for row in run.log.journal.steps_with_calls(run.log.number):
         worth = row.state.worth
         saved.reuse = None if saved.reuse is None or worth is None else round(saved.reuse + worth, 10)
         saved.cache = round(saved.cache + row.state.cache_saved, 10)

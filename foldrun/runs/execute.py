@@ -59,7 +59,7 @@ class Driver:
         """
         root, sources = journal.root, journal.sources(run_id)
         plan, _ = load_plan(root, spec.target, sources=sources)
-        failed = {row.record.agent for row in journal.failed_steps(journal.number(run_id)) if retry}
+        failed = {row.record.agent for row in journal.failed_steps(journal.number(run_id))} if retry else ()
         tools = (tool for step in every_step(plan.flow) if step.name in failed for tool in tools_of(step))
         scripts = [tool for tool in tools if isinstance(tool, ScriptTool)]
         files = {file for tool in scripts for file in (root / tool.span.path, tool.file) if file}
