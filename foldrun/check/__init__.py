@@ -59,8 +59,10 @@ def check_workspace(workspace: Workspace, only: str | None = None) -> list[Diagn
         elif entry.kind == "eval":
             check_eval(lookup, resolver, agents.links, lookup.use(entry))
         checker.file(entry.kind, entry.path)
-        if followed := lookup.use(entry).settings.after:
-            lookup.require("flow", followed)
+        after = lookup.use(entry).settings.after
+        followed = lookup.require("flow", after) if after else None
+        if entry.kind == "flow" and selection.is_own(workspace, entry.path):
+            lookup.add(*flows.idle_triggers(lookup.use(entry), followed.path if followed else None))
     # The workspace's own broken skill has its error here, so a run's warning about it would be a repeat.
     return [
         finding

@@ -53,6 +53,9 @@ _ERRORS = (
      "A `given:` reply would go unused, and `not-ran:` would always pass. Correct the name."),
     ("incomplete-eval", "An eval does not name one flow or one agent.",
      "Its cases have nothing to run. Give its frontmatter either `flow:` or `agent:`."),
+    ("idle-trigger", "A trigger can never start its flow.",
+     "A schedule, a webhook and `after:` give no inputs, so each input needs a `default`. A flow cannot "
+     "follow itself either. The flow can still be run by hand."),
     ("incomplete-option", "An option lacks the one that it depends on.",
      "It would do nothing, as `until:` does without `loop:`, or `else:` without a `case:` in its group. "
      "Add the missing option, or remove this one."),

@@ -137,6 +137,21 @@ def of_triggers(definition: Definition) -> Iterator[Diagnostic]:
             yield Diagnostic("incomplete-trigger", settings.by_key[key].key_span, message, hint, severity)
 
 
+def idle_triggers(definition: Definition, followed_path: str | None) -> Iterator[Diagnostic]:
+    """Triggers whose every fire is refused. A person can still start such a flow, so a run ignores these."""
+    settings = definition.settings
+    keys = [key for key in ("schedule", "after") if settings.get(key)]
+    keys += ["trigger"] if settings.trigger == "webhook" else []
+    needed = [quoted(name) for name, schema in (settings.inputs or {}).items() if "default" not in schema]
+    for key in keys if needed else ():
+        what = "a webhook" if key == "trigger" else f"{key}:"
+        message = f"{what} gives no inputs, so it can never start this flow, which needs {', '.join(needed)}"
+        yield Diagnostic("idle-trigger", settings.by_key[key].key_span, message, "give each input a default")
+    if followed_path == definition.path:
+        message = "this flow follows itself, and every such fire is refused as a cycle"
+        yield Diagnostic("idle-trigger", settings.by_key["after"].key_span, message, "name another flow")
+
+
 def _schedule(schedule: Setting) -> Iterator[Diagnostic]:
     from datetime import datetime
 
