@@ -13,9 +13,10 @@ from msgspec.structs import astuple
 from foldrun.journal.database import marks
 from foldrun.journal.store import UNFINISHED, Journal
 from foldrun.journal.stored import Ending, decode, encode
+from foldrun.workspace.names import fold
 
 TriggerKind = Literal["schedule", "webhook", "after"]
-FireOutcome = Literal["queued", "started", "duplicate", "skipped", "refused"]
+FireOutcome = Literal["queued", "started", "duplicate", "skipped", "refused", "missed"]
 _TRIGGER = "SELECT flow, kind, rule, detail FROM triggers"
 _QUEUED = "flow = ? AND outcome = 'queued'"
 _ENDINGS = """SELECT seq, follower, id, flow, endings.status, endings.ending,
@@ -74,6 +75,12 @@ def due_schedules(journal: Journal, now: float) -> list[Trigger]:
     return [Trigger(*row) for row in journal.db.rows(f"{_TRIGGER} WHERE due_at <= ?", now)]
 
 
+def due_at(journal: Journal, schedule: Trigger) -> float | None:
+    sql = "SELECT due_at FROM triggers WHERE flow = ? AND kind = ? AND rule = ? AND detail = ?"
+    at: float | None = journal.db.value(sql, *astuple(schedule))
+    return at
+
+
 def save_trigger(journal: Journal, trigger: Trigger, due_at: float | None) -> None:
     sql = (
         "INSERT INTO triggers VALUES (?, ?, ?, ?, ?) ON CONFLICT (flow, kind) DO UPDATE SET "
@@ -117,10 +124,17 @@ def fire_numbered(journal: Journal, number: int) -> Fire:
     return _fires(journal, "WHERE seq = ?", number)[0]
 
 
-def newest_fires(journal: Journal, limit: int, flows: Sequence[str] = ()) -> list[Fire]:
-    """The fires of those flows, or of every flow if none is given."""
-    where = f"WHERE flow IN ({marks(flows)})" if flows else ""
-    return _fires(journal, f"{where} ORDER BY seq DESC LIMIT ?", *flows, limit)
+def newest_fires(
+    journal: Journal, limit: int, flows: Sequence[str] = (), before: int | None = None
+) -> list[Fire]:
+    """The fires of those flows, however their names are spelt, or of every flow if none is given."""
+    where, wanted, names = "seq < ?", set(map(fold, flows)), []
+    if wanted:
+        names = [
+            name for (name,) in journal.db.rows("SELECT DISTINCT flow FROM fires") if fold(name) in wanted
+        ]
+        where += f" AND flow IN ({marks(names) or 'NULL'})"
+    return _fires(journal, f"WHERE {where} ORDER BY seq DESC LIMIT ?", before or 2**62, *names, limit)
 
 
 def run_of_delivery(journal: Journal, flow: str, delivery: str) -> str | None:

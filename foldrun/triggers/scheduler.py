@@ -27,6 +27,7 @@ REREAD_FILES_SECONDS = 1
 RETRY_BROKEN_FLOW_SECONDS = 5
 CLEAN_UP_SECONDS = 3600
 KEEP_FIRES_SECONDS = 30 * 86400
+MISSED_AFTER_SECONDS, MOST_MISSED_COUNTED = 60, 1000
 # Whoever decides a gate usually continues the run in their own terminal, so the server lets them go first.
 DECIDER_GRACE_SECONDS = 2
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 5.0, 3600.0
@@ -131,8 +132,26 @@ def _fire_schedules(journal: Journal, flows: AllFlowSettings, now: float) -> Non
     if triggers.due_schedules(journal, now):  # an idle server takes no write lock
         with triggers.transaction(journal):
             for schedule in triggers.due_schedules(journal, now):
+                _record_missed_ticks(journal, schedule, now)
                 _save_trigger(journal, schedule, now)
                 enqueue(journal, NewFire(schedule.flow, "schedule", now), flows.overlap(schedule.flow))
+
+
+def _record_missed_ticks(journal: Journal, schedule: Trigger, now: float) -> None:
+    """One record stands for them all, so that a long outage does not bury the flow's other fires."""
+    missed: list[float] = []
+    tick = triggers.due_at(journal, schedule)
+    while tick is not None and tick < now - MISSED_AFTER_SECONDS and len(missed) <= MOST_MISSED_COUNTED:
+        missed.append(tick)
+        tick = next_tick(schedule.rule, schedule.detail, tick)
+    if missed:
+        first = (
+            f"{datetime.fromtimestamp(missed[0], ZoneInfo(schedule.detail)):%Y-%m-%d %H:%M} {schedule.detail}"
+        )
+        count = f"over {MOST_MISSED_COUNTED:,}" if len(missed) > MOST_MISSED_COUNTED else f"{len(missed):,}"
+        which = f"{count} ticks from {first}" if missed[1:] else f"the tick of {first}"
+        reason = f"no server was running for {which}; the next fire makes up for that"
+        triggers.add_fire(journal, NewFire(schedule.flow, "schedule", now), "missed", reason)
 
 
 def _fire_followers(journal: Journal, flows: AllFlowSettings, now: float) -> None:

@@ -84,8 +84,28 @@ def test_a_new_schedule_waits_and_missed_ticks_make_one_run_among_two_servers(de
     with closing(Journal(desk.root)) as journal:
         Desk(desk.project, journal).at(7200)
     desk.at(7200, 7201)
-    assert desk.outcomes == ["started"]
-    assert desk.journal.spec(desk.fires[0].run).origin == "server: schedule"
+    assert desk.outcomes == ["missed", "started"]
+    assert "119 ticks from 2030-01-01 12:01 UTC" in desk.fires[0].reason
+    assert desk.journal.spec(desk.fires[1].run).origin == "server: schedule"
+
+
+@pytest.mark.parametrize(
+    ("cron", "seconds", "words"),
+    [
+        ("0 14 * * *", 7200, "the tick of 2030-01-01 14:00 Europe/Oslo"),
+        ("* * * * *", 10**7, "over 1,000 ticks"),
+    ],
+)
+def test_one_missed_tick_or_very_many_leave_one_record(desk, cron, seconds, words):
+    desk.flow(f'schedule: "{cron}"\ntimezone: Europe/Oslo')
+    desk.at(0, seconds)
+    assert desk.outcomes == ["missed", "started"]
+    assert words in desk.fires[0].reason
+
+
+def test_a_flows_fires_are_found_by_any_spelling_of_its_name(desk):
+    desk.deliver("go")
+    assert [len(newest_fires(desk.journal, 5, [name])) for name in ("Ma-in", "other")] == [1, 0]
 
 
 def test_the_workspaces_time_zone_applies_and_edits_are_seen(desk):
