@@ -14,7 +14,8 @@ from psycopg.conninfo import conninfo_to_dict
 from foldrun.journal.database import PATIENCE_SECONDS, Database, JournalError, Row, T, refuse_newer
 from foldrun.journal.format_1 import move_outward_calls
 from foldrun.journal.postgres_dialect import ADAPTERS, migration_statements, numbered_placeholders
-from foldrun.journal.schema import MIGRATIONS, MOVE_OUTWARD_CALLS
+from foldrun.journal.run_labels import label_earlier_runs
+from foldrun.journal.schema import LABEL_EARLIER_RUNS, MIGRATIONS, MOVE_OUTWARD_CALLS
 
 # The URL may override these. With them, a server that has gone silent counts as lost in about 20 s.
 _DEFAULTS = {
@@ -252,6 +253,8 @@ class Postgres(Database):
             for statement in migration_statements(self._session.version()):
                 if statement == MOVE_OUTWARD_CALLS:
                     move_outward_calls(self)
+                elif statement == LABEL_EARLIER_RUNS:
+                    label_earlier_runs(self)
                 else:
                     self._session.execute(statement)
         self._commit()

@@ -2,6 +2,7 @@
 
 # Marks the point in a migration where `format_1.move_outward_calls` runs, since that needs Python.
 MOVE_OUTWARD_CALLS = "-- move outward calls"
+LABEL_EARLIER_RUNS = "-- label earlier runs"  # likewise for `run_labels.label_earlier_runs`
 # The events that format 1 stored as a bare value, and the field that holds that value now.
 BARE_EVENTS = {
     **dict.fromkeys(("note", "retry", "asked", "doing", "summary"), "text"),
@@ -219,6 +220,15 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             at REAL NOT NULL,
             PRIMARY KEY (flow, name, path)
         )""",
+        # What a list shows of a run and finds it by; run_labels.py makes the values.
+        *(
+            f"ALTER TABLE runs ADD COLUMN {name} TEXT NOT NULL DEFAULT ''"
+            for name in ("origin", "subject", "words")
+        ),
+        LABEL_EARLIER_RUNS,
+        "CREATE INDEX runs_listed ON runs "
+        "(listed, n, flow, origin, status, started_at, cost, unpriced, words)",
+        "CREATE INDEX fires_by_flow ON fires (flow, seq)",
     ),
 )
 

@@ -8,7 +8,8 @@ from itertools import chain
 from pathlib import Path
 
 from foldrun.journal.database import PATIENCE_SECONDS, Database, JournalError, Row, T, refuse_newer
-from foldrun.journal.schema import MIGRATIONS, MOVE_OUTWARD_CALLS
+from foldrun.journal.run_labels import label_earlier_runs
+from foldrun.journal.schema import LABEL_EARLIER_RUNS, MIGRATIONS, MOVE_OUTWARD_CALLS
 
 
 class Sqlite(Database):
@@ -77,7 +78,9 @@ class Sqlite(Database):
             # Read again under the lock: another process may have got here first.
             version = self._version()
             for statement in chain.from_iterable(MIGRATIONS[version:]):
-                if statement != MOVE_OUTWARD_CALLS:
+                if statement == LABEL_EARLIER_RUNS:
+                    label_earlier_runs(self)
+                elif statement != MOVE_OUTWARD_CALLS:
                     self._connection.execute(statement)
                 elif version:
                     from foldrun.journal.format_1 import move_outward_calls

@@ -14,6 +14,7 @@ from foldrun.journal.database import Database, JournalError, Row
 from foldrun.journal.events import Answered, B, Event, Lost, Slot
 from foldrun.journal.keys import StepKey
 from foldrun.journal.records import RunSummary, Savings, StepRecord, Tokens
+from foldrun.journal.run_labels import labels
 from foldrun.journal.sqlite import Sqlite
 from foldrun.journal.stored import Ending, RunSpec, StepRow, StepState, decode, encode
 
@@ -86,9 +87,11 @@ class Journal:
 
         def work() -> None:
             self.db.change(
-                "INSERT INTO runs (id, flow, status, test, listed, lineage, started_at) "
-                "VALUES (?, ?, 'running', ?, ?, ?, ?)",
+                "INSERT INTO runs "
+                "(id, flow, status, test, listed, lineage, started_at, origin, subject, words) "
+                "VALUES (?, ?, 'running', ?, ?, ?, ?, ?, ?, ?)",
                 *(run_id, flow, int(spec.test), int(listed), spec.lineage or run_id, time.time()),
+                *labels(run_id, flow, spec),
             )
             self.save_setup(run_id, spec, sources)
 

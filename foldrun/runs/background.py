@@ -61,6 +61,7 @@ class NewRun(Struct, forbid_unknown_fields=True):
     profile: str | None = None
     budget: Dollars | None = None
     test: bool = False
+    sample: Annotated[int, Meta(ge=1, le=10**9)] | None = None
     fresh: bool = False
     batch: bool = False
 
@@ -153,6 +154,7 @@ class BackgroundRuns:
                 profile=wanted.profile,
                 budget=wanted.budget,
                 test=wanted.test,
+                sample=wanted.sample,
                 fresh=wanted.fresh,
                 batch=wanted.batch,
             )

@@ -1,5 +1,6 @@
 """Checks that a plan's keys, prices, folders, sandbox and coding CLIs are there before anything is spent."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -93,6 +94,27 @@ def providers_taken(plan: Plan, spec: RunSpec, models: Models) -> str:
     if not plan.flow.groups:  # a program, whose agents are not known yet
         with suppress(UserError):
             return models.resolve(ModelChoice(provider=plan.provider)).endpoint.label
+    return "; ".join([*_models_taken(plan, spec, models), *_runners_taken(plan, spec)])
+
+
+def start_refusal(plan: Plan) -> UserError | None:
+    """What would refuse a run with no options now. A coding CLI is looked for, but not started."""
+    spec, variables = RunSpec(target=plan.target, date=""), Variables.of(Secrets(plan.root))
+    models = Models(Providers(variables, lambda key: None, lambda *_: None), plan, None, None)
+    try:
+        _models_taken(plan, spec, models)
+        require_workplaces(plan, spec)
+    except UserError as error:
+        return error
+    for step in (step for step in every_step(plan.flow) if isinstance(step, CliStep)):
+        from foldrun.workspace.resolving.runner_calls import runner_of
+
+        if not shutil.which((runner := runner_of(step)).program):
+            return UserError(f"{runner.program} is not on PATH", runner.install)
+    return None
+
+
+def _models_taken(plan: Plan, spec: RunSpec, models: Models) -> list[str]:
     endpoints = dict.fromkeys(models.resolve(choice).endpoint for choice in models_used(plan.flow))
     for endpoint in endpoints:
         endpoint.require_installed()
@@ -104,7 +126,7 @@ def providers_taken(plan: Plan, spec: RunSpec, models: Models) -> str:
                     f"a budget cannot hold on {candidate.model}, whose price is not known",
                     f"add `prices: {{{candidate.model}: {{input: N, output: N}}}}` to its provider",
                 )
-    return "; ".join([*labels, *_runners_taken(plan, spec)])
+    return list(labels)
 
 
 def providers_foreseen(plan: Plan, provider: str | None, profile: str | None) -> tuple[list[str], str | None]:
