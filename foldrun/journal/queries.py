@@ -1,11 +1,10 @@
-"""Queries that the engine never needs: listing runs, following their changes, and pruning them.
+"""Queries that the engine never needs: open gates, following runs' changes, and pruning runs.
 
 The lists leave out the runs of evals, which are found only by id.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable
-from itertools import islice
+from collections.abc import Collection, Hashable, Iterable
 
 from msgspec import Struct
 
@@ -36,13 +35,6 @@ class UnfinishedRun(Struct, frozen=True):
 
 def exists(journal: Journal, run_id: str) -> bool:
     return journal.db.row("SELECT 1 FROM runs WHERE id = ?", run_id) is not None
-
-
-def newest_runs(journal: Journal, limit: int, before: int | None, shows: Callable[[str], bool]) -> list[str]:
-    """The ids of runs numbered below `before`, of the flows for which `shows` is true."""
-    sql = "SELECT id, flow FROM runs WHERE listed = 1 AND n < ? ORDER BY n DESC"
-    rows = journal.db.rows(sql, before or 2**62)
-    return list(islice((run_id for run_id, flow in rows if shows(flow)), limit))
 
 
 def unfinished_runs(journal: Journal, flow: str | None = None) -> list[UnfinishedRun]:

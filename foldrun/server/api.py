@@ -23,11 +23,13 @@ from foldrun.diagnostics import CheckFailed, Diagnostic, UserError
 from foldrun.journal import queries
 from foldrun.journal.database import JournalError
 from foldrun.journal.queries import OpenGate
-from foldrun.journal.records import AgentSlot, RunRecord, RunSummary, Steering
+from foldrun.journal.records import AgentSlot, RunRecord, Steering
+from foldrun.journal.run_search import Totals
 from foldrun.journal.store import Journal
 from foldrun.journal.tokens import Caller
 from foldrun.runs import control, read
 from foldrun.runs.background import BackgroundRuns, Dollars, NewRun, flow_plan
+from foldrun.runs.listing import ListedRun, RunListing
 from foldrun.runs.request import RunRequest
 from foldrun.server.auth import require
 from foldrun.server.event_stream import open_stream
@@ -109,13 +111,25 @@ async def start_run(request: ApiRequest) -> RunRecord:
     return await run_in_threadpool(read_run, request._replace(run=run_id))
 
 
-def list_runs(request: ApiRequest) -> list[RunSummary]:
+def list_runs(request: ApiRequest) -> list[ListedRun]:
     query = request.http.query_params
     if not re.fullmatch(r"[1-9][0-9]{0,2}|1000", limit := query.get("limit", "100")):
         raise UserError("limit is a number from 1 to 1000")
-    before = request.journal.number(query["before"]) if "before" in query else None
-    ids = queries.newest_runs(request.journal, int(limit), before, partial(request.caller.may, "read"))
-    return [read.summary(request.journal, run_id) for run_id in ids]
+    if "before" in query and "after" in query:
+        raise UserError("give `before` or `after`, not both")
+    before, after = (
+        request.journal.number(query[side]) if side in query else None for side in ("before", "after")
+    )
+    return _listing(request).runs(int(limit), before, after)
+
+
+def total_runs(request: ApiRequest) -> Totals:
+    return _listing(request).search.totals()
+
+
+def _listing(request: ApiRequest) -> RunListing:
+    may_read = partial(request.caller.may, "read") if request.caller.flows else None
+    return RunListing(request.journal, request.http.query_params, may_read)
 
 
 def list_waiting(request: ApiRequest) -> list[OpenGate]:
@@ -272,7 +286,8 @@ ENDPOINTS = [
     _get("/flows", "read", "List the flows", list_flows, list[FlowRecord]),
     _get("/flows/{name}", "read", "Read a flow", read_flow, FlowRecord),
     _post("/runs", "run", "Start a run", start_run, RunRecord, NewRun),
-    _get("/runs", "read", "List runs, newest first", list_runs, list[RunSummary]),
+    _get("/runs", "read", "List runs, newest first", list_runs, list[ListedRun]),
+    _get("/totals", "read", "Count runs and add up their cost", total_runs, Totals),
     _get("/waiting", "read", "List the open gates of every run", list_waiting, list[OpenGate]),
     _get(_RUN, "read", "Read a run", read_run, RunRecord),
     _get(f"{_RUN}/stream", "read", "Follow a run", stream, "text/event-stream"),

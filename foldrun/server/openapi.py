@@ -8,17 +8,22 @@ from typing import Any
 from msgspec.json import schema_components
 
 from foldrun.runs.background import Upload
+from foldrun.runs.listing import FILTERS
 from foldrun.server.api import ENDPOINTS, Endpoint
 from foldrun.server.http import Problem
 
 _TEXT = {"type": "string"}
 _EVENT_ID = {"type": "string", "pattern": r"^([0-9]{1,18}\.[0-9]{1,9})?$"}
+_FILTERS = [("query", name, _TEXT | {"description": text}) for name, text in FILTERS.items()]
 _OPTIONAL: dict[str, list[tuple[str, str, dict[str, Any]]]] = {
     "POST /runs": [("header", "Idempotency-Key", _TEXT)],
     "GET /runs": [
         ("query", "limit", {"type": "integer", "minimum": 1, "maximum": 1000, "default": 100}),
         ("query", "before", _TEXT | {"description": "The id of the last run on the previous page"}),
+        ("query", "after", _TEXT | {"description": "The id of the first run on the next page"}),
+        *_FILTERS,
     ],
+    "GET /totals": _FILTERS,
     "GET /runs/{id}/stream": [("header", "Last-Event-ID", _EVENT_ID), ("query", "after", _EVENT_ID)],
 }
 _REFUSALS = {
