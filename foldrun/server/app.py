@@ -19,7 +19,7 @@ from starlette.routing import Route
 from foldrun.diagnostics import UserError
 from foldrun.drivers import run_service
 from foldrun.runs.background import BackgroundRuns
-from foldrun.server import api, openapi, pages, run_pages, webhooks
+from foldrun.server import api, flow_pages, openapi, pages, run_pages, start_route, webhooks
 from foldrun.server.auth import SignIn
 from foldrun.server.event_stream import ChangeNotifier
 from foldrun.server.http import SecurityMiddleware, as_json, on_error
@@ -92,6 +92,8 @@ def _create_app(background: BackgroundRuns, sign_in: SignIn, allowed_hosts: Sequ
             Route("/sign-in", sign_in.redeem),
             *webhooks.routes,
             *run_pages.routes,
+            *flow_pages.routes,
+            *start_route.routes,
             *pages.routes,
         ],
         middleware=[Middleware(SecurityMiddleware, names=allowed_hosts)],

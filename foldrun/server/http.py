@@ -21,6 +21,8 @@ from foldrun.runs.background import NoSuchFlow, ShuttingDown
 from foldrun.runs.control import Conflict, TooLong, Unsteerable
 
 LARGEST_BODY = 5_000_000
+# The start form sends up to 10 MB of files, which base64 makes a third larger.
+START_FORM_PATH, LARGEST_START_FORM = "/console/start", 19_000_000
 SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'; object-src 'none'"
@@ -86,20 +88,21 @@ class SecurityMiddleware:
 
 
 async def _body(request: Request) -> bytes:
-    too_large = HTTPException(413, "a request's body may have 5 MB")
+    largest = LARGEST_START_FORM if request.scope["path"] == START_FORM_PATH else LARGEST_BODY
+    too_large = HTTPException(413, f"a request's body may have {largest // 10**6} MB")
     declared = request.headers.get("content-length", "")
     # Part of an oversized body is read and dropped, or the client would see a reset instead of the 413.
     drained = 0 if "expect" in request.headers else 4 * LARGEST_BODY
-    if declared.isdecimal() and int(declared) > max(LARGEST_BODY, drained):
+    if declared.isdecimal() and int(declared) > max(largest, drained):
         raise too_large
     chunks, size = [], 0
     async for chunk in request.stream():
         size += len(chunk)
-        if size <= LARGEST_BODY:
+        if size <= largest:
             chunks.append(chunk)
         elif size > drained:
             break
-    if size > LARGEST_BODY:
+    if size > largest:
         raise too_large
     return b"".join(chunks)
 

@@ -9,17 +9,15 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from foldrun.check import check_workspace, checked_plan
+from foldrun.check import check_workspace
 from foldrun.console import STATIC, render
-from foldrun.console.flow_page import columns_of, form_field
-from foldrun.diagnostics import CheckFailed, UserError
+from foldrun.diagnostics import UserError
 from foldrun.journal import queries, triggers
 from foldrun.journal.store import Journal, NoSuchRun
-from foldrun.runs.read import summary
 from foldrun.server.auth import require
 from foldrun.workspace.resolving.index import Workspace
 
-RUNS_PER_PAGE, GATES_PER_PAGE, FIRES_SHOWN = 50, 20, 20
+GATES_PER_PAGE, FIRES_SHOWN = 20, 20
 HEADINGS = {400: "Wrong address", 401: "You are signed out", 403: "Not allowed", 404: "Not found"}
 
 
@@ -57,14 +55,6 @@ class PageRequest:
         return render(template, may=self.caller.may, **values)
 
 
-def runs_page(request: PageRequest) -> str:
-    journal = request.journal
-    found = queries.newest_runs(journal, RUNS_PER_PAGE + 1, request.number("before"), request.may_read)
-    runs = [summary(journal, run_id) for run_id in found[:RUNS_PER_PAGE]]
-    older = journal.number(runs[-1].id) if len(found) > RUNS_PER_PAGE else None
-    return request.render("runs", "Runs", runs=runs, older=older, live=True)
-
-
 def waiting_page(request: PageRequest) -> str:
     journal, start = request.journal, request.number("start")
     end = start + GATES_PER_PAGE
@@ -74,7 +64,7 @@ def waiting_page(request: PageRequest) -> str:
         gates=[(journal.summary(each.run), each.gate) for each in request.open_gates[start:end]],
         start=start,
         later=end if len(request.open_gates) > end else None,
-        fires=[fire for fire in triggers.newest_fires(journal, FIRES_SHOWN) if request.may_read(fire.flow)],
+        fires=triggers.newest_fires(journal, FIRES_SHOWN, request.caller.flows),
         live=True,
     )
 
@@ -91,21 +81,6 @@ def flows_page(request: PageRequest) -> str:
     findings = [f for f in check_workspace(workspace) if not request.caller.flows or f.span.path in paths]
     broken = {finding.span.path for finding in findings if finding.severity == "error"}
     return request.render("flows", "Flows", flows=flows, findings=findings, broken=broken)
-
-
-def flow_page(request: PageRequest) -> str:
-    root, wanted = request.journal.root, request.http.path_params["name"]
-    if not (found := Workspace(root).find("flow", wanted)):
-        raise HTTPException(404, f"no flow is named {wanted!r}")
-    name = found[0].name
-    require(request.http, "read", name)
-    page = partial(request.render, "flow", "Flows", name=name)
-    try:
-        plan, findings = checked_plan(root, f"flow:{name}")
-    except CheckFailed as failure:
-        return page(flow=None, findings=failure.findings)
-    fields = [form_field(*each) for each in plan.flow.inputs.items()]
-    return page(flow=plan.flow, findings=findings, columns=columns_of(plan.flow), fields=fields)
 
 
 def page_route(path: str, view: Callable[[PageRequest], str]) -> Route:
@@ -127,9 +102,7 @@ def _error_page(status: int, message: str) -> Response:
 
 
 routes: list[BaseRoute] = [
-    page_route("/", runs_page),
     page_route("/console/waiting", waiting_page),
     page_route("/console/flows", flows_page),
-    page_route("/console/flows/{name:path}", flow_page),
     Mount("/console/static", StaticFiles(directory=STATIC)),
 ]

@@ -21,7 +21,11 @@ def test_pages_show_only_what_the_caller_may_see(project, sign_in_link):
             shown = client.get(path, headers=narrow)
             assert shown.status_code == 200
             assert "default-src 'self'" in shown.headers["content-security-policy"]
-            assert [word for word in ("payroll", "ghost", hidden, "<form") if word in shown.text] == []
+            assert [
+                word
+                for word in ("payroll", "ghost", hidden, "data-post", "data-flow", "data-action")
+                if word in shown.text
+            ] == []
 
         client.get(sign_in_link)
         assert client.get("/console/waiting").text.count('value="approve"') == 2

@@ -3,11 +3,18 @@ import { morph, morphChildren } from "./morph.js";
 const SHORTEST_PAUSE_MS = 700;
 const main = document.getElementById("main");
 const connection = document.getElementById("connection");
-const clock = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const DAY = { month: "short", day: "numeric" };
+const thisYear = new Intl.DateTimeFormat(undefined, { ...DAY, hour: "numeric", minute: "2-digit" });
+const otherYears = new Intl.DateTimeFormat(undefined, { ...DAY, year: "numeric", hour: "numeric", minute: "2-digit" });
+const inFull = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
 const newest = new WeakMap();
 
 function localTimes(root) {
-  for (const time of root.querySelectorAll("time")) time.textContent = clock.format(new Date(time.dateTime));
+  for (const time of root.querySelectorAll("time")) {
+    const date = new Date(time.dateTime);
+    time.textContent = (date.getFullYear() === new Date().getFullYear() ? thisYear : otherYears).format(date);
+    time.title = inFull.format(date);
+  }
   return root;
 }
 
@@ -29,11 +36,11 @@ async function load(body) {
   if (page) morphChildren(body, page.body);
 }
 
-function complain(error) {
+export function complain(error) {
   connection.textContent = error.message;
 }
 
-async function refresh() {
+export async function refresh() {
   const page = await fetchFor(main, location.href);
   if (!page) return;
   document.title = page.title;
@@ -54,44 +61,12 @@ async function follow() {
   }
 }
 
-function upload(file) {
-  const reader = new FileReader();
-  reader.readAsDataURL(file);
-  return new Promise((resolve, reject) => {
-    reader.onload = () => resolve({ content: reader.result.split("base64,")[1] ?? "", encoding: "base64" });
-    reader.onerror = () => reject(new Error(`${file.name} cannot be read.`));
-  });
-}
-
-function valueOf({ value, files, dataset: { input, type } }) {
-  if (type === "string") return value;
-  if (type === "file") return upload(files[0]);
-  if (type === "integer" || type === "number") return Number(value);
-  try {
-    return JSON.parse(value);
-  } catch {
-    throw new Error(`${input} is not valid JSON.`);
-  }
-}
-
-async function inputsOf(form) {
-  // An empty field leaves the default, unless the reader emptied a default that was text.
-  const isGiven = (field) => field.value !== "" || (field.dataset.type === "string" && field.defaultValue);
-  const given = [...form.querySelectorAll("[data-input]")].filter(isGiven);
-  return Object.fromEntries(await Promise.all(given.map(async (field) => [field.dataset.input, await valueOf(field)])));
-}
-
 function explained({ error, hint, findings = [] }) {
   const lines = findings.map(({ span, message }) => `${span.path}:${span.line}: ${message}`);
   return [hint ? `${error} (${hint})` : error, ...lines].join("\n");
 }
 
 const BODIES = {
-  start: async (form) => ({
-    flow: form.dataset.flow,
-    task: form.elements.task.value || null,
-    inputs: await inputsOf(form),
-  }),
   steer: ({ elements }) => ({ agent: elements.agent.value, text: elements.text.value }),
   gate: ({ elements, dataset }, verb) => ({
     [verb === "approve" || verb === "reject" ? "note" : "text"]: elements.words.value,
@@ -107,7 +82,6 @@ async function submit(form, verb) {
   const response = await fetch(post + verb, { method: "POST", headers: { "content-type": "application/json" }, body });
   const answer = await response.json().catch(() => ({ error: response.statusText }));
   if (!response.ok) throw new Error(explained(answer));
-  if (kind === "start") return location.assign(`/console/runs/${answer.id}`);
   for (const [box, text] of sent) if (box.value === text) box.value = "";
   await refresh().catch(complain);
 }
