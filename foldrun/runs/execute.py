@@ -25,6 +25,7 @@ from foldrun.journal.store import Journal
 from foldrun.journal.stored import Ending, RunSpec
 from foldrun.runs import endings, preflight
 from foldrun.runs.request import RunRequest
+from foldrun.system.heap import trim_heap
 from foldrun.workspace.plan import Plan, ScriptTool, every_step, new_steps, tools_of, wants_batch
 from foldrun.workspace.resolving import load_plan
 from foldrun.workspace.text import read_text
@@ -79,6 +80,7 @@ class Driver:
 
     async def drive(self, run: Run, frame: Frame) -> DriverResult:
         walked = await walk(run.plan.flow, self.host(run), frame, None)
+        trim_heap()
         if walked.parked or walked.error:
             return DriverResult(error=walked.error, rejected=walked.rejected)
         return DriverResult(result=as_result(await replies_in(run.log, walked.result)))
@@ -147,6 +149,7 @@ class Execution:
                 self._end(run, status, ending)
             finally:
                 await self.resources.aclose()
+        trim_heap()
 
     async def _until_stopped(self, run: Run) -> tuple[RunStatus, Ending]:
         work = asyncio.create_task(self._walk(run))
