@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
@@ -21,7 +22,9 @@ RESULT_PART = 2**20  # characters
 # A write that nobody waits for, such as "this step began", joins the next commit or is committed this soon.
 LAZY_SECONDS = 0.015
 MOST_QUEUED_ROWS = 2000
-BUSY_STEPS = 16  # with this many at work, commits are spaced out
+# Commits are spaced out while this many steps are at work and this many replies come within so long. At a
+# lower rate few replies would share a sync, and each would only keep its step waiting.
+BUSY_STEPS, BUSY_REPLIES, BUSY_SECONDS = 16, 50, 0.25
 LONGEST_SPACING_SECONDS = 0.025
 
 _TOTALS = (
@@ -60,6 +63,7 @@ class Writer:
         self._timer: asyncio.Handle | None = None
         self._failure: BaseException | None = None
         self._last_start = self._spacing = 0.0
+        self._replied_at: deque[float] = deque(maxlen=BUSY_REPLIES)
         self._is_closed = False
 
     def batch(self) -> Batch:
@@ -69,8 +73,12 @@ class Writer:
         return self._open
 
     def pace(self, steps_at_work: int, seconds_a_call: float) -> None:
-        """Space commits by a fraction of a model call, so that many steps' replies share one sync."""
-        self._spacing = min(seconds_a_call / 8, LONGEST_SPACING_SECONDS) if steps_at_work >= BUSY_STEPS else 0
+        """Hear of a reply. A busy run's commits are spaced by a part of a call, so replies share a sync."""
+        times = self._replied_at
+        times.append(self._loop.time())
+        is_quick = len(times) == BUSY_REPLIES and times[-1] - times[0] < BUSY_SECONDS
+        is_busy = is_quick and steps_at_work >= BUSY_STEPS
+        self._spacing = min(seconds_a_call / 8, LONGEST_SPACING_SECONDS) if is_busy else 0
 
     async def durable(self) -> None:
         """Return once everything queued so far is on disk."""

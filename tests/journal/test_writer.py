@@ -1,25 +1,32 @@
 import asyncio
 from contextlib import closing
 
+import pytest
+
 from foldrun.journal import run_log
 from foldrun.journal.events import Note
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import RunSpec
 
 
-def test_a_write_that_nobody_waits_for_keeps_to_a_busy_runs_spacing(tmp_path, journal_url, monkeypatch):
+@pytest.mark.parametrize(("replies", "is_spaced"), [(run_log.BUSY_REPLIES, True), (3, False)])
+def test_commits_are_spaced_only_while_many_replies_come(
+    tmp_path, journal_url, monkeypatch, replies, is_spaced
+):
+    monkeypatch.setattr(run_log, "BUSY_SECONDS", 600)
     monkeypatch.setattr(run_log, "LAZY_SECONDS", 0)
     monkeypatch.setattr(run_log, "LONGEST_SPACING_SECONDS", 600)
 
     async def drive(journal):
         log = run_log.RunLog(journal, "abcd11")
         await log.step("writer").commit("t1", Note("first"))
-        log.writer.pace(run_log.BUSY_STEPS, 6_000)
+        for _ in range(replies):
+            log.writer.pace(run_log.BUSY_STEPS, 6_000)
         log.step("writer").write("t2", Note("second"))
         batch = log.writer.batch()
         for _ in range(5):
             await asyncio.sleep(0)
-        assert log.writer.batch() is batch
+        assert (log.writer.batch() is batch) == is_spaced
         log.writer.close()
         assert [event.body.text for event in journal.events(log.number)] == ["first", "second"]
 
