@@ -60,8 +60,10 @@ def _environment() -> Environment:
         kind_of_step=words.kind_of_step,
         moment=lambda at: formatting.local_time(at, "%Y-%m-%d %H:%M %Z"),
         path=lambda text: quote(text, errors="replace"),
+        pauses=formatting.pauses_phrase,
         plain=lambda value: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
         plural=formatting.plural,
+        savings=formatting.savings_phrase,
         segment=lambda text: quote(text, safe="", errors="replace"),
         short=formatting.short_count,
         status_in_words=words.status_in_words,
@@ -69,6 +71,7 @@ def _environment() -> Environment:
         tokens=formatting.token_phrase,
         took=formatting.took,
         utc=lambda at: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at)),
+        without_commands=words.without_commands,
     )
     return environment
 

@@ -32,6 +32,7 @@ def run_values(journal: Journal, timeline: Timeline) -> dict[str, object]:
         "columns": _columns(journal, run.id, timeline.tree),
         "next_slot": _next_slot(run, list(spec.slots)),
         "timeline": timeline,
+        "needs_budget": run.status == "failed" and run.resumable and bool(journal.ending(run.id).exhausted),
         "outputs": outputs[:MOST_OUTPUTS],
         "has_more_outputs": len(outputs) > MOST_OUTPUTS,
     }

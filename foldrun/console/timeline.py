@@ -1,11 +1,13 @@
 """A run's steps as its pages show them: a tree, a time axis, and a table for each fan-out."""
 
 import time
+from functools import cached_property
 from itertools import count
 
 from foldrun.console.item_table import ItemTable
 from foldrun.journal.records import RunSummary
 from foldrun.journal.store import Journal
+from foldrun.runs.formatting import working_time
 from foldrun.runs.read import FullRecord, record, summary
 from foldrun.runs.status import StatusNode, StatusTree
 
@@ -49,6 +51,10 @@ class Timeline:
             self._tables[fan_out.key] = ItemTable(fan_out)
         return self._tables[fan_out.key]
 
+    @cached_property
+    def failed_items(self) -> int:
+        return self.tree.top.failed_items()
+
     def path_to(self, node: StatusNode) -> list[StatusNode]:
         """The steps that it lies in, outermost first."""
         key = node.key.taken_over or node.key.item_of or node.key.caller
@@ -76,11 +82,15 @@ class Timeline:
             ticks.append((round(place, 2), f"{number * step / size:g}{unit}"))
         return ticks
 
+    def pause_marks(self) -> list[float]:
+        """The axis leaves the run's pauses out, and marks where each was."""
+        return sorted({round(min(self._percent(pause.started_at), 100), 1) for pause in self.run.pauses})
+
     def _percent(self, at: float) -> float:
         return 100 * self._offset(at) / self._length
 
     def _offset(self, at: float) -> float:
-        return at - self.run.started_at
+        return working_time(self.run.started_at, at, self.run.pauses)
 
 
 class LastTimeline:

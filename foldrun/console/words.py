@@ -1,4 +1,4 @@
-"""Plain words for what the record spells in its own short way: steps' keys and statuses."""
+"""Plain words for what the record spells in its own short way: steps' keys, statuses and advice."""
 
 import re
 
@@ -8,6 +8,12 @@ _STATUSES = {"parked": "waiting", "not-delivered": "not delivered"}
 _KINDS = {"tool": "tool", "flow": "flow", "each": "pipeline"}
 _PREFIXES = re.compile(r"^(?:(?:tool|flow|each):)+")
 _OTHER = re.compile(r"([+>])([^+>]*)")
+_BUDGET_COMMAND = re.compile(r"(?:; to raise it)?: foldrun resume \w+ --budget (?:DOLLARS|[\d.]+)")
+
+
+def without_commands(error: str) -> str:
+    """A stored error may end in the command that mends it, for which the page has a button."""
+    return _BUDGET_COMMAND.sub("", error).replace("`foldrun rerun` lists", "a rerun lists")
 
 
 def status_in_words(status: str) -> str:

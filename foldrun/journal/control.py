@@ -96,10 +96,10 @@ class PostedMessage(Struct):
 
 
 def post_message(run: int, message: SteeringMessage) -> Statement:
-    """Changes no row if the run has ended."""
+    """Changes no row if the run has completed."""
     sql = (
         "INSERT INTO messages (run, id, message) SELECT n, ?, ? FROM runs "
-        "WHERE n = ? AND status IN ('running', 'parked', 'interrupted') ON CONFLICT DO NOTHING"
+        "WHERE n = ? AND status != 'completed' ON CONFLICT DO NOTHING"
     )
     return sql, (message.id, encode(message), run)
 

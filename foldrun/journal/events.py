@@ -177,6 +177,15 @@ class Ran(Body, frozen=True):
     declined: bool = False  # a person chose not to have it made
 
 
+class Fed(Body, frozen=True):
+    """The start of what a tool step's script read on its stdin, for people to read."""
+
+    kind_name = "input"
+    shared: str  # the name of a stored text that goes first
+    text: str
+    size: int = 0  # of the whole in bytes, if this is only a part
+
+
 class Checked(Body, frozen=True):
     """The verdict of a `verify:`."""
 
@@ -360,6 +369,7 @@ AnyBody: TypeAlias = (
     Opened | Origin | Said | Heard | Summary | Halved | SessionBegan | Answered | Lost
     | Begun | Returned | Ran | Checked | Asked | Decision | Items | Dropped | Outcome
     | Failure | Settled | Requested | Note | Retry | Doing | Claim | Slot | Attached | Window
+    | Fed
     | InFlight
     | Unanswered
 )  # fmt: skip

@@ -108,6 +108,14 @@ class Savings(Struct, kw_only=True):
     reused_steps: int = 0
 
 
+class Pause(Struct, frozen=True):
+    """A time when no process drove the run, between one ending and the next resume."""
+
+    status: RunStatus  # what the run was meanwhile
+    started_at: float
+    ended_at: float
+
+
 class RunSummary(Struct, kw_only=True):
     id: str
     flow: str
@@ -120,6 +128,7 @@ class RunSummary(Struct, kw_only=True):
     outputs: str = ""
     started_at: float = 0.0
     ended_at: float | None = None
+    pauses: list[Pause] = []
     resumable: bool = False
     test: bool = False
     sample: int | None = None  # it took at most this many items of each fan-out

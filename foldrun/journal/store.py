@@ -13,7 +13,7 @@ from foldrun.diagnostics import UserError, missing_extra
 from foldrun.journal.database import Database, JournalError, Row
 from foldrun.journal.events import Answered, B, Event, Lost, Slot
 from foldrun.journal.keys import StepKey
-from foldrun.journal.records import RunSummary, Savings, StepRecord, Tokens
+from foldrun.journal.records import Pause, RunSummary, Savings, StepRecord, Tokens
 from foldrun.journal.run_labels import labels
 from foldrun.journal.sqlite import Sqlite
 from foldrun.journal.stored import Ending, RunSpec, StepRow, StepState, decode, encode
@@ -27,10 +27,11 @@ UNFINISHED = "status IN ('running', 'parked', 'interrupted')"
 ADD_TEXT = "INSERT INTO texts VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
 _HOW_TO_NAME = "give `last`, or four or more characters of an id that `foldrun runs` lists"
 _RUN = (
-    "SELECT id, flow, status, started_at, ended_at, cost, unpriced, input, output, cached, test, ending "
-    "FROM runs"
+    "SELECT id, flow, status, started_at, ended_at, cost, unpriced, input, output, cached, test, ending, "
+    "(SELECT text FROM texts WHERE texts.run = runs.n AND name = 'pauses') FROM runs"
 )
 _record, _state, _ending = Decoder(StepRecord), Decoder(StepState), Decoder(Ending)
+_pauses = Decoder(list[Pause])
 
 
 class NoSuchRun(UserError):
@@ -104,6 +105,7 @@ class Journal:
         """Make the caller the run's only writer: an earlier owner's next write fails on the fence."""
 
         def work() -> None:
+            self._end_pause(run_id, time.time())
             sql = "UPDATE runs SET status = 'running', fence = fence + 1, stop = 0, ended_at = NULL"
             self.db.change(f"{sql} WHERE id = ?", run_id)
             # A resume decides again about the steps that were skipped before they began.
@@ -122,7 +124,25 @@ class Journal:
     def mark_stopped(self, run_id: str) -> None:
         """Only for a run that no process owns. An owner records its own ending."""
         sql = f"UPDATE runs SET status = 'stopped', ended_at = ? WHERE id = ? AND {UNFINISHED}"
-        self.db.change(sql, time.time(), run_id)
+
+        def work() -> None:
+            now = time.time()
+            if self.db.row(f"SELECT 1 FROM runs WHERE id = ? AND {UNFINISHED}", run_id):
+                self._end_pause(run_id, now)
+            self.db.change(sql, now, run_id)
+
+        self.db.atomically(work)
+
+    def _end_pause(self, run_id: str, now: float) -> None:
+        run, status, began, ended = self._run_row("SELECT n, status, started_at, ended_at FROM runs", run_id)
+        pauses = _pauses.decode(self.text(run, "pauses", "[]"))
+        if status == "running":
+            if ended:
+                return  # its owner goes straight on
+            # A process that was killed recorded no ending, so its last event stands for one.
+            last = self.db.value("SELECT at FROM events WHERE run = ? ORDER BY seq DESC LIMIT 1", run)
+            status, ended = "interrupted", max(last or began, pauses[-1].ended_at if pauses else 0)
+        self.put_texts(run, pauses=encode([*pauses, Pause(status, min(ended or now, now), now)]))
 
     def ending(self, run_id: str) -> Ending:
         return _ending.decode(self._run_row("SELECT ending FROM runs", run_id)[0] or "{}")
@@ -273,7 +293,8 @@ class Journal:
         return row
 
     def _summary(self, row: Row) -> RunSummary:
-        run_id, flow, status, started_at, ended_at, cost, unpriced, input_, output, cached, test, stored = row
+        run_id, flow, status, started_at, ended_at, cost, unpriced, input_, output, cached, test = row[:-2]
+        stored, pauses = row[-2:]
         ending = _ending.decode((stored if status != "running" else None) or "{}")
         return RunSummary(
             id=run_id,
@@ -287,6 +308,7 @@ class Journal:
             outputs=f"{self.folder}/runs/{run_id}/outputs",
             started_at=started_at,
             ended_at=ended_at,
+            pauses=_pauses.decode(pauses or "[]"),
             resumable=status not in ("running", "completed") and not ending.final,
             test=bool(test),
             sample=self.spec(run_id).sample if test else None,

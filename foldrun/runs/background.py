@@ -66,8 +66,13 @@ class NewRun(Struct, forbid_unknown_fields=True):
     batch: bool = False
 
 
+class Rerun(Struct, forbid_unknown_fields=True):
+    budget: Dollars | None = None
+    test: Annotated[bool | None, Meta(description="By default, as the earlier run was")] = None
+
+
 class BackgroundRuns:
-    """Any thread or loop may call it, but all calls of `submit` must come from one loop."""
+    """Any thread or loop may call it, but all calls of `submit` and `rerun` must come from one loop."""
 
     def __init__(self, root: Path, service_for: Callable[[Path, Watcher], RunService]) -> None:
         self.root, self._service_for = root, service_for
@@ -93,17 +98,43 @@ class BackgroundRuns:
         return await asyncio.wrap_future(self._launch(lambda service: service.start(request)))
 
     async def submit(self, wanted: NewRun, caller: str, idempotency_key: str | None) -> str:
-        """Start a run for a remote caller, and return its id.
+        """Start a run for a remote caller, and return its id."""
+        return await self._once(partial(self._start_flow, wanted, caller), wanted, caller, idempotency_key)
 
-        The id is derived from the key and the journal holds each id once, so a key starts at most one run.
-        """
+    async def rerun(
+        self, parent: str, wanted: Rerun, caller: str, idempotency_key: str | None, *, as_it_was: bool
+    ) -> str:
+        """Start a rerun for a remote caller, and return its id."""
+
+        async def start(run_id: str) -> str:
+            await asyncio.to_thread(self._require_free, parent)
+            earlier = await run_sync(lambda: self.journal().spec(parent))
+            # What was a test or a replay sent nothing, so its rerun sends only if the caller says so.
+            test = bool(earlier.test or earlier.replay) if wanted.test is None else wanted.test
+            changes = RunRequest(
+                target="",
+                id=run_id,
+                origin=SERVER_ORIGIN + caller,
+                budget=wanted.budget,
+                test=test,
+                sample=earlier.sample if test else None,
+            )
+            began = self._launch(lambda service: service.rerun(parent, changes, as_it_was=as_it_was))
+            return await asyncio.wrap_future(began)
+
+        return await self._once(start, [parent, as_it_was, wanted], caller, idempotency_key)
+
+    async def _once(
+        self, start: Callable[[str], Awaitable[str]], wanted: object, caller: str, idempotency_key: str | None
+    ) -> str:
+        """The id is derived from the key and the journal holds each id once, so a key starts one run."""
         if not idempotency_key:
-            return await self._start_flow(wanted, caller, new_run_id())
+            return await start(new_run_id())
         run_id = _digest([caller, idempotency_key])[:12]
         async with self._submit_locks.setdefault(run_id, asyncio.Lock()):
             if not await run_sync(lambda: queries.exists(self.journal(), run_id)):
                 try:
-                    await self._start_flow(wanted, caller, run_id)
+                    await start(run_id)
                 except UserError:
                     if not queries.exists(self.journal(), run_id):  # if it does, another server started it
                         raise

@@ -241,7 +241,7 @@ def steer(journal: Journal, run_id: str, slot: str, text: str, author: str) -> S
     if not text.strip():
         raise UserError("the message is empty")
     ended = Conflict(f"run {run_id} has ended, so no agent of it can hear a message")
-    if journal.summary(run_id).status in ("completed", "failed", "stopped"):
+    if (run := journal.summary(run_id)).status != "running" and not run.resumable:
         raise ended
     known = journal.slots(run_id)
     name = _slot_named(slot, list(known))

@@ -1,12 +1,13 @@
 """Times, tokens and money, written the same way in every view."""
 
 import time
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from msgspec import Struct
 
-from foldrun.journal.records import RunSummary, Savings, StepRecord, Tokens
+from foldrun.journal.records import Pause, RunSummary, Savings, StepRecord, Tokens
 
 
 class Timed(Protocol):
@@ -100,9 +101,23 @@ def duration(seconds: float) -> str:
 
 
 def took(record: Timed) -> str:
-    """How long it ran, or has been running; empty when that is not known."""
+    """How long it has been at work, which leaves out the run's pauses; empty when that is not known."""
     ended_at = time.time() if record.status == "running" else record.ended_at
-    return duration(ended_at - record.started_at) if record.started_at and ended_at else ""
+    if not (record.started_at and ended_at):
+        return ""
+    return duration(working_time(record.started_at, ended_at, getattr(record, "pauses", ())))
+
+
+def working_time(start: float, end: float, pauses: Sequence[Pause]) -> float:
+    return end - start - sum(max(min(end, p.ended_at) - max(start, p.started_at), 0) for p in pauses)
+
+
+def pauses_phrase(pauses: Sequence[Pause]) -> str:
+    """Such as "2h05m waiting, 10m00s failed"."""
+    seconds: dict[str, float] = defaultdict(float)
+    for pause in pauses:
+        seconds["waiting" if pause.status == "parked" else pause.status] += pause.ended_at - pause.started_at
+    return ", ".join(f"{duration(total)} {status}" for status, total in seconds.items())
 
 
 def local_time(at: float, pattern: str = "%Y-%m-%d %H:%M") -> str:

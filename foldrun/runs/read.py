@@ -68,7 +68,8 @@ def _with_live_state(journal: Journal, run: RunSummary) -> RunSummary:
     if may_go_on:
         run.waiting = [*control.waiting_gates(journal.db, number), *waiting_batches(journal, number)]
     run.steering = [
-        _steering(entry, may_go_on=may_go_on) for entry in control.posted_messages(journal.db, number)
+        _steering(entry, may_go_on=may_go_on or run.resumable)
+        for entry in control.posted_messages(journal.db, number)
     ]
     return run
 
@@ -142,6 +143,8 @@ def entries_of(journal: Journal, run: int, event: events.Event) -> Iterator[tupl
             yield "system", opening.system, ", ".join(tool.name for tool in opening.tools)
         case events.Origin(step):
             yield "continues", "", str(step)
+        case events.Fed(shared, text, size):
+            yield "input", journal.text(run, shared) + text, f"the first part of {size:,} bytes" * bool(size)
         case events.Attached(files):
             for file in files:
                 # A replay stores no files.

@@ -52,8 +52,13 @@ class RunService:
         execution = await self._begin(driver, plan, _spec(plan, request, inputs), request, notices)
         return execution.id, execution.verdicts
 
-    async def rerun(self, name: str, changes: RunRequest, redo_from: int | None = None) -> str:
-        """Start the same request again on today's files. What `changes` sets replaces the earlier value."""
+    async def rerun(
+        self, name: str, changes: RunRequest, redo_from: int | None = None, *, as_it_was: bool = False
+    ) -> str:
+        """Start the same request again on today's files. What `changes` sets replaces the earlier value.
+
+        `as_it_was` takes the definitions that a resume would, so that no edit since is paid for.
+        """
         changes = _checked_sample(changes)
         with closing(Journal(self._root)) as journal:
             parent = journal.find(name)
@@ -84,7 +89,11 @@ class RunService:
             budget=earlier.budgets.get("") if changes.budget is None else changes.budget,
         )
         driver = self._driver_for(request)
-        plan, _ = driver.plan(self._root, request)
+        if as_it_was:
+            with closing(Journal(self._root)) as journal:
+                plan, _ = driver.plan_again(journal, parent, earlier, retry=True)
+        else:
+            plan, _ = driver.plan(self._root, request)
         if redo_from not in (None, *(groups := sorted({step.group for step in declared_steps(plan.flow)}))):
             hint = f"it has {', '.join(map(str, groups))}"
             raise UserError(f"{plan.flow.name} has no group {redo_from}", hint)

@@ -1,12 +1,12 @@
 """A run's steps as a tree. Every view takes its statuses, counts, costs and times from here."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
 from foldrun.journal.keys import StepKey
-from foldrun.journal.records import StepRecord, StepStatus
+from foldrun.journal.records import Pause, StepRecord, StepStatus
 from foldrun.runs.formatting import Spend
 from foldrun.runs.read import FullRecord
 
@@ -30,6 +30,7 @@ class StatusNode(Struct):
     steps: "list[StatusNode]" = []  # from every attempt, in flow order
     takeover: "StatusNode | None" = None
     tolerated: bool = False  # it failed, and the run went on
+    pauses: Sequence[Pause] = ()  # the run's
 
     @property
     def name(self) -> str:
@@ -39,6 +40,13 @@ class StatusNode(Struct):
     @property
     def label(self) -> str:
         return "reused" if self.record.reused else self.status
+
+    def failed_items(self) -> int:
+        """How many items in it have failed for good. A failure in a failed item is not counted again."""
+        inner = [*self.items, *(node for nodes in last_rounds(self).values() for node in nodes)]
+        return sum(
+            1 if each.status == "failed" and each.key.item_of else each.failed_items() for each in inner
+        )
 
     def outline(self, depth: int = 0) -> "Iterator[tuple[int, StatusNode]]":
         """This node and those under it, each with its depth. A fan-out's items are left out."""
@@ -80,6 +88,7 @@ class StatusTree:
 
     def _add_up(self, node: StatusNode) -> None:
         inner = [*node.items, *node.steps, *filter(None, [node.takeover])]
+        node.pauses = self._run.pauses
         for each in inner:
             self._add_up(each)
         if node.items:

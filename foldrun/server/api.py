@@ -1,24 +1,19 @@
 """The JSON API. Handlers that are not async run on worker threads, so their reads block no event loop."""
 
-import os
 import re
-import stat
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from functools import partial
 from inspect import iscoroutinefunction
-from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
-from urllib.parse import quote
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 from starlette.routing import Route
 
+from foldrun.console.run_page import standalone_page
 from foldrun.diagnostics import CheckFailed, Diagnostic, UserError
 from foldrun.journal import queries
 from foldrun.journal.database import JournalError
@@ -28,9 +23,11 @@ from foldrun.journal.run_search import Totals
 from foldrun.journal.store import Journal
 from foldrun.journal.tokens import Caller
 from foldrun.runs import control, read
-from foldrun.runs.background import BackgroundRuns, Dollars, NewRun, flow_plan
+from foldrun.runs.background import BackgroundRuns, Dollars, NewRun, Rerun, flow_plan
 from foldrun.runs.listing import ListedRun, RunListing
 from foldrun.runs.request import RunRequest
+from foldrun.runs.status import StatusTree
+from foldrun.server import outputs
 from foldrun.server.auth import require
 from foldrun.server.event_stream import open_stream
 from foldrun.server.http import as_json
@@ -65,11 +62,6 @@ class FlowRecord(Struct):
     budget: float | None = None
     groups: list[list[str]] = []
     findings: list[Diagnostic] = []
-
-
-class OutputFile(Struct):
-    path: str
-    size: int
 
 
 class ApiRequest(NamedTuple):
@@ -182,59 +174,45 @@ async def resume(request: ApiRequest) -> RunRecord:
     return await run_in_threadpool(read_run, request)
 
 
+async def rerun(request: ApiRequest, *, as_it_was: bool = False) -> RunRecord:
+    key, name = request.http.headers.get("idempotency-key"), request.caller.name
+    run_id = await request.background.rerun(request.run, request.body, name, key, as_it_was=as_it_was)
+    return await run_in_threadpool(read_run, request._replace(run=run_id))
+
+
+async def retry(request: ApiRequest) -> RunRecord:
+    await run_in_threadpool(_require_failed_items, request)
+    return await rerun(request, as_it_was=True)
+
+
+def _require_failed_items(request: ApiRequest) -> None:
+    run = read.record(request.journal, request.run)
+    if run.status != "completed":
+        raise control.Conflict("only a completed run's items can be retried", "resume this one")
+    if not StatusTree(run).top.failed_items():
+        raise control.Conflict("the run has no failed item")
+
+
 def list_agents(request: ApiRequest) -> list[AgentSlot]:
     return control.slots(request.journal, request.run)
 
 
-def list_outputs(request: ApiRequest) -> list[OutputFile]:
-    """An agent made these files, so symlinks are not followed."""
-    folder, found = Path(request.journal.summary(request.run).outputs), []
-    for parent, _, names in () if folder.is_symlink() else os.walk(folder):
-        for file in (Path(parent, name) for name in names):
-            with suppress(OSError, UnicodeError):  # the file is gone, or no URL can hold its name
-                facts, path = file.lstat(), file.relative_to(folder).as_posix()
-                path.encode()
-                if stat.S_ISREG(facts.st_mode):
-                    found.append(OutputFile(path, facts.st_size))
-    return sorted(found, key=lambda file: file.path)
+def list_outputs(request: ApiRequest) -> list[outputs.OutputFile]:
+    return outputs.listed(request.journal.summary(request.run).outputs)
 
 
 def read_output(request: ApiRequest) -> Response:
-    """An agent made the file, so a browser may only download it, never show or run it."""
-    parts = request.http.path_params["path"].split("/")
-    try:
-        file = _open_without_symlinks(request.journal.summary(request.run).outputs, parts)
-    except (OSError, ValueError):
-        raise HTTPException(404, "the run has no such output") from None
-    headers = {
-        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(parts[-1])}",
-        "Content-Security-Policy": "default-src 'none'; sandbox",
-    }
-    return StreamingResponse(_chunks(file), headers=headers, media_type="application/octet-stream")
+    return outputs.one_file(request.journal.summary(request.run).outputs, request.http.path_params["path"])
 
 
-def _open_without_symlinks(folder: str, parts: list[str]) -> BinaryIO:
-    """Opens one part of the path at a time, since a live run could swap a checked folder for a symlink."""
-    if {"", ".", ".."} & set(parts):
-        raise ValueError(parts)
-    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-    descriptor = os.open(folder, flags)
-    for part in parts:
-        parent = descriptor
-        try:
-            descriptor = os.open(part, flags, dir_fd=parent)
-        finally:
-            os.close(parent)
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-        os.close(descriptor)
-        raise ValueError(parts)
-    return os.fdopen(descriptor, "rb")
+def read_outputs(request: ApiRequest) -> Response:
+    chunks = outputs.zipped(request.journal.summary(request.run).outputs)
+    return outputs.download(f"outputs-{request.run}.zip", chunks, "application/zip")
 
 
-def _chunks(file: BinaryIO) -> Iterator[bytes]:
-    with file:
-        while chunk := file.read(1 << 18):
-            yield chunk
+def read_report(request: ApiRequest) -> Response:
+    page = standalone_page(request.journal, request.run)
+    return outputs.download(f"run-{request.run}.html", [page.encode()], "text/html")
 
 
 def stream(request: ApiRequest) -> Response:
@@ -299,7 +277,11 @@ ENDPOINTS = [
     _post(f"{_RUN}/steering", "steer", "Steer an agent", steer, Steering, Message),
     _post(f"{_RUN}/stop", "run", "Stop a run", stop, RunRecord, status=200),
     _post(f"{_RUN}/resume", "run", "Resume a run", resume, RunRecord, Changes),
-    _get(f"{_RUN}/outputs", "read", "List the output files", list_outputs, list[OutputFile]),
+    _post(f"{_RUN}/rerun", "run", "Start a rerun on today's files", rerun, RunRecord, Rerun),
+    _post(f"{_RUN}/retry", "run", "Start a run that retries the failed items", retry, RunRecord, Rerun),
+    _get(f"{_RUN}/outputs", "read", "List the output files", list_outputs, list[outputs.OutputFile]),
+    _get(f"{_RUN}/outputs.zip", "read", "Download all the output files", read_outputs, "application/zip"),
+    _get(f"{_RUN}/report", "read", "Download the run's page as one file", read_report, "text/html"),
     _get(f"{_RUN}/outputs/{{path:path}}", "read", "Download a file", read_output, "application/octet-stream"),
 ]
 

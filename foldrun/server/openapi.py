@@ -16,7 +16,10 @@ _TEXT = {"type": "string"}
 _EVENT_ID = {"type": "string", "pattern": r"^([0-9]{1,18}\.[0-9]{1,9})?$"}
 _FILTERS = [("query", name, _TEXT | {"description": text}) for name, text in FILTERS.items()]
 _OPTIONAL: dict[str, list[tuple[str, str, dict[str, Any]]]] = {
-    "POST /runs": [("header", "Idempotency-Key", _TEXT)],
+    **{
+        f"POST /runs{rest}": [("header", "Idempotency-Key", _TEXT)]
+        for rest in ("", "/{id}/rerun", "/{id}/retry")
+    },
     "GET /runs": [
         ("query", "limit", {"type": "integer", "minimum": 1, "maximum": 1000, "default": 100}),
         ("query", "before", _TEXT | {"description": "The id of the last run on the previous page"}),

@@ -15,6 +15,7 @@ from foldrun.runs.formatting import (
     counts_phrase,
     dollars,
     local_time,
+    pauses_phrase,
     plural,
     savings_phrase,
     short_count,
@@ -44,7 +45,7 @@ _GATES = {
     "batch": ("batch job", "waits for a batch", []),
 }
 _TRACE_COLOURS = {
-    **dict.fromkeys(("system", "prompt", "file"), "blue"),
+    **dict.fromkeys(("system", "prompt", "file", "input"), "blue"),
     **dict.fromkeys(("call", "result"), "magenta"),
     **dict.fromkeys(("retry", "gate", "steering"), "yellow"),
     "reply": "green",
@@ -100,6 +101,8 @@ def _labelled_details(run: RunSummary) -> Iterator[tuple[str, str]]:
     for message in run.steering:
         if message.outcome == "not-delivered":
             yield "note", f"{message.agent} never heard the steering from {message.author}"
+        elif message.outcome == "held" and run.status in ("failed", "stopped"):
+            yield "note", f"the steering from {message.author} to {message.agent} is held for a resume"
     if run.delivered:
         files = [one_line(path, 500) for path in run.delivered[:_LISTED]]
         if more := len(run.delivered) - len(files):
@@ -188,8 +191,9 @@ def print_runs(runs: Sequence[RunSummary]) -> None:
 
 def print_status(run: FullRecord) -> None:
     screen = Screen(err=False)
+    paused = f"; not counting {pauses_phrase(run.pauses)}" if run.pauses else ""
     screen.print(
-        _headline(run, screen), f"  run {one_line(run.id)}, started {local_time(run.started_at)}", ""
+        _headline(run, screen), f"  run {one_line(run.id)}, started {local_time(run.started_at)}{paused}", ""
     )
     if run.steps:
         outline = list(StatusTree(run).outline())
@@ -206,7 +210,8 @@ def print_status(run: FullRecord) -> None:
 
 
 def _step_row(depth: int, node: StatusNode, screen: Screen) -> list[str]:
-    name, status = "  " * depth + one_line(node.name, 60), screen.tint(node.label, node.status)
+    tone = "waiting" if node.tolerated else node.status
+    name, status = "  " * depth + one_line(node.name, 60), screen.tint(node.label, tone)
     model = next((each.record.model for each in [node, *node.items] if each.record.model), "")
     return [str(node.record.group), name, status, one_line(model, 32), took(node), *_spent(node.spend)]
 
@@ -215,6 +220,8 @@ def _remarks(node: StatusNode) -> Iterator[str | None]:
     """The lines under a step's row."""
     step = node.record
     yield from (step.error, step.note)
+    if node.tolerated:
+        yield "the run went on"
     if step.attempts > 1:
         yield f"{step.attempts} attempts"
     if step.picks is not None:

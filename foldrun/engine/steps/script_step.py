@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
+from os import SEEK_END
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
@@ -16,7 +17,7 @@ from foldrun.engine.run import ActiveStep, Run, environment_of
 from foldrun.engine.steps.files import check_unchanged
 from foldrun.engine.steps.handoff import as_text, handed, label
 from foldrun.journal.earlier_runs import EarlierRuns, index_entry
-from foldrun.journal.events import Items, Ran, ResultRef
+from foldrun.journal.events import Fed, Items, Ran, ResultRef
 from foldrun.journal.items import levels_of
 from foldrun.journal.keys import StepKey
 from foldrun.journal.records import StepRecord, Waiting
@@ -28,6 +29,7 @@ from foldrun.tools.toolbox import not_made
 from foldrun.workspace.plan import ToolStep
 
 OUTPUT_IN_A_FAILURE = 20_000
+STDIN_KEPT, STDIN_KEPT_FOR_AN_ITEM = 20_000, 4_000  # bytes after the task and inputs, in the journal
 STDIN_IN_MEMORY = 2**18  # bytes; a longer input waits in a temporary file
 
 
@@ -59,6 +61,7 @@ class ScriptSteps:
             active.not_reused(lambda: "what it sends is new" if step.tool.outward else again)
             step_env = await environment_of(run, job, active.row.record)
             run.folder.changes += 1
+            active.log.write("", _as_fed(active, given.stdin))
             given.stdin.seek(0)
             finished = await run_script(
                 step.tool, step_env, stdin=given.stdin, idempotency_key=idempotency_key
@@ -154,6 +157,19 @@ class ScriptSteps:
         log = self._run.log
         items = log.journal.last_event(log.number, fan_out, Items)
         return {item_id: number for number, item_id in enumerate(items.ids() if items else (), 1)}
+
+
+def _as_fed(active: ActiveStep, stdin: IO[bytes]) -> Fed:
+    """The task and inputs come first and are the same for every item, so they are stored once."""
+    run, frame = active.run, active.job.frame
+    shared = encode({"task": frame.task, "inputs": frame.inputs})[:-1]
+    size, margin = stdin.seek(0, SEEK_END), run.folder.secrets.margin
+    stdin.seek(len(shared.encode()))
+    start = stdin.read((STDIN_KEPT_FOR_AN_ITEM if frame.item else STDIN_KEPT) + margin)
+    text, is_cut = run.mask(start.decode(errors="ignore")), stdin.tell() < size
+    if is_cut:
+        text = text[: max(len(text) - margin, 0)]
+    return Fed(run.log.keep(run.mask(shared)), text, size if is_cut else 0)
 
 
 def result_digest(run: Run, job: Job, record: StepRecord) -> str:
