@@ -32,7 +32,13 @@ def test_a_finished_run_has_the_same_record(project, runs):
 
 def test_a_finished_run_has_the_same_trace(project, runs):
     old = stored(project, "logs.json")
-    assert as_far_as(old, project.drive("logs", runs["finished"]).record) == old
+    new = [entry for entry in project.drive("logs", runs["finished"]).record if entry["kind"] != "continues"]
+    # The release called every model's text a reply, whoever gave it.
+    others = [entry for entry in new if entry["kind"] in ("judge", "consult", "summariser")]
+    assert ("consult", "RESULT-expert") in [(entry["kind"], entry["text"]) for entry in others]
+    for entry in others:
+        entry["kind"] = "reply"
+    assert as_far_as(old, new) == old
     printed = words(project.cli("logs", runs["finished"], "--full").out)
     assert [entry for entry in old if words(entry["text"]) not in printed] == []
 
