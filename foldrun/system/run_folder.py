@@ -7,8 +7,8 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Container, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -22,10 +22,8 @@ from foldrun.system import files
 from foldrun.system.paths import DELIVERED_ASIDE, DELIVERY_LOCK, UNCHECKED_LINKS, is_run_link, real
 from foldrun.system.processes import INHERITED_VARIABLES, most_processes
 from foldrun.system.secrets import Secrets
-from foldrun.system.turns import turn
 
 if TYPE_CHECKING:
-    from foldrun.system.branches import Branches
     from foldrun.system.workdir_links import WorkdirLinks
     from foldrun.system.workspace_copy import WorkspaceCopy
     from foldrun.system.worktrees import Worktree
@@ -66,7 +64,6 @@ class RunFolder:
         self._worktrees: dict[tuple[Path, str], Worktree] = {}  # by workdir and key
         self.changes = 0  # goes up whenever a tool or a script may have changed a file
         self.workdir_links: dict[Path, WorkdirLinks] = {}  # by workdir
-        self.branches: dict[Path, Branches] = {}  # by repository
         self.history_lock = asyncio.Lock()  # so that parallel steps search git's history once
 
     def add_input(self, name: str, file: Path) -> None:
@@ -167,15 +164,8 @@ class RunFolder:
             return False
         return True
 
-    @asynccontextmanager
-    async def turn(self, *, confined: bool) -> AsyncIterator[None]:
-        """Hold this while a process works. Only confined ones, or only unconfined ones, work at a time."""
-        async with turn(self.path if self.test else self.path.parents[1], confined=confined):
-            if not confined:
-                self._remove_stray_links()
-            yield
-
-    def _remove_stray_links(self) -> None:
+    def remove_stray_links(self) -> None:
+        """Call this just before anything unconfined works, which would follow what a sandbox left."""
         with suppress(FileNotFoundError):
             if os.listdir(folder := self.path.parents[1] / UNCHECKED_LINKS):
                 from foldrun.system.sandbox.links import check_unfinished

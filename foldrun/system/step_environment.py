@@ -72,24 +72,19 @@ class StepEnvironment:
         confined: bool = False,
         network: bool | None = None,
         readable: Sequence[Path] = (),
-        by_model: bool = False,
     ) -> Finished:
         """Run a program. Raises UserError if it cannot start.
 
         `network`, by default the step's, and the extra `readable` paths apply only to a confined program.
-        `by_model` says that a model wrote the command, which is assumed of a confined one.
         """
         try:
             env, notes = self.environment(secrets)
             async with AsyncExitStack() as stack:
                 await stack.enter_async_context(self.run_folder.process_slots)
-                await stack.enter_async_context(self.run_folder.turn(confined=confined))
                 await self._mask_key_history()
                 env |= await stack.enter_async_context(self._paths_in_workdir(confined))
                 env |= variables or {}
-                cwd, undone, restored = self.cwd, list[str](), list[str]()
-                if confined or by_model:
-                    await stack.enter_async_context(self._keeping_persons_work(restored))
+                cwd, undone = self.cwd, list[str]()
                 stack.callback(self._mend_links)
                 stack.enter_context(self.run_folder.running_a_process())
                 if confined:
@@ -100,6 +95,8 @@ class StepEnvironment:
                         confinement(self.policy, cwd, env, network, readable)
                     )
                     argv, env, undone = [*box.prefix, *argv], box.env, box.notes
+                else:
+                    self.run_folder.remove_stray_links()
                 if not confined and self.run_folder.guards_workspace:
                     from foldrun.system.sandbox.read_only import run_read_only
 
@@ -108,23 +105,16 @@ class StepEnvironment:
                     finished = await run_process(argv, cwd, env, self.secrets, stdin=stdin, timeout=timeout)
         except OSError as error:
             raise UserError(f"cannot set up the folder that {self.name} works in: {error}") from error
-        undone = undone + restored
         if undone or (finished.code and notes):
             stderr = with_note(finished.stderr, "; ".join(notes + undone))
             return replace(finished, code=finished.code or 1, stderr=stderr)
         return finished
 
     async def shell(
-        self,
-        command: str,
-        *,
-        stdin: Stdin = "",
-        timeout: float | None = None,
-        confined: bool = False,
-        by_model: bool = False,
+        self, command: str, *, stdin: Stdin = "", timeout: float | None = None, confined: bool = False
     ) -> Finished:
         argv = [system_shell(), "-c", command]
-        return await self.run(argv, stdin=stdin, timeout=timeout, confined=confined, by_model=by_model)
+        return await self.run(argv, stdin=stdin, timeout=timeout, confined=confined)
 
     @cached_property
     def cwd(self) -> Path:
@@ -161,7 +151,7 @@ class StepEnvironment:
     def cli_rules(self) -> list[PathRule]:
         """The policy for a coding CLI's own sandbox, in which git has to work too."""
         from foldrun.system.git import included_configs
-        from foldrun.system.worktrees import borrowed_by, own_packs
+        from foldrun.system.worktrees import borrowed_by
 
         policy = self.policy
         # A sandbox fails on a rule for a path below a file, and a worktree's .git is one.
@@ -172,7 +162,7 @@ class StepEnvironment:
             repository.top,
             (repository.common, repository.own),
         )  # Codex locks any that is not named
-        fixed = [*borrowed_by(repository.common, policy.run), *own_packs(repository, policy.run)]
+        fixed = borrowed_by(repository.common, policy.run)
         fixed += [*self._git_controls(), *filter(policy.access, included_configs(repository))]
         fixed += [top / ".git"] * (top / ".git").is_file() + [top] * (
             top != policy.workdir and not policy.access(top)
@@ -190,17 +180,14 @@ class StepEnvironment:
         return sorted(folder / name for folder in folders for name in GIT_CONTROLS)
 
     @asynccontextmanager
-    async def cli_at_work(self, *, writes: bool, has_shell: bool) -> AsyncIterator[None]:
+    async def cli_at_work(self) -> AsyncIterator[None]:
         """A coding CLI confines its own commands, and what they leave is checked as for `Bash`."""
         notes: list[str] = []
         async with AsyncExitStack() as stack:
             stack.callback(lambda: [*map(self.run_folder.warn, notes)])
             await stack.enter_async_context(self.run_folder.process_slots)
-            if writes and has_shell:
-                await stack.enter_async_context(self.run_folder.turn(confined=True))
             await self._mask_key_history()
-            if writes:
-                await stack.enter_async_context(self._keeping_persons_work([]))
+            self.run_folder.remove_stray_links()  # the CLI itself and its MCP servers are not confined
             stack.enter_context(self.run_folder.running_a_process())
             if self.sandbox and sys.platform != "win32":
                 from foldrun.system.sandbox.bubblewrap import undo_writes
@@ -248,11 +235,6 @@ class StepEnvironment:
                 blobs = await asyncio.to_thread(key_blobs, source_of(repository, run), run)
             for value in (value for blob in blobs for value in blob.secrets):
                 self.secrets.protect(value)
-
-    def _keeping_persons_work(self, restored: list[str]) -> AbstractAsyncContextManager[None]:
-        from foldrun.system.persons_work import keeping_persons_work
-
-        return keeping_persons_work(self.run_folder, self.policy, self.name, restored)
 
     def _paths_in_workdir(self, confined: bool) -> AbstractAsyncContextManager[dict[str, str]]:
         """A sandbox mounts the run's paths for itself. Any other process needs links to them."""

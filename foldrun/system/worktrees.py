@@ -79,12 +79,6 @@ def source_of(repository: Repository, run: Path) -> Path:
     return origin_of(repository.common, run) or repository.common
 
 
-def own_packs(repository: Repository, run: Path) -> list[Path]:
-    """The files that hold the person's history, unless it is only borrowed."""
-    packs = () if origin_of(repository.common, run) else repository.common.glob("objects/pack/pack-*")
-    return [file for file in packs if file.suffix in (".pack", ".idx")]
-
-
 def borrowed_by(repository: Path, run: Path) -> list[Path]:
     """What git has to read outside a repository, if that is the run's own."""
     origin = origin_of(repository, run)

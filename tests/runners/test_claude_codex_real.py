@@ -291,17 +291,3 @@ def test_a_shell_reads_only_its_grant_of_the_home_folder(project, model, runner,
     assert "SHARED-NOTES" in said and "-PRIVATE" not in said
     assert (project.root / "storage/made").exists(), said
     assert not workdir or "first-commit" in said
-
-
-@both
-def test_a_persons_file_and_branch_outlast_a_turn(project, model, runner):
-    project.agent("maker", f"runner: {runner}\ntools: [files, bash]\nworkdir: .")
-    project.write("try.sh", "git branch -D feature; echo new > notes.txt")
-    for command in ("init", "add .", "commit -m start", "branch feature"):
-        git(project.root, command)
-    project.write("notes.txt", "mine")
-    model.on("maker", shell(runner, "sh try.sh"), "Done.")
-    project.run("1. [[maker]] — make")
-    assert project.read("notes.txt") == "new\n"
-    assert [file.read_text() for file in project.root.glob(".foldrun/replaced/**/notes.txt")] == ["mine"]
-    assert "feature" in git(project.root, "branch")

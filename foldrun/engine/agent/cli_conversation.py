@@ -128,7 +128,7 @@ class CliConversation(Conversation):
         has_shell = "Bash" in tools or (bool(tools) and self._runner.reads_by_shell)
         if tools and not self._step.trusted:
             await step_env.refuse_keys_in_git(self._runner.name, has_shell=has_shell)
-        async with step_env.cli_at_work(writes=self._step.may_write, has_shell=has_shell):
+        async with step_env.cli_at_work():
             return await self._take_turn(
                 await self._call_for(prompt, tools_refused=tools_refused), tools_refused
             )

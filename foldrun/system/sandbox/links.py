@@ -7,8 +7,9 @@ import json
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -23,6 +24,15 @@ if sys.platform != "win32":
     import fcntl
 
 _Link = tuple[str, str, int]  # its path, where it ends up, and when it was made
+_Finder = Callable[[str, tuple[str, ...]], set[_Link]]
+
+
+def _links_in(folder: str, skipped_names: tuple[str, ...]) -> set[_Link]:
+    found = set()
+    for link in links_below(folder, skipped_names):
+        with suppress(OSError):
+            found.add((link, os.path.realpath(link), os.lstat(link).st_ctime_ns))
+    return found
 
 
 class _Grant(Struct):
@@ -33,11 +43,9 @@ class _Grant(Struct):
     access: dict[str, Access]
     before: set[_Link] = set()
 
-    def links(self) -> Iterator[_Link]:
-        found = [link for folder in self.shared for link in links_below(folder, ())]
-        for link in (*found, *(links_below(self.workdir, [".foldrun"]) if self.workdir else ())):
-            with suppress(OSError):
-                yield link, os.path.realpath(link), os.lstat(link).st_ctime_ns
+    def links(self, find: _Finder = _links_in) -> set[_Link]:
+        found = [find(folder, ()) for folder in self.shared]
+        return set().union(*found, find(self.workdir, (".foldrun",)) if self.workdir else ())
 
     def allows(self, link: Path, target: Path) -> bool:
         if str(link.parent) == self.workdir and link.name in WORKDIR_ALIASES and is_run_link(link):
@@ -49,8 +57,8 @@ class _Grant(Struct):
         may_only_read = is_python or not is_under(link, *map(Path, self.shared))
         return granted >= (Access.READ if may_only_read else Access.WRITE)
 
-    def remove_stray_links(self) -> Iterator[str]:
-        for link, target, _ in sorted(set(self.links()) - self.before):
+    def remove_stray_links(self, find: _Finder = _links_in) -> Iterator[str]:
+        for link, target, _ in sorted(self.links(find) - self.before):
             if not self.allows(Path(link), Path(target)):
                 with suppress(FileNotFoundError):
                     if not os.access(folder := os.path.dirname(link), os.W_OK):
@@ -74,7 +82,7 @@ def checking_links(rules: SandboxRules, search_path: str, notes: list[str]) -> I
         str(policy.workdir) if policy.workdir in writable else None,
         programs | {str(path): access for path, access in rules.paths.items()},
     )
-    grant.before = set(grant.links())
+    grant.before = grant.links()
     file = policy.run.parents[1] / UNCHECKED_LINKS / os.urandom(8).hex()
     with files.replacing(file) as draft:
         # msgspec refuses file names that are not valid Unicode, so json writes this.
@@ -91,8 +99,9 @@ def checking_links(rules: SandboxRules, search_path: str, notes: list[str]) -> I
 
 def check_unfinished(folder: Path) -> Iterator[str]:
     """Remove the stray links of the commands that are still running, or that a crash has cut short."""
+    find = cache(_links_in)  # parallel commands share their folders, so each is searched once
     for file in folder.glob("[!.]*"):
         with suppress(FileNotFoundError, BlockingIOError), file.open("rb") as opened:
-            yield from msgspec.convert(json.load(opened), _Grant).remove_stray_links()
+            yield from msgspec.convert(json.load(opened), _Grant).remove_stray_links(find)
             fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
             file.unlink()

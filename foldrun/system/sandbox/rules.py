@@ -28,7 +28,7 @@ from foldrun.system.key_history import (
 )
 from foldrun.system.paths import GIT_CONFIGS, GIT_CONTROLS, Access, PathPolicy, is_under, real
 from foldrun.system.sandbox.listings import PRIVATE, sensitive_paths
-from foldrun.system.worktrees import borrowed_by, own_packs, source_of
+from foldrun.system.worktrees import borrowed_by, source_of
 
 SYSTEM = tuple(
     Path("/", name)
@@ -115,7 +115,7 @@ class SandboxRules:
             self.paths[self.policy.workdir / ".git"] = Access.READ
         if hooks := self.git("config", "--path", "core.hooksPath").strip():
             self._guard(real(top / hooks))
-        for path in (*included_configs(repository), *own_packs(repository, self.policy.run)):
+        for path in included_configs(repository):
             self._guard(path)
 
     def hide_key_history(self) -> None:
@@ -130,7 +130,6 @@ class SandboxRules:
             self.stand_ins |= objects_without(
                 source, blobs, store / "objects" / short_digest(str(source), 12)
             )
-            self.paths = {path: a for path, a in self.paths.items() if path.parent != source / "objects/pack"}
 
     def _guard(self, path: Path) -> None:
         if self.access(path) is Access.WRITE:

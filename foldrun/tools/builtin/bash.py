@@ -11,9 +11,7 @@ _TIMEOUT = {"type": "number", "exclusiveMinimum": 0, "description": "Seconds aft
 def bash_tool(step_env: StepEnvironment) -> Tool:
     async def run(arguments: dict[str, Json]) -> Output:
         timeout = arguments.get("timeout")
-        finished = await step_env.shell(
-            arguments["command"], timeout=timeout, confined=step_env.sandbox, by_model=True
-        )
+        finished = await step_env.shell(arguments["command"], timeout=timeout, confined=step_env.sandbox)
         return process_output(finished, "The command")
 
     return Tool(spec=spec("Bash", _description(step_env), _COMMAND, timeout=_TIMEOUT), run=run)

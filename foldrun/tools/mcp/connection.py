@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 from mcp import ClientSession, MCPError, types
 from mcp.client.oauth import AuthorizationRequiredError
@@ -47,8 +47,9 @@ class McpServer:
 
     async def call(self, name: str, arguments: dict[str, Json]) -> types.CallToolResult:
         connection = await self._connected()
-        async with nullcontext() if self._tool.url else self._run.turn(confined=False):
-            return await connection.call(name, arguments)
+        if not self._tool.url:
+            self._run.remove_stray_links()
+        return await connection.call(name, arguments)
 
     async def aclose(self) -> None:
         for connection in self._connections:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from foldrun.system.step_environment import StepEnvironment
 from support.model import call
-from support.shell import needs_sandbox, sh
-from support.step_envs import put, step_env_in
+from support.shell import during, needs_sandbox, sh
+from support.step_envs import put, run_folder, step_env_in
 
 pytestmark = needs_sandbox
 
@@ -46,6 +47,21 @@ def test_a_persons_links_inner_links_and_a_virtual_environment_stay(root):
 def test_in_a_workdir_a_link_may_lead_to_what_can_be_read(root):
     sh(step_env_in(root, workdir=Path(".")), "ln -s flows/a.md flow; ln -s .env keys; ln -s ../outside out")
     assert [path.name for path in root.iterdir() if path.is_symlink()] == ["flow"]
+
+
+def test_a_script_neither_waits_for_another_runs_commands_nor_follows_their_links(root):
+    outside, run, notes = root.parent / "outside", run_folder(root, "other"), []
+    run.warn = notes.append
+    with during(step_env_in(root)), during(step_env_in(root), f"ln -s {outside} storage/log"):
+        assert sh(StepEnvironment(run, "script", None), "echo new > storage/log", confined=False).code == 0
+    assert (outside.read_text(), (root / "storage/log").read_text()) == ("mine", "new\n")
+    assert ["was removed" in note for note in notes] == [True]
+
+
+def test_a_command_does_not_wait_for_a_script(root):
+    with during(step_env_in(root), confined=False) as ended:
+        assert sh(step_env_in(root), "echo beside").stdout == "beside\n"
+    assert ended[0].code == 0
 
 
 def test_a_link_left_by_a_run_that_was_killed_is_removed_before_the_next_script(project, model, tmp_path):
