@@ -11,7 +11,7 @@ from msgspec import Struct
 from foldrun.diagnostics import UserError
 from foldrun.messages import Json
 from foldrun.runs.formatting import plural
-from foldrun.workspace.plan import Flow, every_step, wants_batch
+from foldrun.workspace.plan import Flow, every_step, wants_batch, with_inner_steps
 from foldrun.workspace.schemas import bind_inputs, schema_errors
 
 Schema = dict[str, Json]
@@ -70,13 +70,12 @@ def form_field(name: str, schema: Schema) -> FormField:
 
 def run_options(flow: Flow) -> list[str]:
     """The options of a run that would change something in this flow."""
-    steps = list(every_step(flow))
-    fans_out = any(step.each for step in steps)
+    for_items = [inner for step in every_step(flow) if step.each for inner in with_inner_steps(step)]
     helps = {
         "test": True,
-        "sample": fans_out,
-        "fresh": any(step.reuse for step in steps),
-        "batch": fans_out and any(wants_batch(step, True) != wants_batch(step) for step in steps),
+        "sample": bool(for_items),
+        "fresh": any(step.reuse for step in for_items),
+        "batch": any(wants_batch(step, True) != wants_batch(step) for step in for_items),
     }
     return [option for option, does_help in helps.items() if does_help]
 
