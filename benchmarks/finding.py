@@ -16,7 +16,7 @@ from foldrun.journal.run_labels import labels
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import Ending, RunSpec, encode
 from support.model import Model
-from support.postgres import Postgres
+from support.postgres import Postgres, ask
 from support.project import Project
 from support.served import Served
 
@@ -44,7 +44,7 @@ def fill(journal, count):
         journal.db.insert(f"INSERT INTO runs ({columns}, origin, subject, words) VALUES {{}}", runs)
         journal.db.insert("INSERT INTO fires (flow, kind, at, outcome, run_id, chain) VALUES {}", fires)
     if journal.url:
-        journal.db.change("ANALYZE")  # as autovacuum would have done long before
+        ask(journal.url, "VACUUM ANALYZE")  # as autovacuum would have done long before
 
 
 def measure(served, count):

@@ -41,6 +41,9 @@ _POSTGRES_ONLY = {
     2: (
         "DROP INDEX events_by_request",
         "CREATE INDEX events_by_request ON events (request, seq) WHERE request IS NOT NULL",
+        # Long results are stored out of line here, so a search may as well read `words` from the table.
+        "DROP INDEX runs_listed",
+        "CREATE INDEX runs_listed ON runs (listed, n) INCLUDE (flow, origin, status, started_at, cost, unpriced)",
     ),
 }
 

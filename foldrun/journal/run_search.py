@@ -1,6 +1,6 @@
 """Finds runs by flow, status, date, origin and words, and adds up what they cost.
 
-Every column that a filter reads is in the index runs_listed, so no query here reads a run's result.
+The index runs_listed covers these queries, so none of them reads a run's result.
 """
 
 import re
@@ -13,6 +13,8 @@ from foldrun.journal.control import is_driven
 from foldrun.journal.database import marks
 from foldrun.journal.run_labels import searchable
 from foldrun.journal.store import UNFINISHED, Journal
+
+LAST_NUMBER = 2**62
 
 
 class RunFilter(Struct, frozen=True, kw_only=True):
@@ -50,25 +52,28 @@ class RunSearch:
         self._db, self._wanted_status = journal.db, wanted.status
         self._status = _true_status(journal)
         self._where, self._values = _conditions(wanted)
+        self._range = 0, LAST_NUMBER  # `totals` narrows it, which spares a rare word a second full scan
 
     def totals(self) -> Totals:
         """`by_status` counts every status, so that a page can offer the others. The rest obeys the filter."""
         sql = (
-            f"SELECT {self._status}, count(*), sum(cost), count(*) FILTER (WHERE unpriced > 0) "
-            f"FROM runs WHERE {self._where} GROUP BY 1"
+            f"SELECT {self._status}, count(*), sum(cost), count(*) FILTER (WHERE unpriced > 0), "
+            f"min(n), max(n) FROM runs WHERE {self._where} GROUP BY 1"
         )
-        totals = Totals()
-        for status, runs, cost, unpriced in self._db.rows(sql, *self._values):
+        totals, numbers = Totals(), []
+        for status, runs, cost, unpriced, *ends in self._db.rows(sql, *self._values):
             totals.by_status[status] = runs
             if self._wanted_status in (None, status):
                 totals.runs += runs
                 totals.cost_usd = round(totals.cost_usd + cost, 10)
                 totals.unpriced_runs += unpriced
+                numbers += ends
+        self._range = min(numbers, default=0), max(numbers, default=0)
         return totals
 
     def older(self, than: int | None, limit: int) -> list[FoundRun]:
         """The runs just before that number, newest first."""
-        return self._beside("<", 2**62 if than is None else than, limit)
+        return self._beside("<", LAST_NUMBER if than is None else than, limit)
 
     def newer(self, than: int, limit: int) -> list[FoundRun]:
         """The runs just after that number, newest first."""
@@ -88,10 +93,12 @@ class RunSearch:
         where, values = self._where, self._values
         if self._wanted_status:
             where, values = f"{where} AND {self._status} = ?", [*values, self._wanted_status]
+        first, last = self._range
+        first, last = (first, min(last, number - 1)) if side == "<" else (max(first, number + 1), last)
         order = f"ORDER BY n {'DESC' if side == '<' else 'ASC'}"
-        numbers = f"SELECT n FROM runs WHERE {where} AND n {side} ? {order} LIMIT ?"
+        numbers = f"SELECT n FROM runs WHERE {where} AND n BETWEEN ? AND ? {order} LIMIT ?"
         sql = f"SELECT n, id, origin, subject FROM runs WHERE n IN ({numbers}) {order}"
-        return [FoundRun(*row) for row in self._db.rows(sql, *values, number, limit)]
+        return [FoundRun(*row) for row in self._db.rows(sql, *values, first, last, limit)]
 
 
 def _true_status(journal: Journal) -> str:

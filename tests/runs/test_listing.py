@@ -58,6 +58,7 @@ def test_a_filter_gives_its_runs_and_their_totals(journal, query, found):
     listing = RunListing(journal, query)
     assert numbers(listing.runs(10)) == found
     totals = listing.search.totals()
+    assert numbers(listing.page(10).runs) == found
     assert (totals.runs, totals.cost_usd) == (len(found), sum(found))
 
 

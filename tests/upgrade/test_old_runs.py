@@ -2,9 +2,13 @@
 
 import html
 import re
+from contextlib import closing
 
 import pytest
 from upgrade.stores import SENDERS, restore, sent, stored
+
+from foldrun.journal.store import Journal
+from foldrun.runs.listing import RunListing
 
 
 @pytest.fixture
@@ -28,6 +32,12 @@ def words(text):
 def test_a_finished_run_has_the_same_record(project, runs):
     old = stored(project, "status.json")
     assert as_far_as(old, project.status(runs["finished"])) == old
+
+
+def test_a_finished_run_is_found_by_its_task_and_who_started_it(project, runs):
+    with closing(Journal(project.root)) as journal:
+        query = {"q": journal.spec(runs["finished"]).task.split()[1], "by": "command line"}
+        assert runs["finished"] in [run.id for run in RunListing(journal, query).runs(50)]
 
 
 def test_a_finished_run_has_the_same_trace(project, runs):

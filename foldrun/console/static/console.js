@@ -3,16 +3,17 @@ import { morph, morphChildren } from "./morph.js";
 const SHORTEST_PAUSE_MS = 700;
 const main = document.getElementById("main");
 const connection = document.getElementById("connection");
+const HALF_A_YEAR_MS = 182 * 86_400_000;
 const DAY = { month: "short", day: "numeric" };
-const thisYear = new Intl.DateTimeFormat(undefined, { ...DAY, hour: "numeric", minute: "2-digit" });
-const otherYears = new Intl.DateTimeFormat(undefined, { ...DAY, year: "numeric", hour: "numeric", minute: "2-digit" });
+const near = new Intl.DateTimeFormat(undefined, { ...DAY, hour: "numeric", minute: "2-digit" });
+const far = new Intl.DateTimeFormat(undefined, { ...DAY, year: "numeric", hour: "numeric", minute: "2-digit" });
 const inFull = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
 const newest = new WeakMap();
 
 function localTimes(root) {
   for (const time of root.querySelectorAll("time")) {
     const date = new Date(time.dateTime);
-    time.textContent = (date.getFullYear() === new Date().getFullYear() ? thisYear : otherYears).format(date);
+    time.textContent = (Math.abs(date - Date.now()) < HALF_A_YEAR_MS ? near : far).format(date);
     time.title = inFull.format(date);
   }
   return root;
