@@ -43,7 +43,8 @@ _POSTGRES_ONLY = {
         "CREATE INDEX events_by_request ON events (request, seq) WHERE request IS NOT NULL",
         # Long results are stored out of line here, so a search may as well read `words` from the table.
         "DROP INDEX runs_listed",
-        "CREATE INDEX runs_listed ON runs (listed, n) INCLUDE (flow, origin, status, started_at, cost, unpriced)",
+        "CREATE INDEX runs_listed ON runs (listed, n) "
+        "INCLUDE (flow, origin, status, started_at, cost, unpriced)",
     ),
 }
 

@@ -57,6 +57,10 @@ def test_runs_are_filtered_and_paged_without_losing_the_keyboards_place(journal,
     expect(page.get_by_label("Search")).to_be_focused()
     page.reload()
     expect(ids).to_have_text(["000080"])
+    page.evaluate("history.back()")
+    expect(page.get_by_label("Search")).to_have_value("")
+    expect(ids.first).to_have_text("000071")
+    page.get_by_role("link", name="3 failed").click()
 
     for narrow in (
         lambda: page.get_by_label("Started by").select_option("bob"),
@@ -91,6 +95,12 @@ def test_a_flows_page_has_its_cost_its_runs_and_how_each_fire_ended(project, jou
     expect(page.locator("#fires li")).to_have_text([re.compile("since been pruned")])
     expect(page.locator(".runs .which")).to_have_text(["000003", "000002"])
     expect(page.locator("#cost")).to_contain_text("1 run, costing $2.00")
+    page.get_by_label("Task").fill("Keep this")
+    page.get_by_role("link", name="26 weeks").click()
+    expect(page.locator("#cost")).to_contain_text("by week")
+    page.evaluate("history.back()")
+    expect(page.locator("#cost")).to_contain_text("by day")
+    expect(page.get_by_label("Task")).to_have_value("Keep this")
     page.get_by_role("link", name="26 weeks").click()
     expect(page.locator("#cost")).to_contain_text("2 runs, costing $10.00")
     page.get_by_role("link", name="1 run, $8.00").click()

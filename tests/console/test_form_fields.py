@@ -2,6 +2,7 @@ import pytest
 
 from foldrun.check import checked_plan
 from foldrun.console.start_form import FormErrors, form_field, read_fields, run_options
+from support.served import Served
 
 WHOLE = "Enter a whole number, in digits only."
 WORDS = {"type": "array", "items": {"type": "string"}}
@@ -85,3 +86,24 @@ def test_a_field_that_is_left_alone_leaves_the_default(schema, kind):
 def test_only_options_that_change_something_are_offered(project, options, offered):
     project.flow(f"1. [[lister]]\n2. [[worker]]\n{options}")
     assert run_options(checked_plan(project.root, "flow:main")[0].flow) == offered
+
+
+def test_the_forms_route_needs_the_scope_and_starts_one_run_for_a_key(project):
+    pytest.importorskip("starlette", reason="needs the server extra")
+    project.flow("1. [[writer]]\n")
+    project.flow("1. [[ghost]]\n", "broken")
+    form = {"flow": "main", "key": "k"}
+    with Served(project) as served:
+        others = [
+            None,
+            served.new_token("reader", "read"),
+            served.new_token("other", "run", flows=["broken"]),
+        ]
+        assert [served.post("/console/start", form, token=t).status_code for t in others] == [401, 403, 403]
+        assert "has errors" in served.post("/console/start", form | {"flow": "broken"}).json()["error"]
+        assert served.post("/console/start", form | {"fields": {"gone": "x"}}).json()["fields"].keys() == {
+            "gone"
+        }
+        assert served.post("/console/start", form).json() == served.post("/console/start", form).json()
+        assert served.post("/console/start", form | {"task": "another"}).status_code == 409
+        assert len(served.get("/runs").json()) == 1

@@ -34,10 +34,10 @@ def test_a_finished_run_has_the_same_record(project, runs):
     assert as_far_as(old, project.status(runs["finished"])) == old
 
 
-def test_a_finished_run_is_found_by_its_task_and_who_started_it(project, runs):
+def test_a_finished_run_is_found_by_its_id_and_who_started_it(project, runs):
     with closing(Journal(project.root)) as journal:
-        query = {"q": journal.spec(runs["finished"]).task.split()[1], "by": "command line"}
-        assert runs["finished"] in [run.id for run in RunListing(journal, query).runs(50)]
+        query = {"q": runs["finished"], "by": "command line"}
+        assert [run.id for run in RunListing(journal, query).runs(50)] == [runs["finished"]]
 
 
 def test_a_finished_run_has_the_same_trace(project, runs):

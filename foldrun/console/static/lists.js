@@ -5,9 +5,11 @@ import { complain, refresh } from "./console.js";
 const main = document.getElementById("main");
 const TYPING_PAUSE_MS = 300;
 let typing;
+let shownQuery = location.search;
 
 function show(address, { replace = false } = {}) {
   history[replace ? "replaceState" : "pushState"](null, "", address);
+  shownQuery = location.search;
   return refresh().catch(complain);
 }
 
@@ -43,5 +45,10 @@ main.addEventListener("click", async (event) => {
   if (link.closest("#pager")) document.getElementById("summary")?.scrollIntoView({ block: "nearest" });
 });
 
-// Going back must also put the filters back, which an update in place leaves as they were typed.
-addEventListener("popstate", () => location.reload());
+// An update in place leaves the filters as they were typed, so going back to others loads the page again.
+addEventListener("popstate", () => {
+  if (location.search === shownQuery) return;
+  shownQuery = location.search;
+  if (document.getElementById("filters")) location.reload();
+  else refresh().catch(complain);
+});
