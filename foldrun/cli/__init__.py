@@ -23,7 +23,7 @@ _MODULES = {
     "forget": ("forget",),
     "status": ("runs", "status", "logs"),
     "eval": ("eval",),
-    "serve": ("serve", "token", "worker", "lsp"),
+    "serve": ("serve", "token", "worker", "lsp", "mcp"),
 }
 COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands}
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}

@@ -180,7 +180,7 @@ class BackgroundRuns:
                 id=run_id,
                 origin=SERVER_ORIGIN + caller,
                 task=wanted.task,
-                inputs=await run_sync(_save_uploads, plan, wanted.inputs, cleanup),
+                inputs=await run_sync(save_uploads, plan, wanted.inputs, cleanup),
                 typed=True,
                 profile=wanted.profile,
                 budget=wanted.budget,
@@ -270,7 +270,7 @@ def flow_plan(workspace: Workspace, name: str) -> Plan:
     return plan
 
 
-def _save_uploads(plan: Plan, given: Mapping[str, Json], cleanup: ExitStack) -> dict[str, Json]:
+def save_uploads(plan: Plan, given: Mapping[str, Json], cleanup: ExitStack) -> dict[str, Json]:
     """Replace each file input by the path of a temporary copy, so a caller cannot name a local file."""
     files = {fold(name) for name, schema in plan.flow.inputs.items() if schema.get("type") == "file"}
     inputs = dict(given)

@@ -1,5 +1,7 @@
-"""`foldrun serve` with its `token`, `worker` and `lsp`: the commands that run as servers."""
+"""`foldrun serve` with its `token`, `worker`, `lsp` and `mcp`: the commands that run as servers."""
 
+import os
+import re
 import time
 from importlib.util import find_spec
 
@@ -17,7 +19,13 @@ from foldrun.diagnostics import UserError, missing_extra
     "--port", type=click.IntRange(0, 65535), default=8420, help="The port to listen on; 0 picks a free one."
 )
 @click.option("--allow-host", "names", metavar="NAME", multiple=True, help="A proxy's name for this server.")
-def serve(host: str, port: int, names: tuple[str, ...]) -> None:
+@click.option(
+    "--public-url",
+    metavar="URL",
+    envvar="FOLDRUN_PUBLIC_URL",
+    help="Where people reach this server, for the links in notifications. Its host is allowed too.",
+)
+def serve(host: str, port: int, names: tuple[str, ...], public_url: str | None) -> None:
     """Serve the console and the API, and fire triggers.
 
     \b
@@ -28,6 +36,10 @@ def serve(host: str, port: int, names: tuple[str, ...]) -> None:
         raise missing_extra("server")
     if any("/" in name for name in names):
         raise UserError("--allow-host takes a name, not a URL", "such as flows.example.com")
+    if public_url:
+        if not (found := re.fullmatch(r"https?://([^\s/?#@]+)/?", public_url)):
+            raise UserError("--public-url takes an address with no path", "such as https://flows.example.com")
+        os.environ["FOLDRUN_PUBLIC_URL"], names = public_url, (*names, found[1])
     from foldrun.server.app import listen
 
     listen(workspace_root(), host, port, names)
@@ -62,6 +74,13 @@ def create_token(name: str, scopes: tuple[str, ...], flows: tuple[str, ...]) -> 
       foldrun token create ci --scope run --scope read --flow weekly
     """
     from foldrun.journal import tokens
+
+    names = _flow_names(flows)
+    click.echo(tokens.create(open_journal(), name, scopes, names))
+
+
+def _flow_names(flows: tuple[str, ...]) -> list[str]:
+    """Each flow's own name, as its runs have it."""
     from foldrun.workspace.names import suggest
     from foldrun.workspace.resolving.index import Workspace
 
@@ -71,7 +90,7 @@ def create_token(name: str, scopes: tuple[str, ...], flows: tuple[str, ...]) -> 
             known = [entry.name for entry in workspace.entries("flow")]
             raise UserError(f"no flow is named {flow!r}", suggest(flow, known, "flows are in flows/"))
         names.append(found[0].name)
-    click.echo(tokens.create(open_journal(), name, scopes, names))
+    return names
 
 
 @token.command("list")
@@ -165,3 +184,22 @@ def lsp() -> None:
     from foldrun.lsp.server import server
 
     server.start_io()
+
+
+@click.command()
+@click.option("--flow", "flows", metavar="FLOW", multiple=True, help="Only this flow. Repeat for more.")
+def mcp(flows: tuple[str, ...]) -> None:
+    """Serve the flows as tools to an MCP client.
+
+    It talks on stdin and stdout. No tool decides a gate.
+
+    \b
+    Example, as the server's command in the client's settings:
+      foldrun -C ~/desk mcp --flow weekly
+    """
+    import asyncio
+
+    only = _flow_names(flows)
+    from foldrun.server.mcp_stdio import serve
+
+    asyncio.run(serve(workspace_root(), only))
