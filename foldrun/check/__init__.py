@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from foldrun.check import selection
 from foldrun.check.ignores import apply_ignores
-from foldrun.check.rules import flows, items, prompts, reuse, secrets, tables, tools
+from foldrun.check.rules import flows, items, notify, prompts, reuse, secrets, tables, tools
 from foldrun.check.rules.evals import check_eval
 from foldrun.check.rules.models import ModelRules
 from foldrun.diagnostics import Diagnostic
-from foldrun.workspace.keys import Settings
+from foldrun.workspace.keys import Settings, notify_of
 from foldrun.workspace.names import DefinitionKind
 from foldrun.workspace.parsing.definitions import Definition
 from foldrun.workspace.plan import (
@@ -101,8 +101,9 @@ def checked_plan(
 def checked_defaults(root: Path, target: str, flow: Flow) -> Plan:
     """The plan of a Python program: the settings of AGENTS.md around a flow that has no steps."""
     lookup = Lookup(Workspace(root))
-    budget = lookup.defaults.settings.budget
-    plan = plan_around(lookup, AgentResolver(lookup), target, replace(flow, budget=budget))
+    settings = lookup.defaults.settings
+    flow = replace(flow, budget=settings.budget, notify=notify_of(settings))
+    plan = plan_around(lookup, AgentResolver(lookup), target, flow)
     warnings_or_refusal(lookup.findings, flow.name)
     return plan
 
@@ -143,6 +144,8 @@ class _Checker:
         yield from self._models.of_file(definition)
         if self._variables:
             yield from self._variables.unset(definition)
+        if not self._for_run:
+            yield from notify.unreachable(definition, self._defaults)
         if definition.settings.runner:
             from foldrun.check.rules import runners
 

@@ -177,6 +177,9 @@ _WARNINGS = (
      "anyway, so refer to them in words. Braces in backticks are left alone."),
     ("no-batch-api", "`batch: true` is set for a provider that has no batch API.",
      "The calls go directly, at the full price. Remove `batch:`, or use `anthropic` or `openai`."),
+    ("no-channel", "`notify:` has no `to`, or names a service that Apprise does not have.",
+     "Nobody would be told. Give `to` in the flow or in `AGENTS.md`. `foldrun doctor` also reads the URLs "
+     "that variables hold."),
     ("no-web-search", "An agent is granted web search on a provider that has none.",
      "It can fetch pages but not search. Grant `fetch`, add a search tool, or use another provider."),
     ("nothing-to-batch", "`batch: true` is set where no fan-out calls a model API.",

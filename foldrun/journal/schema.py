@@ -229,10 +229,25 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX runs_listed ON runs "
         "(listed, n, flow, origin, status, started_at, cost, unpriced, words)",
         "CREATE INDEX fires_by_flow ON fires (flow, seq)",
+        "ALTER TABLE fires ADD COLUMN follows TEXT",
+        # `run` is NULL for a trigger that started none.
+        """CREATE TABLE notifications (
+            seq INTEGER PRIMARY KEY AUTOINCREMENT,
+            run INTEGER,
+            subject TEXT NOT NULL,
+            serial INTEGER NOT NULL,
+            at REAL NOT NULL,
+            claimed INTEGER NOT NULL,
+            notification TEXT NOT NULL
+        )""",
+        "CREATE INDEX notifications_by_subject ON notifications (subject)",
+        "CREATE INDEX notifications_by_run ON notifications (run)",
+        "CREATE INDEX notifications_unclaimed ON notifications (at) WHERE claimed = 0",
     ),
 )
 
 TABLES_OF_A_RUN = (
     "endings", "texts", "events", "steps", "gates", "messages", "units", "budgets", "holds", "file_uses",
+    "notifications",
 )  # fmt: skip
 TABLES_OF_A_LINEAGE = ("sends", "items")

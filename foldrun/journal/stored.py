@@ -61,6 +61,14 @@ class OutlineStep(Struct, frozen=True, array_like=True):
     always: bool = False
 
 
+class FollowedRun(Struct, frozen=True):
+    """The run whose end started a flow that has `after:`."""
+
+    id: str
+    flow: str
+    status: str
+
+
 class RunSpec(Struct, kw_only=True):
     """What a run was started with."""
 
@@ -69,6 +77,7 @@ class RunSpec(Struct, kw_only=True):
     format: int = 1  # of the journal, when the run began
     origin: str = ""
     task: str | None = None
+    after: FollowedRun | None = None
     inputs: dict[str, Json] = {}
     stated: list[str] = []  # the inputs that were given, not defaults
     files: dict[str, str] = {}  # where each file input came from

@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 
 from foldrun.journal.database import marks
 from foldrun.journal.store import UNFINISHED, Journal
-from foldrun.journal.stored import Ending, decode, encode
+from foldrun.journal.stored import Ending, FollowedRun, decode, encode
 from foldrun.workspace.names import fold
 
 TriggerKind = Literal["schedule", "webhook", "after"]
@@ -37,7 +37,7 @@ class EndedRun(Struct, frozen=True):
 
     number: int
     follower: str
-    run_id: str
+    run: FollowedRun
     output: str | None  # its result, or its error if it failed
     chain: list[str]  # its flow, preceded by the flows whose endings started it
     is_still_followed: bool
@@ -50,6 +50,7 @@ class NewFire(Struct, frozen=True):
     task: str | None = None
     delivery: str | None = None  # a hash of a webhook's idempotency header
     chain: Sequence[str] = ()  # the flows whose endings led here
+    after: FollowedRun | None = None
 
 
 class Fire(Struct, frozen=True):
@@ -100,7 +101,8 @@ def ended_runs(journal: Journal) -> list[EndedRun]:
         ending = decode(stored or "{}", Ending)
         output = journal.result_of(run_id, ending) if status == "completed" else ending.error
         earlier = decode(chain or "[]", list[str])
-        found.append(EndedRun(number, follower, run_id, output, [*earlier, flow], bool(is_followed)))
+        run = FollowedRun(run_id, flow, status)
+        found.append(EndedRun(number, follower, run, output, [*earlier, flow], bool(is_followed)))
     return found
 
 
@@ -113,9 +115,10 @@ def add_fire(
 ) -> int:
     task, delivery = (fire.task, fire.delivery) if outcome == "queued" else (None, None)
     [(number,)] = journal.db.rows(
-        "INSERT INTO fires (flow, kind, at, outcome, reason, run_id, task, delivery, chain) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING seq",
+        "INSERT INTO fires (flow, kind, at, outcome, reason, run_id, task, delivery, chain, follows) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING seq",
         *(fire.flow, fire.trigger, fire.at, outcome, reason, run, task, delivery, encode(fire.chain)),
+        fire.after and encode(fire.after),
     )
     return int(number)
 
@@ -157,6 +160,11 @@ def task_of(journal: Journal, fire: Fire) -> str | None:
     return row[0] if row else None
 
 
+def followed_by(journal: Journal, fire: Fire) -> FollowedRun | None:
+    stored = journal.db.value("SELECT follows FROM fires WHERE seq = ?", fire.number)
+    return decode(stored, FollowedRun) if stored else None
+
+
 def set_waiting_reason(journal: Journal, flow: str, reason: str) -> None:
     # Reading first saves an idle server from taking the write lock at every poll.
     if _fires(journal, f"WHERE {_QUEUED} AND coalesce(reason, '') != ? LIMIT 1", flow, reason):
@@ -176,6 +184,7 @@ def delete_old_fires(journal: Journal, cutoff: float) -> None:
         f"AND coalesce(run_id, '') NOT IN (SELECT id FROM runs WHERE {UNFINISHED})"
     )
     journal.db.change(sql, cutoff)
+    journal.db.change("DELETE FROM notifications WHERE run IS NULL AND at < ?", cutoff)
 
 
 def _fires(journal: Journal, clauses: str, *values: object) -> list[Fire]:

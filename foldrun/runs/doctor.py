@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import aclosing, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,6 +20,8 @@ from foldrun.providers.registry import Providers
 from foldrun.providers.target import resolve
 from foldrun.runners import all_runners
 from foldrun.runs.conformance import Check, Conformance
+from foldrun.runs.notifications import label_of
+from foldrun.system.channels import services_of
 from foldrun.system.cli_probe import Probe, probe
 from foldrun.system.sandbox import require_sandbox
 from foldrun.system.secrets import Secrets
@@ -50,6 +52,12 @@ class ProviderState(Struct, frozen=True):
     problem: str | None = None
 
 
+class ChannelState(Struct, frozen=True):
+    name: str
+    services: list[str]  # none of them has been contacted
+    problem: str | None = None
+
+
 class SandboxState(Struct, frozen=True):
     usable: bool
     problem: str | None = None
@@ -74,6 +82,7 @@ class Checkup(Struct, frozen=True, kw_only=True):
     runners: list[Probe]
     providers: list[ProviderState]
     keys: dict[str, bool]
+    channels: list[ChannelState]
     sandbox: SandboxState
     extras: dict[str, bool]
     journal: JournalState | None
@@ -103,6 +112,7 @@ async def examine(
         runners=sorted(runners, key=lambda runner: (not runner.installed, runner.name)),
         providers=list(dict.fromkeys(providers)),
         keys={name: bool(secrets.get(name)) for preset in PRESETS.values() for name in preset.key_variables},
+        channels=list(_channels(folder, secrets)) if is_workspace else [],
         sandbox=sandbox,
         extras={extra: _is_installed(module) for extra, module in EXTRAS.items()},
         journal=await asyncio.to_thread(_journal_state, folder) if is_workspace else None,
@@ -116,6 +126,20 @@ def _provider(settings: ProviderSettings, label: str, secrets: Secrets) -> Provi
     except UserError as error:
         return ProviderState(label or settings.name or "default", False, _problem(error))
     return ProviderState(label or target.name, True)
+
+
+def _channels(root: Path, secrets: Secrets) -> Iterator[ChannelState]:
+    workspace = Workspace(root)
+    flows = (workspace.definition("flow", entry.path) for entry in workspace.entries("flow"))
+    for file in (workspace.defaults, *flows):
+        for index, written in enumerate(file.settings.notify.to if file.settings.notify else (), 1):
+            name = f"{label_of(written, index)} in {file.path}"
+            try:
+                services = services_of(secrets.expand(written))
+            except UserError as error:
+                yield ChannelState(name, [], _problem(error))
+            else:
+                yield ChannelState(name, [str(service.service_name) for service in services])
 
 
 def _sandbox() -> SandboxState:

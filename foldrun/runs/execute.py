@@ -97,6 +97,7 @@ class Execution:
         self.is_stopped = False  # only its `always:` steps and its batches are left to see to
         self.ran_always = False  # of a stopped run: those steps have run already
         self.walks_again = False  # its queued calls could not go in a batch, so it cannot park
+        self.notifies = bool(plan.flow.notify) and not (spec.test or spec.replay or request.stand_in)
         self.verdicts: list[Checked | Failed] = []
         self.resources = Resources(run_id, plan, spec, watch)
         self._replay = endings.replay_for(spec, self.resources.folder.secrets.mask)
@@ -219,6 +220,10 @@ class Execution:
                 from foldrun.engine.steps.taking import mark_finished
 
                 mark_finished(run)
+            if self.notifies:
+                from foldrun.runs import notifications
+
+                notifications.queue(run, status, ending)
         finally:
             log.end(status, ending)
             if run.batches:

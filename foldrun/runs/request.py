@@ -13,6 +13,7 @@ from foldrun.workspace import find_root
 
 if TYPE_CHECKING:
     from foldrun.engine.effects import StandIn
+    from foldrun.journal.stored import FollowedRun
     from foldrun.workspace.plan import Verify
 
 SERVER_ORIGIN = "server: "  # the prefix of `RunSpec.origin` for every run that a server starts
@@ -42,6 +43,7 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     id: str | None = None  # for a caller that must know the run's id before it starts
     origin: str = "command line"  # who or what started it
     task: str | None = None
+    after: "FollowedRun | None" = None
     inputs: Mapping[str, Json] = {}
     typed: bool = False  # the inputs are JSON values already, not text from a command line
     provider: str | None = None

@@ -10,9 +10,10 @@ from threading import Lock
 from msgspec import Struct
 
 from foldrun.journal.triggers import Trigger
-from foldrun.workspace.keys import Settings
+from foldrun.workspace.keys import Settings, notify_of
 from foldrun.workspace.names import fold
 from foldrun.workspace.parsing.definitions import Definition
+from foldrun.workspace.plan import Notify
 from foldrun.workspace.resolving import layout
 from foldrun.workspace.resolving.index import DEFAULTS_FILE, Workspace
 
@@ -31,6 +32,11 @@ class FlowSettings(Struct, frozen=True):
 class AllFlowSettings(Struct, frozen=True):
     by_name: dict[str, FlowSettings] = {}
     by_alias: dict[str, FlowSettings] = {}
+    defaults: Settings = Settings()  # from the last version of AGENTS.md that could be read
+
+    def notify(self, name: str) -> Notify | None:
+        flow = self.by_name.get(name)
+        return notify_of(flow.settings if flow else Settings(), self.defaults)
 
     def overlap(self, name: str) -> str:
         flow = self.by_name.get(name)
@@ -51,7 +57,6 @@ class FlowFiles:
         self._root, self._lock = root, Lock()
         self._versions: dict[str, FileVersion] = {}
         self._settings: dict[str, tuple[Settings, bool]] = {}  # by path, with `unreadable`
-        self._timezone = "UTC"
         self._flows = AllFlowSettings()
 
     def current(self) -> AllFlowSettings:
@@ -74,9 +79,9 @@ class FlowFiles:
         return versions
 
     def _read(self, unchanged: set[str]) -> AllFlowSettings:
-        workspace, flows, known = Workspace(self._root), AllFlowSettings(), {}
-        if not workspace.defaults.broken:
-            self._timezone = workspace.defaults.settings.timezone or "UTC"
+        workspace, known = Workspace(self._root), {}
+        defaults = self._flows.defaults if workspace.defaults.broken else workspace.defaults.settings
+        flows, default_zone = AllFlowSettings(defaults=defaults), defaults.timezone or "UTC"
         for entry in workspace.entries_in(FLOWS):
             if entry.path in unchanged and entry.path in self._settings:
                 known[entry.path] = self._settings[entry.path]
@@ -84,7 +89,7 @@ class FlowFiles:
                 known[entry.path] = self._last_readable(workspace.definition("flow", entry.path))
             settings, unreadable = known[entry.path]
             followed = workspace.find("flow", after.name) if (after := settings.after) else []
-            zone, follows = settings.timezone or self._timezone, followed[0].name if followed else None
+            zone, follows = settings.timezone or default_zone, followed[0].name if followed else None
             flows.by_name[entry.name] = flow = FlowSettings(entry.name, settings, zone, follows, unreadable)
             flows.by_alias.update(dict.fromkeys(map(fold, entry.names), flow))
         self._settings = known

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from foldrun.diagnostics import CheckFailed, UserError
+from foldrun.diagnostics import UserError
 from foldrun.journal import queries, triggers
 from foldrun.journal.control import AlreadyDriven, is_driven, run_lock
 from foldrun.journal.database import JournalError
@@ -11,6 +11,7 @@ from foldrun.journal.stored import digest
 from foldrun.journal.triggers import NewFire, add_fire
 from foldrun.runs.background import BackgroundRuns, ShuttingDown
 from foldrun.runs.request import SERVER_ORIGIN, RunRequest, new_run_id
+from foldrun.triggers import refusals
 from foldrun.triggers.flow_files import AllFlowSettings
 
 LONGEST_QUEUE = 1000
@@ -22,16 +23,21 @@ def enqueue(journal: Journal, fire: NewFire, overlap: str) -> int:
     if fire.delivery and (first := triggers.run_of_delivery(journal, fire.flow, fire.delivery)):
         return add_fire(journal, fire, "duplicate", "this delivery was accepted before", first)
     if fire.flow in fire.chain:
-        return add_fire(journal, fire, "refused", f"a cycle: {' → '.join([*fire.chain, fire.flow])}")
+        return _refuse(journal, fire, f"a cycle: {' → '.join([*fire.chain, fire.flow])}")
     queued = triggers.queued_fires(journal, fire.flow, LONGEST_QUEUE)
     if overlap == "skip" and (live := queued[0].run if queued else _live_run(journal, fire.flow)):
         return add_fire(journal, fire, "skipped", f"overlap: run {live} has not ended")
     if fire.trigger == "schedule" and any(earlier.trigger == "schedule" for earlier in queued):
         return add_fire(journal, fire, "skipped", "overlap: an earlier tick is still queued")
     if len(queued) >= LONGEST_QUEUE:
-        return add_fire(journal, fire, "refused", QUEUE_FULL)
+        return _refuse(journal, fire, QUEUE_FULL)
     # The run's id is chosen now, so that after a crash a server can tell whether the run was started.
     return add_fire(journal, fire, "queued", None, new_run_id())
+
+
+def _refuse(journal: Journal, fire: NewFire, reason: str) -> int:
+    refusals.report(journal, fire.flow, reason)
+    return add_fire(journal, fire, "refused", reason)
 
 
 async def start_queued(
@@ -51,9 +57,15 @@ async def start_queued(
                     triggers.set_waiting_reason(journal, flow, f"waiting for run {live} to end")
                     break
                 task, origin = triggers.task_of(journal, fire), SERVER_ORIGIN + fire.trigger
-                request = RunRequest(target=f"flow:{flow}", id=fire.run, origin=origin, task=task)
+                after = triggers.followed_by(journal, fire)
+                request = RunRequest(
+                    target=f"flow:{flow}", id=fire.run, origin=origin, task=task, after=after
+                )
                 problem = await _try_start(background, request)
                 refusal = problem if problem and not queries.exists(journal, fire.run) else None
+            if refusal:
+                with triggers.transaction(journal):
+                    refusals.report(journal, flow, refusal)
             # A fire with a reason has been waiting; an edit that breaks the flow must not drop it.
             if refusal and fire.reason and flow in flows.by_name:
                 triggers.set_waiting_reason(journal, flow, refusal)
@@ -68,10 +80,8 @@ async def _try_start(background: BackgroundRuns, request: RunRequest) -> str | N
         await background.start(request)
     except (JournalError, AlreadyDriven, ShuttingDown):
         raise  # the flow is not at fault, so the fire stays queued
-    except CheckFailed as error:
-        return f"broken flow: {error.message}; see `foldrun check`"
     except UserError as error:
-        return error.message
+        return refusals.reason_of(error)
     return None
 
 

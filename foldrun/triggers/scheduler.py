@@ -18,12 +18,15 @@ from foldrun.journal.queries import UnfinishedRun
 from foldrun.journal.store import Journal
 from foldrun.journal.triggers import NewFire, Trigger
 from foldrun.runs.background import BackgroundRuns
+from foldrun.runs.notifications import send_pending
 from foldrun.runs.request import SERVER_ORIGIN
 from foldrun.triggers.flow_files import AllFlowSettings, flow_files
 from foldrun.triggers.queue import enqueue, start_queued
+from foldrun.triggers.refusals import EditedSchedules
 
 POLL_SECONDS = 0.25
 REREAD_FILES_SECONDS = 1
+NOTIFY_SECONDS = 1
 RETRY_BROKEN_FLOW_SECONDS = 5
 CLEAN_UP_SECONDS = 3600
 KEEP_FIRES_SECONDS = 30 * 86400
@@ -36,6 +39,19 @@ log = logging.getLogger("foldrun.triggers")
 
 
 async def poll_forever(background: BackgroundRuns) -> None:
+    await asyncio.gather(_fire_forever(background), _notify_forever(background))
+
+
+async def _notify_forever(background: BackgroundRuns) -> None:
+    """In a loop of its own, so that a slow channel delays no trigger."""
+    errors = _ErrorLog()
+    while True:
+        await asyncio.sleep(NOTIFY_SECONDS)
+        with errors.caught("sending notifications"):
+            await send_pending(background.journal())
+
+
+async def _fire_forever(background: BackgroundRuns) -> None:
     errors = _ErrorLog()
     while True:
         with errors.caught("opening the journal"), closing(Journal(background.root)) as journal:
@@ -52,6 +68,7 @@ class Scheduler:
     def __init__(self, background: BackgroundRuns, journal: Journal) -> None:
         self._background, self._journal = background, journal
         self._wakeups, self._errors = _Wakeups(journal), _ErrorLog()
+        self._edited = EditedSchedules(journal)
         self._flows: AllFlowSettings | None = None
         self._read_at = self._cleaned_at = 0.0
         self._failed_at: dict[str, float] = {}
@@ -73,6 +90,8 @@ class Scheduler:
                 _fire_followers(self._journal, flows, now)
             with caught("reading the queue"):
                 await self._start_queued(flows, now)
+            with caught("checking edited flows"):
+                await self._edited.check(now)
         if _has_passed(CLEAN_UP_SECONDS, self._cleaned_at, now):
             self._cleaned_at = now
             with caught("forgetting old fires"):
@@ -83,6 +102,7 @@ class Scheduler:
             self._read_at = now
             flows = await asyncio.to_thread(flow_files(self._background.root).current)
             if flows is not self._flows:
+                self._edited.note(self._flows, flows, now)
                 _register_triggers(self._journal, flows, now)
                 self._flows = flows
 
@@ -160,8 +180,10 @@ def _fire_followers(journal: Journal, flows: AllFlowSettings, now: float) -> Non
         with triggers.transaction(journal):
             for ended in triggers.ended_runs(journal):
                 triggers.delete_ending(journal, ended)
-                if ended.is_still_followed and not journal.spec(ended.run_id).replay:
-                    fire = NewFire(ended.follower, "after", now, ended.output, chain=ended.chain)
+                if ended.is_still_followed and not journal.spec(ended.run.id).replay:
+                    fire = NewFire(
+                        ended.follower, "after", now, ended.output, chain=ended.chain, after=ended.run
+                    )
                     enqueue(journal, fire, flows.overlap(ended.follower))
 
 

@@ -9,7 +9,7 @@ from foldrun.catalog.models import EFFORTS, SIZES, TIERS
 from foldrun.diagnostics import Span
 from foldrun.workspace import values as v
 from foldrun.workspace.names import DefinitionKind, fold, within_edits
-from foldrun.workspace.plan import HandoffScope
+from foldrun.workspace.plan import HandoffScope, Notify
 from foldrun.workspace.yaml_nodes import Node
 
 T = TypeVar("T")
@@ -168,6 +168,9 @@ class Settings(Struct, frozen=True):
     signing_secret = Key(TEXT, ("flow",), "The webhook's secret, as ${NAME}.")
     idempotency = Key(TEXT, ("flow",), "The header that identifies a webhook delivery.")
     overlap = Key(_choice("skip", "queue", "allow"), ("flow",), "What a trigger does while a run is live.")
+    notify = Key(ValueType("{to: URLs, on: events}", v.notify, ("false",)), ("workspace", "flow"),
+        "Who is told when a run has failed, is waiting or has completed.",
+        mistaken=("notifications", "notification", "alerts"))
 
     transport = Key(_choice("script", "http", "mcp"), ("tool",), "Optional: the other keys tell.")
     run = Key(PATH, ("tool",), "The script beside this file. Absent, the first fenced block is run.")
@@ -281,6 +284,14 @@ RESTRICTING_KEYS = (
 
 _BY_FOLD = {fold(key.name): key for key in KEYS}
 _MISTAKEN = {fold(word): key for key in KEYS for word in key.mistaken}
+
+
+def notify_of(*nearest_first: Settings) -> Notify | None:
+    """`to` and `on` each come from the nearest file that has them. None if nobody is ever told."""
+    layers = [settings.notify for settings in nearest_first if settings.notify]
+    to = next((layer.to for layer in layers if layer.to), ())
+    events = next((layer.events for layer in layers if layer.events is not None), ("failed", "waiting"))
+    return Notify(to, events) if to and events else None
 
 
 def key_named(written: str) -> Key[Any] | None:

@@ -266,6 +266,14 @@ class Group(Struct, frozen=True):
     steps: tuple[Step, ...]  # in file order
 
 
+class Notify(Struct, frozen=True):
+    to: tuple[str, ...] = ()  # Apprise URLs, which may hold ${NAME}
+    events: tuple[str, ...] | None = None  # None where a file does not say
+
+    def channels_for(self, event: str) -> tuple[str, ...]:
+        return self.to if event in (self.events or ()) else ()
+
+
 class Flow(Struct, frozen=True, kw_only=True):
     name: str
     span: Span
@@ -273,6 +281,7 @@ class Flow(Struct, frozen=True, kw_only=True):
     groups: tuple[Group, ...]  # in numeric order
     inputs: dict[str, dict[str, Json]] = {}
     timezone: str | None = None
+    notify: Notify | None = None
     budget: float | None = None
 
 

@@ -15,7 +15,7 @@ from foldrun.diagnostics import Span
 from foldrun.encoding import codec_named
 from foldrun.messages import Json
 from foldrun.workspace.names import BOOLEANS, fold, link_name, quoted, suggest
-from foldrun.workspace.plan import CheckKind, FanOut, Gate, Verify
+from foldrun.workspace.plan import CheckKind, FanOut, Gate, Notify, Verify
 from foldrun.workspace.schemas import schema_errors, schema_fault
 from foldrun.workspace.text import DiagnosticError
 from foldrun.workspace.yaml_nodes import MAX_NODES, Items, Node, Pairs, Scalar, is_null, to_json
@@ -399,6 +399,26 @@ _PROVIDER_KEYS: dict[str, Reader[object]] = {
     "headers": lambda node: {key.text: raw_text(value) for key, value in _pairs(node) if not is_null(value)},
     "fallback": provider,
 }
+
+
+def notify(node: Node) -> Notify:
+    if isinstance(node, Scalar) and BOOLEANS.get(node.text.lower()) is False:
+        return Notify(events=())
+    if not isinstance(node, Pairs):
+        return Notify(_channels(node))
+    readers = {"to": _channels, "on": list_of(one_of("failed", "waiting", "completed"))}
+    fields = _fields(node, dict(readers), "notify")
+    return Notify(fields.get("to", ()), fields.get("on"))
+
+
+def _channels(node: Node) -> tuple[str, ...]:
+    """Text is not split at commas, which a URL may hold. No message quotes it, since it may be a secret."""
+    items = node.items if isinstance(node, Items) else (node,)
+    for item in items:
+        if not (isinstance(item, Scalar) and re.match(r"\w+://|\$\{\w+\}", item.text.strip())):
+            hint = "put an Apprise URL, such as slack://… or mailto://…, in .env, and write ${NAME} here"
+            raise DiagnosticError("bad-value", item.span, "this is not the URL of a channel", hint)
+    return tuple(dict.fromkeys(map(text, items)))
 
 
 def checked_schema(schema: Json, span: Span) -> dict[str, Json]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from io import StringIO
+from itertools import chain
 from pathlib import Path
 
 from foldrun.check.rules import frontmatter_end, span_at
@@ -30,6 +31,8 @@ _SHAPES = {
 _LABELS = ("authorization", "key", "token", "secret", "password")
 _LABELLED = rf"(?i)(?:{'|'.join(_LABELS)})[\"']?: *[\"']?(?:bearer |basic |token )?([\w+/=.~-]{{12,}})"
 _KEY_NAME = r"(?i)(authorization|api[-_]?key|token|secret|password|cookie)$"
+# The password in a channel's URL, or a part of it that is a long word with a digit.
+_CHANNEL_KEY = r"://[^\s/:@]*:([^\s/@]{4,})@|(?<=[/=:@])(?=[\w-]*[0-9])([\w-]{24,})(?![\w.-])"
 _PLACEHOLDER = r"(?i)example|x{6}|your[-_]"
 
 
@@ -80,6 +83,8 @@ def _by_setting(source: SourceText, definition: Definition) -> Iterator[tuple[in
     values += re.findall(
         r"://[^\s/:@]*:([^\s/@]{4,})@", " ".join([settings.url or "", settings.base or "", *named.values()])
     )
+    for url in settings.notify.to if settings.notify else ():
+        values += filter(None, chain(*re.findall(_CHANNEL_KEY, url)))
     for value in (settings.signing_secret or "", *values):
         if (
             value

@@ -83,6 +83,7 @@ def _sections(checkup: "Checkup") -> dict[str, list[_Row]]:
         "Coding CLIs": list(map(_runner, checkup.runners)),
         "Providers": [*(_verdict(p.name, p.problem, "set up") for p in checkup.providers), keys],
         "Models": models,
+        "Notifications": [_verdict(c.name, c.problem, ", ".join(c.services)) for c in checkup.channels],
         "Extras": [_extra(*each) for each in checkup.extras.items()],
         "This machine": [_verdict("sandbox", checkup.sandbox.problem, "works"), _journal(checkup)],
     }

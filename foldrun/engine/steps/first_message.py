@@ -35,6 +35,7 @@ async def brief(run: Run, handoffs: Handoffs, job: Job, step: AgentStep) -> Brie
     told = [*job.frame.briefing, *told_at_gates(job), await critique(handoffs, job)]
     is_per_item = job.frame.item is not None and job.fan_out is None
     shared = [
+        _followed(run, job),
         job.frame.task and f"Task:\n{job.frame.task}",
         (inputs := _inputs(job)) and f"Inputs:\n{inputs}",
         handoff.text,
@@ -48,6 +49,14 @@ async def brief(run: Run, handoffs: Handoffs, job: Job, step: AgentStep) -> Brie
     text, own_text = (run.mask("\n\n".join(filter(None, parts))) for parts in (shared, own))
     parts = _parts(job, step) if run.replay or run.spec.record else {}
     return Briefing(text, own_text, handoff.withheld, handoff.notes, parts)
+
+
+def _followed(run: Run, job: Job) -> str | None:
+    if not (after := run.spec.after):
+        return None
+    # The id differs every time, so with it no later run could reuse the reply.
+    which = "a run" if job.frame.item and job.step.reuse else f"run {after.id}"
+    return f"This flow was started because {which} of the flow {after.flow} {after.status}."
 
 
 def _ended(ending: FlowEnding) -> str:

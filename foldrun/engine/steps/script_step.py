@@ -128,6 +128,8 @@ class ScriptSteps:
         if item and item.file:
             files.append(item.file.digest)
         extra: dict[str, Json] = {"gate": said[-1][1]} if said else {}
+        if run.spec.after:
+            extra["after"] = run.spec.after
         if ending := job.frame.ending:
             flow = run.plan.flow.name
             extra["run"] = {"id": run.log.id, "flow": flow, "status": ending.status, "error": ending.error}

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from foldrun.diagnostics import Span
 from foldrun.workspace import plan
-from foldrun.workspace.keys import Settings
+from foldrun.workspace.keys import Settings, notify_of
 from foldrun.workspace.names import fold, quoted, suggest
 from foldrun.workspace.parsing.definitions import Prose, StepDefinition
 from foldrun.workspace.plan import AgentStep, BaseStep, Flow, Group, Step
@@ -89,6 +89,7 @@ class FlowResolver:
             groups=(Group(1, (step,)),),
             budget=self._lookup.defaults.settings.budget,
             timezone=self._lookup.defaults.settings.timezone,
+            notify=notify_of(self._lookup.defaults.settings),
         )
 
     def _flow(self, entry: IndexEntry, outer: _Nesting) -> Flow:
@@ -115,6 +116,7 @@ class FlowResolver:
             inputs=settings.inputs or {},
             budget=settings.budget,
             timezone=settings.timezone or self._lookup.defaults.settings.timezone,
+            notify=notify_of(settings, self._lookup.defaults.settings),
         )
 
     def _may_give_json(self, step: StepDefinition) -> bool:

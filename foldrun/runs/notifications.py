@@ -1,0 +1,143 @@
+"""Tells the channels of `notify:` that a run has failed, waits for a person or has completed."""
+
+import asyncio
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from foldrun.diagnostics import UserError
+from foldrun.engine.run import Run
+from foldrun.journal import control
+from foldrun.journal import notifications as outbox
+from foldrun.journal.notifications import Notification
+from foldrun.journal.records import RunStatus, Waiting
+from foldrun.journal.store import Journal
+from foldrun.journal.stored import Ending
+from foldrun.runs.control import VERBS
+from foldrun.system import channels
+from foldrun.system.channels import inert
+from foldrun.system.secrets import Secrets
+from foldrun.workspace.names import VARIABLE
+
+URL_VARIABLE = "FOLDRUN_PUBLIC_URL"
+# With these, a message stays within the 1,000 characters that Teams takes.
+LONGEST_CAUSE, LONGEST_QUESTION, LONGEST_NAME, QUESTIONS_SHOWN = 500, 180, 80, 3
+OWNER_GRACE_SECONDS = 10  # the process that drove the run goes first, so that it can show a failure to send
+STALE_SECONDS = 86400
+_STATUSES = {"failed": "failed", "waiting": "parked", "completed": "completed"}
+_KINDS = {"failed": "failure", "waiting": "warning", "completed": "success"}
+_WANTED = {"ask": "an answer", "event": "an event", "pause": "a person to resume it"}
+log = logging.getLogger("foldrun.notifications")
+
+
+def queue(run: Run, status: RunStatus, ending: Ending) -> None:
+    """Call this just before the ending is written, so that no crash can record that and lose this."""
+    notify, run_id = run.plan.flow.notify, run.log.id
+    event = next((event for event in _STATUSES if _STATUSES[event] == status), "")
+    if not notify or not notify.channels_for(event):
+        return
+    run.folder.secrets.declare(VARIABLE.findall(" ".join(notify.to)))
+    serial, lines, command = ending.count, [], f"foldrun status {run_id}"
+    if event == "waiting":
+        waiting = control.waiting_gates(run.log.journal.db, run.log.number)
+        gates = [gate for gate in waiting if gate.id in run.report.open_gates and gate.kind != "wait"]
+        serials = outbox.gate_serials(run.log.journal, run.log.number)
+        # The newest gate stands for the park: if a message has covered it, one has covered all the others.
+        if not (serial := max((serials.get(gate.id, 0) for gate in gates), default=0)):
+            return
+        lines = list(_questions(run, gates))
+        if len(gates) == 1:
+            verb = VERBS[gates[0].kind][0]
+            command += f", then foldrun {verb} {run_id}{'' if verb == 'approve' else ' TEXT'}"
+    elif ending.error:
+        lines = [inert(run.mask(ending.error), LONGEST_CAUSE)]
+    notification = Notification(
+        flow=run.plan.flow.name, run=run_id, event=event, lines=lines, command=command, to=notify.to
+    )
+    run.log.queue(outbox.add(notification, f"{run_id} {event}", serial, time.time()))
+
+
+def _questions(run: Run, gates: list[Waiting]) -> Iterator[str]:
+    """What a gate shows of the work stays out, since a channel may have more readers than the run."""
+    alike = Counter((gate.agent, gate.kind, gate.question) for gate in gates)
+    shown = list(alike.items())[:QUESTIONS_SHOWN]
+    for (agent, kind, question), count in shown:
+        times = f" ({count:,} times)" if count > 1 else ""
+        line = (
+            f"{agent} waits for {_WANTED.get(kind, 'approval')}{times}{f': {question}' if question else ''}"
+        )
+        yield inert(run.mask(line), LONGEST_QUESTION)
+    if others := len(gates) - sum(count for _, count in shown):
+        yield f"and {others:,} more"
+
+
+async def send_pending(journal: Journal, own_run: str = "") -> None:
+    """Send the messages of that run, and those that another process has left behind."""
+    now, secrets = time.time(), Secrets(journal.root)
+    await asyncio.gather(
+        *(
+            _send(journal, number, notification, secrets, own_run)
+            for number, at, notification in outbox.unclaimed(journal, now - STALE_SECONDS)
+            if notification.run in (own_run, "") or at < now - OWNER_GRACE_SECONDS
+        )
+    )
+
+
+async def _send(journal: Journal, number: int, sent: Notification, secrets: Secrets, own_run: str) -> None:
+    def report(problem: str) -> None:
+        note = f"a notification was not sent to {problem}"
+        # Outside a server there is no handler, and the closing summary shows the note.
+        if log.hasHandlers():
+            log.warning("%s: %s", f"run {sent.run}" if sent.run else sent.flow, note)
+        outbox.add_note(journal, sent.run, note)
+
+    urls, problems = {}, []
+    for index, written in enumerate(sent.to, 1):
+        try:
+            urls[label_of(written, index)] = secrets.expand(written)
+        except UserError as error:
+            problems.append(f"{label_of(written, index)}: {error.message}")
+    if not urls:  # it stays in the outbox, for a server that has the variables
+        for problem in problems if own_run and sent.run == own_run else ():
+            report(problem)
+        return
+    services = []
+    for label, url in urls.items():
+        try:
+            services += [(label, each) for each in await asyncio.to_thread(channels.services_of, url)]
+        except UserError as error:
+            problems.append(f"{label}: {error.message}")
+    if outbox.claim(journal, number) and _is_still_so(journal, sent):
+        title, body = _message(sent)
+        posts = (channels.send(service, title, body, _KINDS[sent.event]) for _, service in services)
+        faults = zip(services, await asyncio.gather(*posts), strict=True)
+        for problem in [*problems, *(f"{label}: {fault}" for (label, _), fault in faults if fault)]:
+            report(problem)
+
+
+def label_of(written: str, index: int) -> str:
+    """Names a channel without showing its URL."""
+    return written if VARIABLE.fullmatch(written) else f"channel {index}"
+
+
+def _is_still_so(journal: Journal, sent: Notification) -> bool:
+    if not sent.run:
+        return True
+    if sent.event == "waiting":  # a decision on one gate sets the run going, while the others still wait
+        gates = control.waiting_gates(journal.db, journal.number(sent.run))
+        is_live = journal.summary(sent.run).status in ("parked", "running")
+        return is_live and any(gate.kind != "wait" for gate in gates)
+    return journal.summary(sent.run).status == sent.event
+
+
+def _message(sent: Notification) -> tuple[str, str]:
+    """The title and the body. Some services show no title, so the body repeats it."""
+    flow = inert(sent.flow, LONGEST_NAME)
+    state = "could not start" if not sent.run else "is waiting" if sent.event == "waiting" else sent.event
+    first = f"Run {sent.run} of {flow} {state}." if sent.run else f"The flow {flow} {state}."
+    last = f"In the workspace: {sent.command}"
+    if (base := os.environ.get(URL_VARIABLE, "").rstrip("/")) and sent.run:
+        last = f"{base}/console/runs/{sent.run}"
+    return f"foldrun: {flow} {state}", "\n".join([first, *sent.lines, last])

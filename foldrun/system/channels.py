@@ -1,0 +1,69 @@
+"""Sends a message to chat, mail and push services, through Apprise. No error here repeats a URL."""
+
+import asyncio
+import logging
+import re
+import threading
+import unicodedata
+from concurrent.futures import Future
+from typing import TYPE_CHECKING
+
+from foldrun.diagnostics import UserError
+
+if TYPE_CHECKING:
+    from apprise import NotifyBase
+
+PATIENCE_SECONDS = 10
+
+
+def inert(text: str, limit: int) -> str:
+    """One line of at most `limit` characters that can mention nobody, nor pass a link off as other words."""
+    line = " ".join(text[: 10 * limit].split())
+    line = "".join(each for each in line if unicodedata.category(each) not in ("Cc", "Cf", "Cs"))
+    # Services act on @name, on <!channel>, <@id>, <at> and <url|label>, and on [label](url).
+    line = re.sub(r"<(?! )", "‹", line).replace("@", "@\N{ZERO WIDTH SPACE}").replace("](", "] (")
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def services_of(urls: str) -> "list[NotifyBase]":
+    """Nothing is contacted. The first call takes a while, since Apprise loads all its services."""
+    import apprise
+
+    # Its warnings can quote a URL, and a URL is a credential.
+    logger = logging.getLogger("apprise")
+    logger.propagate = False
+    if not logger.handlers:
+        logger.addHandler(logging.NullHandler())
+    found = apprise.Apprise(asset=apprise.AppriseAsset(app_id="foldrun", app_desc="foldrun"))
+    if not found.add(urls) or not found:
+        raise UserError("Apprise cannot read the URL", "https://appriseit.com has each service's form")
+    return list(found)
+
+
+async def send(service: "NotifyBase", title: str, body: str, kind: str) -> str | None:
+    """Returns what went wrong, if anything. `kind` is failure, warning or success."""
+    outcome: Future[str | None] = Future()
+    outcome.set_running_or_notify_cancel()
+    # A daemon thread, because the process must be able to end while a service drags its answer out.
+    threading.Thread(
+        target=lambda: outcome.set_result(_post(service, title, body, kind)), daemon=True
+    ).start()
+    try:
+        return await asyncio.wait_for(asyncio.wrap_future(outcome), PATIENCE_SECONDS)
+    except TimeoutError:
+        return f"it did not answer within {PATIENCE_SECONDS}s"
+
+
+def _post(service: "NotifyBase", title: str, body: str, kind: str) -> str | None:
+    import apprise
+
+    try:
+        # Declared as text, the body is escaped for the services that take Markdown or HTML.
+        result = apprise.Apprise(service).notify(body, title, kind, body_format=apprise.NotifyFormat.TEXT)
+    except Exception as error:
+        return f"Apprise failed with {type(error).__name__}"
+    with result:
+        if result:
+            return None
+        status = re.search(r"error=(\d{3})\b", " ".join(entry.message for entry in result.logs()))
+    return f"it answered with status {status[1]}" if status else "it was not reached, or refused the message"

@@ -1,0 +1,76 @@
+"""Reports a flow that its trigger cannot start: in the server's log, and to the channels of `notify:`."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from itertools import islice
+
+from foldrun.check import checked_plan
+from foldrun.diagnostics import CheckFailed, UserError
+from foldrun.journal import notifications as outbox
+from foldrun.journal import triggers
+from foldrun.journal.store import Journal
+from foldrun.runs.notifications import LONGEST_CAUSE
+from foldrun.system.channels import inert
+from foldrun.system.secrets import Secrets
+from foldrun.triggers.flow_files import AllFlowSettings, flow_files
+from foldrun.workspace.names import VARIABLE
+
+BROKEN = "broken flow"
+REPEAT_SECONDS = 12 * 3600  # under a day, so that a nightly flow is reported every night
+SETTLE_SECONDS = 2  # an editor may save a file that is half written
+CHECKS_PER_POLL = 5
+log = logging.getLogger("foldrun.triggers")
+
+
+def reason_of(error: UserError) -> str:
+    if not isinstance(error, CheckFailed):
+        return error.message
+    first = next(finding for finding in error.findings if finding.severity == "error")
+    return f"{BROKEN}: {first.span.path}:{first.span.line}: {first.message}; see `foldrun check`"
+
+
+def report(journal: Journal, flow: str, reason: str) -> None:
+    """Call it inside a transaction. A kind of reason is not repeated until the flow has started again."""
+    notify = flow_files(journal.root).current().notify(flow)
+    to = notify.channels_for("failed") if notify else ()
+    with suppress(UserError):  # .env cannot be read, which may be the very reason
+        (secrets := Secrets(journal.root)).declare(VARIABLE.findall(" ".join(to)))
+        reason = secrets.mask(reason)
+    line, now = inert(reason, LONGEST_CAUSE), time.time()
+    notification = outbox.Notification(
+        flow=flow, event="failed", lines=[line], command="foldrun check", to=to
+    )
+    subject, serial = f"{flow}: {line.partition(':')[0]}", outbox.last_started_fire(journal, flow)
+    if journal.db.run(outbox.add(notification, subject, serial, now, since=now - REPEAT_SECONDS)):
+        log.warning("%r cannot start: %s", flow, line)
+
+
+class EditedSchedules:
+    """Checks a scheduled flow once it has been edited, so that nobody learns of a mistake the night after."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._edited_at: dict[str, float] = {}
+
+    def note(self, before: AllFlowSettings | None, after: AllFlowSettings, now: float) -> None:
+        """Call it before the triggers are registered anew: an edit may have misspelt `schedule:` itself."""
+        known = {*triggers.registered(self._journal), *after.triggers()}
+        for name in {each.flow for each in known if each.kind == "schedule"} & after.by_name.keys():
+            old, new = before and before.by_name.get(name), after.by_name[name]
+            # The settings are parsed anew whenever the file changes, even if only its steps do.
+            if not old or old.settings is not new.settings or old != new:
+                self._edited_at[name] = now
+
+    async def check(self, now: float) -> None:
+        settled = (name for name, at in self._edited_at.items() if abs(now - at) >= SETTLE_SECONDS)
+        for name in list(islice(settled, CHECKS_PER_POLL)):
+            del self._edited_at[name]
+            try:
+                await asyncio.to_thread(checked_plan, self._journal.root, f"flow:{name}")
+            except UserError as error:
+                with triggers.transaction(self._journal):
+                    report(self._journal, name, reason_of(error))
+            else:
+                outbox.forget(self._journal, f"{name}: {BROKEN}")
