@@ -12,10 +12,13 @@ from markupsafe import Markup
 
 from foldrun.console import STATIC, render
 from foldrun.console.flow_page import GroupColumn, columns_of
+from foldrun.console.gates import ENTRIES_PER_PAGE, entries_of, filled
 from foldrun.console.timeline import Timeline
 from foldrun.diagnostics import UserError
+from foldrun.journal.queries import OpenGate
 from foldrun.journal.records import RunRecord
 from foldrun.journal.store import Journal
+from foldrun.runs.control import gates_among
 from foldrun.runs.read import conversation, record
 from foldrun.runs.status import StatusTree
 from foldrun.workspace.resolving import load_plan
@@ -23,10 +26,16 @@ from foldrun.workspace.resolving import load_plan
 MOST_OUTPUTS = 200
 
 
-def run_values(journal: Journal, timeline: Timeline) -> dict[str, object]:
+def run_values(journal: Journal, timeline: Timeline, *, is_saved: bool = False) -> dict[str, object]:
     run, spec = timeline.run, journal.spec(timeline.run.id)
     outputs = list(islice(_outputs(Path(run.outputs)), MOST_OUTPUTS + 1))
+    entries = entries_of(
+        (OpenGate(run.id, run.flow, g) for g in gates_among(run.waiting)), tables=not is_saved
+    )
     return {
+        "entries": filled(journal, entries[:ENTRIES_PER_PAGE], tree=timeline.tree),
+        "more_gates": sum(len(entry.gates) for entry in entries[ENTRIES_PER_PAGE:]),
+        "decisions": sorted(run.decisions, key=lambda decision: decision.at or 0, reverse=True),
         "run": run,
         "spec": spec,
         "columns": _columns(journal, run.id, timeline.tree),
@@ -40,10 +49,12 @@ def run_values(journal: Journal, timeline: Timeline) -> dict[str, object]:
 
 def standalone_page(journal: Journal, run_id: str) -> str:
     """The page as one file that has no script and fetches nothing."""
-    style = "".join((STATIC / name).read_text(encoding="utf-8") for name in ("console.css", "run.css"))
+    style = "".join(
+        (STATIC / name).read_text(encoding="utf-8") for name in ("console.css", "run.css", "gates.css")
+    )
     return render(
         "run",
-        **run_values(journal, Timeline(record(journal, run_id))),
+        **run_values(journal, Timeline(record(journal, run_id)), is_saved=True),
         style=Markup(style),
         style_digest=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         conversation=partial(conversation, journal, run_id),

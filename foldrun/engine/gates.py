@@ -12,7 +12,7 @@ from foldrun.engine.run import ActiveStep
 from foldrun.journal import control
 from foldrun.journal.earlier_runs import EarlierRuns, Recorded, index_entry
 from foldrun.journal.events import Asked, Decision
-from foldrun.journal.records import Waiting
+from foldrun.journal.records import Rejection, Waiting
 from foldrun.journal.stored import digest, encode
 from foldrun.workspace.plan import every_step
 
@@ -53,6 +53,7 @@ class GateRequest(EffectRequest[Decision]):
             digest(place, 4) if run.spec.format == 1 else digest(run.log.id + place + self._files, 6)
         )
         self.waiting.step = str(job.key)
+        self.waiting.on_reject = self.waiting.on_reject or _what_a_rejection_ends(active)
         decision = await active.effect(key, self, self.wait)
         if isinstance(decision, Decision) and decision.reused and not decision.passes:
             again = f"`rerun --from {job.frame.group or job.step.group}` asks again"
@@ -106,14 +107,17 @@ class GateRequest(EffectRequest[Decision]):
         if left is not None and left <= (LONGEST_SLEEP if gate.kind == "wait" else 0):
             await asyncio.sleep(left)
             # Only the first decision counts, and a person's may have come just before this one.
-            run.log.queue(
-                control.decide_gate(
-                    number, gate.id, Decision("elapsed" if gate.kind == "wait" else "expired")
-                )
-            )
+            lapsed = Decision("elapsed" if gate.kind == "wait" else "expired", at=gate.due_at)
+            run.log.queue(control.decide_gate(number, gate.id, lapsed))
             await run.log.writer.durable()
             _, decision = control.find_gate(db, number, gate.id) or (gate, None)
         if decision is None:
             run.report.open_gates.add(gate.id)
             return PENDING
         return replace(decision, words=run.mask(decision.words))
+
+
+def _what_a_rejection_ends(active: ActiveStep) -> Rejection:
+    if active.job.fan_out or active.job.frame.fan_out:
+        return "skips-item"
+    return "ends-run" if active.run.plan.flow.groups else "tells-program"

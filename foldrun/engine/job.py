@@ -170,6 +170,11 @@ class Job(Struct, frozen=True, kw_only=True):
         return self.frame.item.all_ids[0] if self.frame.item else ""
 
     @property
+    def rejection_repeats(self) -> bool:
+        """Whether a rejection at its gate sends the work round its loop again."""
+        return bool(self.step.loop and not self.step.loop.until and not self.last_round)
+
+    @property
     def starts_pipeline(self) -> bool:
         """Whether it is a fan-out's own step, for one item, with `each: results` steps after it."""
         depth = self.results.depth if self.results else 0

@@ -22,7 +22,7 @@ from foldrun.journal.outward import Entry, Send
 from foldrun.journal.records import Waiting
 from foldrun.journal.stored import digest
 from foldrun.messages import Json
-from foldrun.workspace.plan import every_step, tools_of
+from foldrun.workspace.plan import AgentStep, every_step, tools_of
 
 UNKNOWN = (
     "{tool} was cut off in mid-call, so it may or may not have taken effect. If it did, answer with its "
@@ -120,6 +120,10 @@ async def _ask(
     waiting = Waiting(
         agent=active.row.record.agent, kind="outward", question=text, preview=call.shown, resends=True
     )
+    if isinstance(active.job.step, AgentStep):
+        waiting.tool, waiting.on_reject = call.tool, "tells-agent"
+    elif not active.job.frame.item:
+        waiting.on_reject = "fails-step"
     question = GateRequest(active, waiting, [text, call.digest], spends_approval=True)
     decision = await question.ask(f"{key}/unknown-{cut_off.send.id}" if cut_off else f"{key}/instead")
     if isinstance(decision, Decision) and not decision.passes:

@@ -206,6 +206,7 @@ class Decision(Body, frozen=True):
     words: str = ""
     author: str = ""
     reused: bool = False
+    at: float | None = None  # Unix time
     # For a gate on a fan-out, each item as its id and the digests of the results shown with it:
     shown: list[str] = []  # those that this decision is about
     passed_earlier: dict[str, str] = {}  # those that an earlier run let through, with the words said then

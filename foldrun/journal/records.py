@@ -9,6 +9,7 @@ from foldrun.messages import Json
 
 RunStatus = Literal["running", "parked", "completed", "failed", "stopped", "interrupted"]
 StepStatus = Literal["pending", "running", "waiting", "completed", "failed", "skipped"]
+Rejection = Literal["sends-back", "ends-run", "skips-item", "fails-step", "tells-agent", "tells-program"]
 
 
 class Tokens(Struct):
@@ -55,6 +56,17 @@ class Waiting(Struct, kw_only=True):
     preview: str = ""
     due_at: float | None = None  # when a wait ends or a gate expires
     resends: bool = False  # approving may send something a second time
+    tool: str | None = None  # set when `preview` is the arguments of a call to this tool
+    on_reject: Rejection | None = None
+
+
+class Decided(Struct, kw_only=True):
+    gate: str
+    step: str
+    verdict: str
+    words: str
+    author: str
+    at: float | None  # None in older journals
 
 
 class AgentSlot(Struct, frozen=True):
@@ -140,6 +152,7 @@ class RunSummary(Struct, kw_only=True):
 
 
 class RunRecord(RunSummary, kw_only=True):
+    decisions: list[Decided] = []
     steps: list[StepRecord] = []
 
 

@@ -1,13 +1,18 @@
-"""The server's bearer tokens. The journal keeps only their hashes."""
+"""The server's bearer tokens, with their sign-in links and sessions. The journal keeps only hashes.
+
+A link or a session is a row whose name is its token's, then a space, which no token's name has.
+"""
 
 import hashlib
 import re
 import secrets
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Literal, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from foldrun.diagnostics import UserError
 from foldrun.journal.store import Journal
@@ -16,6 +21,9 @@ from foldrun.workspace.names import fold
 
 Scope = Literal["read", "run", "approve", "steer"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
+LINK_SECONDS, SESSION_SECONDS = 24 * 3600, 30 * 24 * 3600
+_NAME = re.compile(r"\w[\w.@-]{0,63}")
+_LINK = "link "  # before the hash of a link's code, so that the code is no bearer token
 
 
 class Caller(Struct, frozen=True, kw_only=True):
@@ -42,20 +50,21 @@ def create(
     scopes: Iterable[str],
     flows: Iterable[str] = (),
     seconds: float | None = None,
+    acts_as: str | None = None,
 ) -> str:
+    """`acts_as` is the author of what the token does, if that is not its name."""
     # People and models see the name as the author of decisions and steering, so it is kept plain.
-    if not re.fullmatch(r"\w[\w.@-]{0,63}", name):
+    if not _NAME.fullmatch(name):
         raise UserError(f"{name!r} cannot be a token's name", "use up to 64 letters, digits and . _ @ -")
-    now, token = time.time(), f"foldrun_{secrets.token_urlsafe(32)}"
+    now, token = time.time(), _new_token()
     caller = Caller(
-        name=name,
+        name=acts_as if acts_as and _NAME.fullmatch(acts_as) else name,
         scopes=tuple(dict.fromkeys(scopes)),
         flows=tuple(dict.fromkeys(flows)),
         created_at=now,
         expires_at=None if seconds is None else now + seconds,
     )
-    sql = "INSERT INTO tokens (name, hash, caller) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-    if not journal.db.change(sql, name, _hash(token), encode(caller)):
+    if not _add(journal, name, _hash(token), caller):
         raise UserError(f"a token is already named {name}", f"end it with `foldrun token revoke {name}`")
     return token
 
@@ -67,13 +76,77 @@ def authenticate(journal: Journal, token: str) -> Caller | None:
 
 
 def unexpired(journal: Journal) -> list[Caller]:
-    rows = journal.db.rows("SELECT caller FROM tokens ORDER BY name")
-    return [caller for (text,) in rows if not (caller := decode(text, Caller)).has_expired]
+    """Each under the name that revokes it."""
+    rows = journal.db.rows("SELECT name, caller FROM tokens ORDER BY name")
+    callers = (replace(decode(text, Caller), name=name) for name, text in rows if " " not in name)
+    return [caller for caller in callers if not caller.has_expired]
 
 
 def revoke(journal: Journal, name: str) -> None:
-    if not journal.db.change("DELETE FROM tokens WHERE name = ?", name):
-        raise UserError(f"no token is named {name!r}", "`foldrun token list` shows them")
+    """Its links and sessions end with it."""
+    sql = "DELETE FROM tokens WHERE name = ? OR substr(name, 1, CAST(? AS INTEGER)) = ?"
+    if not journal.db.atomically(lambda: journal.db.change(sql, name, len(name) + 1, f"{name} ")):
+        raise _no_such_token(name)
+
+
+def new_link(journal: Journal, name: str) -> str:
+    """The code of a link that signs one browser in as that token."""
+    code = secrets.token_urlsafe(32)
+    with journal.db.transaction():
+        rows = {key: decode(text, Caller) for key, text in journal.db.rows("SELECT name, caller FROM tokens")}
+        if " " in name or name not in rows or rows[name].has_expired:
+            raise _no_such_token(name)
+        if not rows[name].may("read"):
+            hint = "make one with `foldrun token create NAME --scope read`, and any other scopes"
+            raise UserError(f"the token {name} lacks the scope read, which every page needs", hint)
+        for key in (key for key, caller in rows.items() if " " in key and caller.has_expired):
+            journal.db.change("DELETE FROM tokens WHERE name = ?", key)
+        _add(
+            journal, f"{name} {secrets.token_hex(8)}", _LINK + _hash(code), _lasting(rows[name], LINK_SECONDS)
+        )
+    return code
+
+
+def address_file(root: Path) -> Path:
+    """Holds the address of the server that last started on this workspace."""
+    return root / ".foldrun/address"
+
+
+def redeem(journal: Journal, code: str) -> str | None:
+    """Turns a link into a session, and returns the session's token."""
+    link, session = _LINK + _hash(code), _new_token()
+    row = journal.db.row("SELECT name, caller FROM tokens WHERE hash = ?", link)
+    if row is None or decode(row[1], Caller).has_expired:
+        return None
+    if not (owner := journal.db.row("SELECT caller FROM tokens WHERE name = ?", row[0].partition(" ")[0])):
+        return None
+    caller = _lasting(decode(owner[0], Caller), SESSION_SECONDS)
+    # One statement, so that of two browsers, or a browser and `revoke`, only the first finds the link.
+    sql = "UPDATE tokens SET hash = ?, caller = ? WHERE hash = ?"
+    return session if journal.db.change(sql, _hash(session), encode(caller), link) else None
+
+
+def end_session(journal: Journal, token: str) -> None:
+    """A program's token has no expiry, and is left alone."""
+    if (caller := authenticate(journal, token)) and caller.expires_at:
+        journal.db.change("DELETE FROM tokens WHERE hash = ?", _hash(token))
+
+
+def _lasting(caller: Caller, seconds: float) -> Caller:
+    return replace(caller, expires_at=min(time.time() + seconds, caller.expires_at or float("inf")))
+
+
+def _add(journal: Journal, name: str, hashed: str, caller: Caller) -> bool:
+    sql = "INSERT INTO tokens (name, hash, caller) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+    return bool(journal.db.change(sql, name, hashed, encode(caller)))
+
+
+def _no_such_token(name: str) -> UserError:
+    return UserError(f"no token is named {name!r}", "`foldrun token list` shows them")
+
+
+def _new_token() -> str:
+    return f"foldrun_{secrets.token_urlsafe(32)}"
 
 
 def _hash(token: str) -> str:

@@ -18,6 +18,7 @@ from foldrun.journal.control import (
     run_lock,
     waiting_gates,
 )
+from foldrun.journal.decisions import save_stall
 from foldrun.journal.events import Decision
 from foldrun.journal.records import AgentSlot, Steering, Waiting
 from foldrun.journal.store import Journal
@@ -100,6 +101,17 @@ def decide_all(
     return BulkDecision([*covered.values()], decisions, [*excepted.values()], left)
 
 
+def decide_selected(
+    journal: Journal, run_id: str, verb: Verb, words: str, author: str, gate_ids: Collection[str]
+) -> list[Decision]:
+    """Decide exactly the gates with these ids, or else none of them."""
+    waiting = {gate.id: gate for gate in _waiting(journal, run_id)}
+    if closed := [gate_id for gate_id in gate_ids if gate_id not in waiting]:
+        raise Conflict(f"no waiting gate has the id {closed[0]!r}, so nothing was decided")
+    choices = [Choice(waiting[gate_id], verb, words) for gate_id in dict.fromkeys(gate_ids)]
+    return record_choices(journal, run_id, choices, author)
+
+
 def covered_by_all(gates: Sequence[Waiting], verb: Verb) -> list[Waiting]:
     """The gates that the verb fits, less those that a person deciding the others would not have in mind."""
     gates = gates_among(gates)
@@ -164,14 +176,14 @@ def _decision(run_id: str, choice: Choice, words: str, author: str) -> Decision:
     if verb in ("answer", "send") and not words.strip():
         raise UserError(f"there is no text to {verb}")
     if not _is_timed(gate) and gate.due_at is not None and gate.due_at <= time.time():
-        return Decision("expired")
-    return Decision(_VERDICTS.get(verb, "answered"), words, author)
+        return Decision("expired", at=gate.due_at)
+    return Decision(_VERDICTS.get(verb, "answered"), words, author, at=time.time())
 
 
 def end_pauses(journal: Journal, run_id: str) -> None:
     for gate in waiting_gates(journal.db, number := journal.number(run_id)):
         if gate.kind == "pause":
-            journal.db.run(decide_gate(number, gate.id, Decision("approved")))
+            journal.db.run(decide_gate(number, gate.id, Decision("approved", at=time.time())))
 
 
 def stop(journal: Journal, run_id: str) -> bool:
@@ -187,6 +199,11 @@ def stop(journal: Journal, run_id: str) -> bool:
     raise Conflict(
         f"run {run_id} was asked to stop, but its process has not answered", "it stops when it does"
     )
+
+
+def record_stall(journal: Journal, run_id: str, error: UserError) -> None:
+    """Nobody may be watching the process that fails to carry a run on, so the run keeps the reason."""
+    save_stall(journal, run_id, _masker(journal, run_id)(str(error)))
 
 
 def _masker(journal: Journal, run_id: str) -> Callable[[str], str]:

@@ -10,9 +10,10 @@ from msgspec.structs import asdict, replace
 from foldrun.journal import control, events
 from foldrun.journal.batches import waiting_batches
 from foldrun.journal.control import is_driven
+from foldrun.journal.decisions import decided_gates, stall_of
 from foldrun.journal.events import Items, Outcome
 from foldrun.journal.keys import StepKey
-from foldrun.journal.records import LogEntry, RunRecord, RunSummary, Steering, StepRecord
+from foldrun.journal.records import Decided, LogEntry, RunRecord, RunSummary, Steering, StepRecord
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import StepRow, StepState, decode
 from foldrun.messages import TEXT, Usage
@@ -48,6 +49,10 @@ def record(journal: Journal, run_id: str) -> FullRecord:
             if step.status == "running" or (step.status == "waiting" and not run.waiting):
                 step.status, step.note = "pending", "it was under way when the run ended"
     full = FullRecord(**asdict(run), steps=[*steps, *_not_reached(journal, run, steps)])
+    full.decisions = [
+        Decided(gate=gate.id, step=gate.step, verdict=it.verdict, words=it.words, author=it.author, at=it.at)
+        for gate, it in decided_gates(journal, number)
+    ]
     with_failures = {row.fan_out for row in rows if row.fan_out and row.record.status == "failed"}
     outcomes = {key: journal.last_event(number, key, Outcome) for key in with_failures}
     full.verdicts = MappingProxyType({k: o.status for k, o in outcomes.items() if o and o.status != "parked"})
@@ -67,6 +72,8 @@ def _with_live_state(journal: Journal, run: RunSummary) -> RunSummary:
     number, may_go_on = journal.number(run.id), run.status in ("running", "parked", "interrupted")
     if may_go_on:
         run.waiting = [*control.waiting_gates(journal.db, number), *waiting_batches(journal, number)]
+    if run.status in ("parked", "interrupted"):
+        run.error = stall_of(journal, run.id) or run.error
     run.steering = [
         _steering(entry, may_go_on=may_go_on or run.resumable)
         for entry in control.posted_messages(journal.db, number)

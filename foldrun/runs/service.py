@@ -20,7 +20,7 @@ from foldrun.journal.schema import MIGRATIONS
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import OutlineStep, RunSpec, encode
 from foldrun.messages import Json
-from foldrun.runs.control import end_pauses
+from foldrun.runs.control import end_pauses, record_stall
 from foldrun.runs.execute import Driver, Execution
 from foldrun.runs.formatting import plural
 from foldrun.runs.preflight import slots_of
@@ -194,7 +194,12 @@ class RunService:
     async def _continue_if_free(self, journal: Journal, run_id: str) -> Execution | None:
         with suppress(AlreadyDriven), run_lock(journal.folder, run_id):
             if journal.summary(run_id).status in ("parked", "running", "interrupted"):
-                return await self._continue(journal, run_id, journal.spec(run_id), retry=False)
+                try:
+                    return await self._continue(journal, run_id, journal.spec(run_id), retry=False)
+                except UserError as error:
+                    with suppress(UserError):  # the journal itself may be the cause
+                        record_stall(journal, run_id, error)
+                    raise
         return None
 
     async def _follow_decisions(self, journal: Journal, execution: Execution | None) -> None:

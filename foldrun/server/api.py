@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 from inspect import iscoroutinefunction
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -37,6 +37,7 @@ from foldrun.workspace.resolving.index import Workspace
 class Verdict(Struct, forbid_unknown_fields=True):
     note: str | None = None
     gate: str | None = None
+    gates: Annotated[list[str], msgspec.Meta(min_length=1)] | None = None
     all: bool = False
     but: list[str] = msgspec.field(default_factory=list, name="except")
 
@@ -141,7 +142,11 @@ def decide(verb: control.Verb, request: ApiRequest) -> RunRecord:
     body = request.body
     text = body.text if isinstance(body, Words) else body.note or ""
     journal, author = request.journal, request.caller.name
-    if isinstance(body, Verdict) and (body.all or body.but):
+    if isinstance(body, Verdict) and body.gates:
+        if body.all or body.but or body.gate is not None:
+            raise UserError("`gates` goes with none of `gate`, `all` and `except`")
+        decisions = control.decide_selected(journal, request.run, verb, text, author, body.gates)
+    elif isinstance(body, Verdict) and (body.all or body.but):
         if not body.all or body.gate is not None:
             raise UserError("give either `gate`, or `all` with or without `except`")
         decisions = control.decide_all(journal, request.run, verb, text, author, body.but).decisions
@@ -255,8 +260,8 @@ class Endpoint(NamedTuple):
 
 _get, _post, _RUN = partial(Endpoint, "GET"), partial(Endpoint, "POST", status=202), "/runs/{id}"
 _DECISIONS: tuple[tuple[control.Verb, str, type], ...] = (
-    ("approve", "Approve a gate, or all", Verdict),
-    ("reject", "Reject a gate, or all", Verdict),
+    ("approve", "Approve a gate, several or all", Verdict),
+    ("reject", "Reject a gate, several or all", Verdict),
     ("answer", "Answer a question", Words),
     ("send", "Send the event that a step waits for", Words),
 )

@@ -18,11 +18,12 @@ from starlette.routing import Route
 
 from foldrun.diagnostics import UserError
 from foldrun.drivers import run_service
+from foldrun.journal import tokens
 from foldrun.runs.background import BackgroundRuns
-from foldrun.server import api, flow_pages, openapi, pages, run_pages, start_route, webhooks
-from foldrun.server.auth import SignIn
+from foldrun.server import api, flow_pages, openapi, pages, run_pages, start_route, waiting_pages, webhooks
 from foldrun.server.event_stream import ChangeNotifier
 from foldrun.server.http import SecurityMiddleware, as_json, on_error
+from foldrun.server.sign_in import SignIn
 from foldrun.triggers import scheduler
 
 OPEN_FILES = 65536
@@ -38,6 +39,8 @@ def listen(root: Path, host: str, port: int, names: Sequence[str]) -> None:
     listener = _bind(host, port)
     shown = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
+    # For `token link`, which runs in another process.
+    tokens.address_file(root).write_text(os.environ.get("FOLDRUN_PUBLIC_URL") or url, encoding="utf-8")
     print(f"Serving {root} at {url}\nSign in to the console, once: {url}{sign_in.path}", flush=True)
     _log_to_stderr()
     config = uvicorn.Config(
@@ -89,11 +92,12 @@ def _create_app(background: BackgroundRuns, sign_in: SignIn, allowed_hosts: Sequ
         routes=[
             *api.routes,
             openapi_route,
-            Route("/sign-in", sign_in.redeem),
+            *sign_in.routes,
             *webhooks.routes,
             *run_pages.routes,
             *flow_pages.routes,
             *start_route.routes,
+            *waiting_pages.routes,
             *pages.routes,
         ],
         middleware=[Middleware(SecurityMiddleware, names=allowed_hosts)],

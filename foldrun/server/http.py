@@ -19,6 +19,7 @@ from foldrun.journal.database import JournalError
 from foldrun.journal.store import NoSuchRun
 from foldrun.runs.background import NoSuchFlow, ShuttingDown
 from foldrun.runs.control import Conflict, TooLong, Unsteerable
+from foldrun.server.error_pages import error_page, wants_page
 
 LARGEST_BODY = 5_000_000
 # The start form sends up to 10 MB of files, which base64 makes a third larger.
@@ -129,11 +130,21 @@ def as_json(value: object, status: int = 200, headers: Mapping[str, str] | None 
 
 
 async def on_error(request: Request, error: Exception) -> Response:
+    status, problem = _problem(request, error)
+    if wants_page(request):
+        response = error_page(status, str(UserError(problem.error, problem.hint)))
+    else:
+        response = as_json(problem, status, error.headers if isinstance(error, HTTPException) else None)
+    response.headers.update(SECURITY_HEADERS)  # the reply to a bug does not pass through the middleware
+    return response
+
+
+def _problem(request: Request, error: Exception) -> tuple[int, Problem]:
     if isinstance(error, HTTPException):
-        return as_json(Problem(error.detail), error.status_code, error.headers)
+        return error.status_code, Problem(error.detail)
     if isinstance(error, UserError):
         status = next((code for kind, code in STATUSES.items() if isinstance(error, kind)), 400)
         findings = list(error.findings) if isinstance(error, CheckFailed) else []
-        return as_json(Problem(error.message, error.hint, findings), status)
+        return status, Problem(error.message, error.hint, findings)
     logging.getLogger("foldrun.server").error("%r failed: %r", request.url.path, error)
-    return as_json(Problem("foldrun has a bug", "the server's log names it"), 500)
+    return 500, Problem("foldrun has a bug", "the server's log names it")

@@ -12,13 +12,11 @@ from starlette.staticfiles import StaticFiles
 from foldrun.check import check_workspace
 from foldrun.console import STATIC, render
 from foldrun.diagnostics import UserError
-from foldrun.journal import queries, triggers
+from foldrun.journal import queries
 from foldrun.journal.store import Journal, NoSuchRun
 from foldrun.server.auth import require
+from foldrun.server.error_pages import error_page
 from foldrun.workspace.resolving.index import Workspace
-
-GATES_PER_PAGE, FIRES_SHOWN = 20, 20
-HEADINGS = {400: "Wrong address", 401: "You are signed out", 403: "Not allowed", 404: "Not found"}
 
 
 class PageRequest:
@@ -52,21 +50,7 @@ class PageRequest:
 
     def render(self, template: str, section: str, /, **values: object) -> str:
         values.update(section=section, workspace=self.journal.root.name, waiting_count=len(self.open_gates))
-        return render(template, may=self.caller.may, **values)
-
-
-def waiting_page(request: PageRequest) -> str:
-    journal, start = request.journal, request.number("start")
-    end = start + GATES_PER_PAGE
-    return request.render(
-        "waiting",
-        "Waiting",
-        gates=[(journal.summary(each.run), each.gate) for each in request.open_gates[start:end]],
-        start=start,
-        later=end if len(request.open_gates) > end else None,
-        fires=triggers.newest_fires(journal, FIRES_SHOWN, request.caller.flows),
-        live=True,
-    )
+        return render(template, may=self.caller.may, signed_in=self.caller.name, **values)
 
 
 def flows_page(request: PageRequest) -> str:
@@ -88,21 +72,14 @@ def page_route(path: str, view: Callable[[PageRequest], str]) -> Route:
         try:
             return HTMLResponse(view(PageRequest(request)))
         except HTTPException as error:
-            return _error_page(error.status_code, error.detail)
+            return error_page(error.status_code, error.detail)
         except UserError as error:
-            return _error_page(404 if isinstance(error, NoSuchRun) else 503, str(error))
+            return error_page(404 if isinstance(error, NoSuchRun) else 503, str(error))
 
     return Route(path, endpoint)
 
 
-def _error_page(status: int, message: str) -> Response:
-    heading = HEADINGS.get(status, "This page cannot be shown")
-    headers = {"www-authenticate": "Bearer"} if status == 401 else None
-    return HTMLResponse(render("problem", status=status, heading=heading, message=message), status, headers)
-
-
 routes: list[BaseRoute] = [
-    page_route("/console/waiting", waiting_page),
     page_route("/console/flows", flows_page),
     Mount("/console/static", StaticFiles(directory=STATIC)),
 ]

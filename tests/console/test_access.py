@@ -53,4 +53,4 @@ def test_a_used_link_leads_its_browser_in_and_tells_another_what_to_do(sign_in_l
     assert (other.status_code, other.cookies) == (401, {})
     assert "text/html" in other.headers["content-type"]
     assert "link is used" in other.text
-    assert "start the server again" in other.text
+    assert "foldrun token link" in other.text

@@ -59,7 +59,7 @@ def test_a_run_is_started_steered_approved_and_seen_to_finish(project, model, si
     page.get_by_role("button", name="Approve").click()
     expect(page.locator("#status")).to_have_text("completed")
     expect(page.locator("#result")).to_contain_text("RESULT-editor")
-    expect(page.locator(".gate:not(.turn)")).to_have_count(0)
+    expect(page.locator(".outcome")).to_contain_text("Approved by")
     expect(message).to_have_value("half a thou")
     assert "Keep it short" in model.of("editor")[0].conversation
     with page.expect_download() as download:

@@ -47,7 +47,7 @@ def serve(host: str, port: int, names: tuple[str, ...], public_url: str | None) 
 
 @click.group()
 def token() -> None:
-    """Create, list and revoke the server's tokens.
+    """Create, list and revoke the server's tokens, and make sign-in links.
 
     \b
     Example:
@@ -93,6 +93,31 @@ def _flow_names(flows: tuple[str, ...]) -> list[str]:
     return names
 
 
+@token.command("link")
+@click.argument("name")
+@click.option("--url", metavar="URL", help="The server's address, if it did not start in this folder.")
+def link_token(name: str, url: str | None) -> None:
+    """Print a link that signs one browser in to the console as a token.
+
+    It works once, within 24 hours, and the server need not restart.
+
+    \b
+    Example:
+      foldrun token link ana
+    """
+    from foldrun.journal import tokens
+
+    journal = open_journal()
+    url = url or os.environ.get("FOLDRUN_PUBLIC_URL")
+    if not url and (file := tokens.address_file(journal.root)).is_file():
+        url = file.read_text(encoding="utf-8")
+    if not url:
+        raise UserError("no server has started in this workspace", "start `foldrun serve`, or give --url")
+    if not re.fullmatch(r"https?://[^\s/?#@]+/?", url):
+        raise UserError(f"{url!r} is not an address with no path", "such as https://flows.example.com")
+    click.echo(f"{url.rstrip('/')}/sign-in?code={tokens.new_link(journal, name)}")
+
+
 @token.command("list")
 @json_option
 def list_tokens(as_json: bool) -> None:
@@ -121,7 +146,7 @@ def list_tokens(as_json: bool) -> None:
 @token.command("revoke")
 @click.argument("name")
 def revoke_token(name: str) -> None:
-    """End a token at once, with its open streams.
+    """End a token at once, with its open streams, links and sign-ins.
 
     \b
     Example:

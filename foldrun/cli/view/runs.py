@@ -7,7 +7,7 @@ from shlex import quote
 
 from foldrun.cli.view import Screen, hanging, harmless, one_line, spaced
 from foldrun.cli.view.estimates import projection_details
-from foldrun.journal.records import LogEntry, RunSummary, Waiting
+from foldrun.journal.records import Decided, LogEntry, RunSummary, Waiting
 from foldrun.runs.control import BulkDecision, Verb, covered_by_all, may_resend
 from foldrun.runs.formatting import (
     Spend,
@@ -206,7 +206,17 @@ def print_status(run: FullRecord) -> None:
             margin = " " * (len("GROUP  ") + 2 * depth + 2)
             screen.print(line, *(margin + screen.dim(one_line(text, 300)) for text in _remarks(node) if text))
         screen.print("")
-    screen.print(*_details(run, screen))
+    screen.print(*_decision_lines(run.decisions, screen), *_details(run, screen))
+
+
+def _decision_lines(decisions: Sequence[Decided], screen: Screen) -> Iterator[str]:
+    label = f"  {screen.dim('decided'.ljust(_LABEL_WIDTH))} "
+    for each in sorted(decisions, key=lambda each: each.at or 0)[-_LISTED:]:
+        who, when = each.author and f"by {each.author}", f"at {local_time(each.at)}" if each.at else ""
+        said = " ".join(filter(None, [each.step, each.verdict, who, when]))
+        yield label + one_line(f"{said}: {each.words}" if each.words else said, 300)
+    if len(decisions) > _LISTED:
+        yield f"{label}and {len(decisions) - _LISTED:,} earlier; --json lists them all"
 
 
 def _step_row(depth: int, node: StatusNode, screen: Screen) -> list[str]:

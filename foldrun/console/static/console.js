@@ -10,7 +10,7 @@ const far = new Intl.DateTimeFormat(undefined, { ...DAY, year: "numeric", hour: 
 const inFull = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
 const newest = new WeakMap();
 
-function localTimes(root) {
+export function localTimes(root) {
   for (const time of root.querySelectorAll("time")) {
     const date = new Date(time.dateTime);
     time.textContent = (Math.abs(date - Date.now()) < HALF_A_YEAR_MS ? near : far).format(date);
@@ -26,29 +26,38 @@ async function fetchFor(element, address) {
   });
   newest.set(element, request);
   const response = await request;
-  if (response.status === 401) throw new Error("You are signed out. Open the link that foldrun serve printed.");
+  if (response.status === 401) throw new Error("You are signed out. Open a new sign-in link.");
   if (!response.ok) throw new Error(`The page cannot be updated (${response.status}).`);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   return newest.get(element) === request ? localTimes(page) : null;
 }
 
+// Whatever can move things on the page goes through here, so that a gate's buttons can tell.
+function update(change) {
+  document.dispatchEvent(new Event("updating"));
+  change();
+  document.dispatchEvent(new Event("updated"));
+}
+
 async function load(body) {
   const page = await fetchFor(body, body.dataset.src);
-  if (page) morphChildren(body, page.body);
+  if (page) update(() => morphChildren(body, page.body));
 }
 
 export function complain(error) {
-  connection.textContent = error.message;
+  update(() => (connection.textContent = error.message));
 }
 
 export async function refresh() {
   const page = await fetchFor(main, location.href);
   if (!page) return;
   document.title = page.title;
-  for (const id of ["nav", "main"]) morph(document.getElementById(id), page.getElementById(id));
+  update(() => {
+    for (const id of ["nav", "main"]) morph(document.getElementById(id), page.getElementById(id));
+    connection.textContent = "";
+  });
   const shown = [...main.querySelectorAll("[data-src]")].filter((body) => !body.closest("details:not([open])"));
   await Promise.all(shown.map(load));
-  connection.textContent = "";
 }
 
 // The pause grows with the page's cost, so that watching a large run takes little from it.
@@ -62,17 +71,13 @@ async function follow() {
   }
 }
 
-function explained({ error, hint, findings = [] }) {
+export function explained({ error, hint, findings = [] }) {
   const lines = findings.map(({ span, message }) => `${span.path}:${span.line}: ${message}`);
   return [hint ? `${error} (${hint})` : error, ...lines].join("\n");
 }
 
 const BODIES = {
   steer: ({ elements }) => ({ agent: elements.agent.value, text: elements.text.value }),
-  gate: ({ elements, dataset }, verb) => ({
-    [verb === "approve" || verb === "reject" ? "note" : "text"]: elements.words.value,
-    gate: dataset.gate,
-  }),
   control: () => ({}),
 };
 
@@ -89,8 +94,9 @@ async function submit(form, verb) {
 
 const sending = new WeakSet();
 document.addEventListener("submit", async (event) => {
-  event.preventDefault();
   const form = event.target;
+  if (!form.dataset.kind) return;
+  event.preventDefault();
   if (sending.has(form)) return;
   const feedback = form.querySelector(".feedback");
   sending.add(form);
@@ -101,7 +107,9 @@ document.addEventListener("submit", async (event) => {
 
 document.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
-  event.target.form?.querySelector("button:not(.danger)")?.click();
+  const { form } = event.target;
+  if (!form || form.dataset.decides || event.target.matches("button")) return;
+  form.querySelector("button:not(.danger)")?.click();
 });
 
 document.addEventListener(
@@ -114,7 +122,7 @@ document.addEventListener(
 );
 
 document.addEventListener("click", (event) => {
-  // The second click of a double one could land on the next gate, as it moves up.
+  // The second click of a double one could land on a button that has taken the place of the first.
   if (event.detail > 1 && event.target.matches("form button")) return event.preventDefault();
   const { turn, show } = event.target.dataset;
   if (turn) {

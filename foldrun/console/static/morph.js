@@ -10,7 +10,8 @@ export function morph(old, fresh) {
   // A list follows the server's suggestion only until someone starts on its form.
   const suggested = old.matches("select") && !touched.has(old.form) && fresh.value;
   for (const { name } of [...old.attributes]) {
-    if (!READERS.has(name) && !fresh.hasAttribute(name)) old.removeAttribute(name);
+    // Without its tabindex, an element that was handed the focus would lose it.
+    if (!READERS.has(name) && name !== "tabindex" && !fresh.hasAttribute(name)) old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (!READERS.has(name) && old.getAttribute(name) !== value) old.setAttribute(name, value);
@@ -26,7 +27,10 @@ export function morphChildren(old, fresh) {
   let previous = null;
   for (const [key, node] of wanted) {
     const match = present.get(key);
-    if (!match) previous ? previous.after(node) : old.prepend(node);
+    // A new gate goes after those that are shown, so that none of them is pushed down.
+    const lastGate = !match && holdsGate(node) && [...old.children].findLast(holdsGate);
+    if (lastGate) lastGate.after(node);
+    else if (!match) previous ? previous.after(node) : old.prepend(node);
     else if (match.nodeType !== Node.ELEMENT_NODE) {
       if (match.data !== node.data) match.data = node.data;
     } else if (!match.matches("[data-keep], textarea")) morph(match, node);
@@ -42,7 +46,11 @@ function keyed(parent) {
   return new Map([...parent.childNodes].map((node) => [node.id || place(kindOf(node)), node]));
 }
 
+const holdsGate = (node) => Boolean(node.matches?.("[data-gate], :has([data-gate])"));
+
 function retire(node) {
+  // Were a gate to vanish, the next one would slide under the pointer.
+  if (holdsGate(node)) return node.dispatchEvent(new Event("missing", { bubbles: true }));
   const drafts = [...(node.querySelectorAll?.("textarea") ?? [])].filter((box) => box.value);
   if (!drafts.length) return node.remove();
   for (const { form } of drafts) {

@@ -155,6 +155,7 @@ class AgentTools:
             canonical(call.arguments),
         )
         waiting = Waiting(agent=self.agent.name, kind="approve", question=text, preview=shown)
+        waiting.tool, waiting.on_reject = call.name, "tells-agent"
         question = GateRequest(self._active, waiting, [call.name, shown], spends_approval=True)
         decision = await question.ask(f"{key}/allowed")
         if isinstance(decision, Failed):
@@ -255,6 +256,7 @@ async def ask_user(active: ActiveStep, key: str, call: ToolCall, *, may_ask: boo
     waiting = Waiting(
         agent=active.row.record.agent, kind="ask", question=asked.question, preview=asked.context or ""
     )
+    waiting.on_reject = "tells-agent"
     decision = await GateRequest(active, waiting, asked).ask(f"{key}/answer")
     if isinstance(decision, Failed):
         return decision

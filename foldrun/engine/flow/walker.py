@@ -335,11 +335,11 @@ class _Walk:
 
 
 def _refused(job: Job, gate_result: GateResult) -> Outcome:
-    loop, why = job.step.loop, gate_result.reason
+    why = gate_result.reason
     # The gate's items could not be listed. That is final, or the flow could go on without the approval.
     if gate_result.status == "failed":
         return Outcome(status="failed", error=why, final=True)
-    if loop and not loop.until and not job.last_round:
+    if job.rejection_repeats:
         return Outcome(
             status="again", ref=ResultRef(key=job.key, agent=job.step.name, produced=False, words=why)
         )

@@ -76,6 +76,7 @@ async def _question(active: ActiveStep, gate: Gate, items: Items | None, scripts
     scripts_inside = (inner.tool for inner in with_inner_steps(step) if isinstance(inner, ToolStep))
     runs_again = gate.kind == "approve" and any(not (tool.outward or tool.reuse) for tool in scripts_inside)
     waiting = Waiting(agent=step.name, kind=gate.kind, question=gate.question, preview=preview)
+    waiting.on_reject = "sends-back" if job.rejection_repeats else None
     kind = GateRequest if listed is None else _FanOutGateRequest
     request = kind(active, waiting, shown, seconds=gate.seconds, spends_approval=runs_again, files=files)
     if isinstance(request, _FanOutGateRequest):

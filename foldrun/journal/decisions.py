@@ -1,0 +1,32 @@
+"""What has been decided at a run's gates, and why a run could not act on it."""
+
+from foldrun.journal.events import Decision
+from foldrun.journal.records import Waiting
+from foldrun.journal.store import UNFINISHED, Journal
+from foldrun.journal.stored import decode, encode
+
+_STALL = "stall"
+
+
+def decided_gates(journal: Journal, run: int) -> list[tuple[Waiting, Decision]]:
+    """In the order in which they were asked."""
+    sql = "SELECT question, decision FROM gates WHERE run = ? AND decision IS NOT NULL ORDER BY seq"
+    return [(decode(gate, Waiting), decode(said, Decision)) for gate, said in journal.db.rows(sql, run)]
+
+
+def save_stall(journal: Journal, run_id: str, reason: str) -> None:
+    """The reason is kept with the run's fence, so it lapses as soon as any process takes the run over."""
+    journal.put_texts(journal.number(run_id), **{_STALL: encode([journal.fence(run_id), reason])})
+
+
+def stall_of(journal: Journal, run_id: str) -> str | None:
+    if not (text := journal.text(journal.number(run_id), _STALL, "")):
+        return None
+    fence, reason = decode(text, tuple[int, str])
+    return reason if fence == journal.fence(run_id) else None
+
+
+def stalled_runs(journal: Journal) -> list[str]:
+    has_stalled = "EXISTS (SELECT 1 FROM texts WHERE run = runs.n AND name = ?)"
+    sql = f"SELECT id FROM runs WHERE {UNFINISHED} AND listed = 1 AND {has_stalled}"
+    return [run_id for (run_id,) in journal.db.rows(sql, _STALL) if stall_of(journal, run_id)]
