@@ -1,6 +1,7 @@
 """HTTP to one provider, by way of the proxy and the certificates that the environment names."""
 
 import os
+import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from typing import TypeAlias
@@ -76,7 +77,18 @@ def proxy_for(url: str) -> str:
     scheme = urlsplit(url).scheme
     names = (f"{scheme.upper()}_PROXY", f"{scheme}_proxy", "ALL_PROXY", "all_proxy")
     proxy = next(filter(None, map(os.environ.get, names)), "")
-    return "" if bypasses_proxy(url) else proxy
+    return "" if bypasses_proxy(url) else proxy or _system_proxy(url)
+
+
+def _system_proxy(url: str) -> str:
+    """The proxy in the settings of macOS or Windows."""
+    if sys.platform not in ("darwin", "win32"):
+        return ""
+    from urllib.request import getproxies, proxy_bypass
+
+    address = urlsplit(url)
+    proxy = getproxies().get(address.scheme, "")
+    return proxy if proxy and not proxy_bypass(address.hostname or "") else ""
 
 
 def bypasses_proxy(url: str) -> bool:

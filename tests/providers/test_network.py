@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from foldrun.providers.errors import ProviderError
+from foldrun.providers.transport import proxy_for
 from support.client import Client
 from support.model import Model
 
@@ -67,3 +68,11 @@ def test_a_certificate_is_trusted_only_once_it_is_named(tmp_path, monkeypatch, v
         monkeypatch.setenv(variable, str(tmp_path / "missing.pem"))
         with pytest.raises(ProviderError, match=f"the certificates in {variable} cannot be read"):
             Client(model.url).ask()
+
+
+def test_the_proxy_in_the_systems_settings_is_used_where_no_variable_names_one(monkeypatch):
+    monkeypatch.setattr("urllib.request.getproxies", lambda: {"https": "http://proxy.test:8080"})
+    monkeypatch.setattr("urllib.request.proxy_bypass", lambda host: host == "inside.test")
+    monkeypatch.setattr("sys.platform", "darwin")
+    assert proxy_for("https://model.test/v1") == "http://proxy.test:8080"
+    assert proxy_for("https://inside.test/v1") == ""
