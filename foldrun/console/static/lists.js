@@ -52,3 +52,9 @@ addEventListener("popstate", () => {
   if (document.getElementById("filters")) location.reload();
   else refresh().catch(complain);
 });
+
+// On a slow connection, a filter may have been set before this script arrived.
+const filters = document.getElementById("filters");
+const defaultOf = (control) => control.defaultValue ?? control.querySelector("[selected]")?.value ?? "";
+const controls = [...(filters?.querySelectorAll("input, select") ?? [])];
+if (controls.some((control) => control.value && control.value !== defaultOf(control))) applyFilters(filters);
