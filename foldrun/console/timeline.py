@@ -11,6 +11,7 @@ from foldrun.runs.formatting import working_time
 from foldrun.runs.read import FullRecord, record, summary
 from foldrun.runs.status import StatusNode, StatusTree
 
+WORTH_KEEPING = 1000  # steps
 THINNEST_BAR = 0.8  # percent
 MOST_TICKS = 4
 _TICK_STEPS = (
@@ -94,7 +95,7 @@ class Timeline:
 
 
 class LastTimeline:
-    """Keeps the last timeline, so that sorting or turning a long table does not read the run again."""
+    """Keeps the last long timeline, so that sorting or turning its tables does not read the run again."""
 
     def __init__(self) -> None:
         self._kept: tuple[RunSummary, Timeline, float] | None = None
@@ -109,5 +110,6 @@ class LastTimeline:
             if now.id == then.id and now.status == then.status == "running" and began < expires:
                 return timeline
         timeline = Timeline(record(journal, run_id))
-        self._kept = now, timeline, 2 * time.monotonic() - began
+        if len(timeline.run.steps) >= WORTH_KEEPING:
+            self._kept = now, timeline, 2 * time.monotonic() - began
         return timeline

@@ -95,6 +95,7 @@ class RunSpec(Struct, kw_only=True):
     ancestors: list[str] = []  # newest first
     reuses: list[str] = []  # the runs of its lineage whose work it may take, best first
     redo_from: int | None = None
+    is_retry: bool = False  # a rerun with the definitions and the items of its first ancestor
     fresh: bool = False  # it takes no reply from the flow's earlier runs, whatever `reuse:` says
     slots: dict[str, bool] = {}  # the steering slots, and whether each is steerable
     secrets: list[str] = []  # the names of those to mask

@@ -89,3 +89,27 @@ def test_the_zip_has_every_output_and_follows_no_link(project, served):
     assert response.headers["content-disposition"].startswith("attachment")
     with zipfile.ZipFile(io.BytesIO(response.content)) as archive:
         assert {name: archive.read(name) for name in archive.namelist()} == files | {"..%5Cup": b"x"}
+
+
+@pytest.mark.parametrize("new", ["", "new "])
+@pytest.mark.parametrize("source", ["rows of storage/rows.csv", "files in storage/fruit"])
+def test_a_retry_leaves_out_what_was_added_since(project, model, served, new, source):
+    for name in ("APPLE", "PEAR", "PLUM"):
+        project.write(f"storage/fruit/{name}.txt", name)
+    project.flow(FLOW.replace("rows of storage/rows.csv", new + source))
+    served.until(first := served.start(), "completed")
+    project.write("storage/rows.csv", "name\nFIG\nAPPLE\nPEAR\nPLUM\n")
+    project.write("storage/fruit/FIG.txt", "FIG")
+    served.until(served.post(f"/runs/{first}/retry").json()["id"], "completed")
+    assert sorted(project.read("sent.txt").replace(".txt", "").split()) == ["APPLE", "PEAR", "PLUM"]
+    assert len(model.of("worker")) == 4
+
+
+def test_a_retry_reads_a_file_that_was_mended(project, model, served):
+    project.write("storage/fruit/a.txt", "PEAR")
+    project.write("storage/fruit/b.txt", "PLUM")
+    project.flow(FLOW.replace("rows of storage/rows.csv", "files in storage/fruit"))
+    served.until(first := served.start(), "completed")
+    project.write("storage/fruit/a.txt", "MENDED")
+    served.until(served.post(f"/runs/{first}/retry").json()["id"], "completed")
+    assert ["MENDED" in request.conversation for request in model.of("worker")] == [False, False, True]

@@ -14,6 +14,7 @@ from foldrun.engine.run import ActiveStep, Run, environment_of
 from foldrun.engine.steps.files import listed_files
 from foldrun.engine.steps.handoff import replies_of
 from foldrun.engine.steps.identity import check_keys
+from foldrun.engine.steps.retried_items import items_before, with_files_of_today
 from foldrun.journal.database import JournalError
 from foldrun.journal.events import Items, ResultRef
 from foldrun.journal.stored import encode
@@ -47,6 +48,8 @@ async def _taken(active: ActiveStep, each: FanOut) -> Items:
 
         listed = await _gather(active, replace(each, max=None))  # `max:` counts only the new ones
         items = take(active.run, active.job, each, listed)
+    elif each.over in ("rows", "files") and (before := items_before(active.run, active.job)):
+        return await with_files_of_today(active.run, active.job, before)
     else:
         items = await _gather(active, each)
     if count := active.run.spec.sample:

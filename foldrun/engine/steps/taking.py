@@ -12,6 +12,7 @@ from foldrun.engine.run import Run
 from foldrun.engine.steps.identity import can_send
 from foldrun.engine.steps.item_rows import ItemRows, row_sources
 from foldrun.engine.steps.new_items import NewItem, Sorted, live_runs, look_alikes, sort_items
+from foldrun.engine.steps.retried_items import items_before
 from foldrun.journal import outward, seen
 from foldrun.journal.events import Items, NewItems
 from foldrun.journal.keys import StepKey
@@ -41,6 +42,9 @@ def take(run: Run, job: Job, each: FanOut, listed: Items) -> Items:
             found = Sorted(new=[NewItem(*pair, None) for pair in enumerate(listed.ids())], held=Counter())
         else:
             found = sort_items(journal, flow, each, listed, run.log.id, redone)
+        if (before := items_before(run, job)) and before.new:
+            ids = {item_id for ids in before.new.ids for item_id in ids}
+            found.new = [item for item in found.new if ids & {item.id, *(item.seen.ids if item.seen else ())}]
         new, now = found.new[: None if run.spec.mark_seen else each.max], time.time_ns()
         items = [_as_taken(run, each, listed, item, f"{now:016x}.{item.place:07}") for item in new]
         if not run.spec.test:
