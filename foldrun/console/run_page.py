@@ -16,10 +16,9 @@ from foldrun.console.gates import ENTRIES_PER_PAGE, entries_of, filled
 from foldrun.console.timeline import Timeline
 from foldrun.diagnostics import UserError
 from foldrun.journal.queries import OpenGate
-from foldrun.journal.records import RunRecord
 from foldrun.journal.store import Journal
 from foldrun.runs.control import gates_among
-from foldrun.runs.read import conversation, record
+from foldrun.runs.read import FullRecord, conversation, record
 from foldrun.runs.status import StatusTree
 from foldrun.workspace.resolving import load_plan
 
@@ -70,10 +69,12 @@ def _columns(journal: Journal, run_id: str, tree: StatusTree) -> list[GroupColum
     return columns_of(plan.flow, tree)
 
 
-def _next_slot(run: RunRecord, slots: list[str]) -> str | None:
+def _next_slot(run: FullRecord, slots: list[str]) -> str | None:
     """The next agent to run, which the steering form offers while none is at work."""
     by_agent = {slot.rpartition("/")[2]: slot for slot in reversed(slots)}
-    ahead = (step for step in run.steps if step.status in ("waiting", "pending") and step.agent in by_agent)
+    to_come = ("waiting", "pending", "failed") if run.status == "failed" else ("waiting", "pending")
+    steps = (step for step in run.steps if step.status in to_come and step.key not in run.gone_past)
+    ahead = (step for step in steps if step.agent in by_agent)
     return next((step.slot or by_agent[step.agent] for step in ahead), None)
 
 

@@ -102,7 +102,7 @@ class BackgroundRuns:
         return await self._once(partial(self._start_flow, wanted, caller), wanted, caller, idempotency_key)
 
     async def rerun(
-        self, parent: str, wanted: Rerun, caller: str, idempotency_key: str | None, *, as_it_was: bool
+        self, parent: str, wanted: Rerun, caller: str, idempotency_key: str | None, *, is_retry: bool
     ) -> str:
         """Start a rerun for a remote caller, and return its id."""
 
@@ -119,10 +119,10 @@ class BackgroundRuns:
                 test=test,
                 sample=earlier.sample if test else None,
             )
-            began = self._launch(lambda service: service.rerun(parent, changes, as_it_was=as_it_was))
+            began = self._launch(lambda service: service.rerun(parent, changes, is_retry=is_retry))
             return await asyncio.wrap_future(began)
 
-        return await self._once(start, [parent, as_it_was, wanted], caller, idempotency_key)
+        return await self._once(start, [parent, is_retry, wanted], caller, idempotency_key)
 
     async def _once(
         self, start: Callable[[str], Awaitable[str]], wanted: object, caller: str, idempotency_key: str | None

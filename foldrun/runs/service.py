@@ -53,11 +53,11 @@ class RunService:
         return execution.id, execution.verdicts
 
     async def rerun(
-        self, name: str, changes: RunRequest, redo_from: int | None = None, *, as_it_was: bool = False
+        self, name: str, changes: RunRequest, redo_from: int | None = None, *, is_retry: bool = False
     ) -> str:
         """Start the same request again on today's files. What `changes` sets replaces the earlier value.
 
-        `as_it_was` takes the definitions that a resume would, so that no edit since is paid for.
+        A retry takes that run's items and the definitions that a resume would, so no edit is paid for.
         """
         changes = _checked_sample(changes)
         with closing(Journal(self._root)) as journal:
@@ -89,7 +89,7 @@ class RunService:
             budget=earlier.budgets.get("") if changes.budget is None else changes.budget,
         )
         driver = self._driver_for(request)
-        if as_it_was:
+        if is_retry:
             with closing(Journal(self._root)) as journal:
                 plan, _ = driver.plan_again(journal, parent, earlier, retry=True)
         else:
@@ -99,6 +99,7 @@ class RunService:
             raise UserError(f"{plan.flow.name} has no group {redo_from}", hint)
         spec = _rerun_spec(plan, request, dict(_inputs_given(plan, earlier, parent)), self._root)
         spec.lineage, spec.ancestors, spec.reuses, spec.redo_from = lineage, ancestors, reusable, redo_from
+        spec.is_retry = is_retry
         no_reuse = f"run {parent} was a test or a replay, so this one pays and sends as a new run does"
         notices = [] if reusable else [no_reuse]
         if earlier.sample and not request.sample:

@@ -179,15 +179,15 @@ async def resume(request: ApiRequest) -> RunRecord:
     return await run_in_threadpool(read_run, request)
 
 
-async def rerun(request: ApiRequest, *, as_it_was: bool = False) -> RunRecord:
+async def rerun(request: ApiRequest, *, is_retry: bool = False) -> RunRecord:
     key, name = request.http.headers.get("idempotency-key"), request.caller.name
-    run_id = await request.background.rerun(request.run, request.body, name, key, as_it_was=as_it_was)
+    run_id = await request.background.rerun(request.run, request.body, name, key, is_retry=is_retry)
     return await run_in_threadpool(read_run, request._replace(run=run_id))
 
 
 async def retry(request: ApiRequest) -> RunRecord:
     await run_in_threadpool(_require_failed_items, request)
-    return await rerun(request, as_it_was=True)
+    return await rerun(request, is_retry=True)
 
 
 def _require_failed_items(request: ApiRequest) -> None:

@@ -86,7 +86,7 @@ def test_a_question_is_answered_and_a_fan_out_paged(project, model, sign_in_link
 
     page.locator("#graph").get_by_role("link", name="worker").click()
     page.get_by_role("button", name="Next").click()
-    page.get_by_text("worker#120").click()
+    page.get_by_role("link", name="Item 120").click()
     expect(page.locator(".turn.reply")).to_contain_text("RESULT-worker")
 
 

@@ -5,6 +5,7 @@ import zipfile
 
 import pytest
 
+from support.batches import BatchModel
 from support.browser import serious_faults
 from support.model import Reply, call
 
@@ -134,6 +135,23 @@ def test_a_step_shows_the_conversation_it_continues_and_its_judge(project, model
     expect(page.locator(".turn.reply pre")).to_have_text(["RESULT-writer"])
     page.get_by_text("Continues the conversation of reader").click()
     expect(page.locator(".turn.reply pre")).to_have_text(["RESULT-reader", "RESULT-writer"])
+
+
+class TestBatches:
+    @pytest.fixture
+    def model(self):
+        with BatchModel() as server:
+            yield server
+
+    def test_a_run_shows_the_batch_it_waits_for_and_what_that_saved(self, project, model, sign_in_link, page):
+        project.provider(batch=True)
+        project.write("storage/rows.csv", "name\nAPPLE\nPEAR\n")
+        model.ends = False
+        run = project.run("1. [[scorer]]\n   each: rows of storage/rows.csv\n   batch: true\n", code=3)
+        open_run(page, sign_in_link, run)
+        expect(page.locator(".batch")).to_contain_text("2 calls")
+        model.ends = True
+        expect(page.locator("#savings")).to_contain_text("$0.0045 by batches")
 
 
 def test_a_saved_tables_row_opens_its_steps(project, scored, page):
