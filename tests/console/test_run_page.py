@@ -144,7 +144,6 @@ class TestBatches:
             yield server
 
     def test_a_run_shows_the_batch_it_waits_for_and_what_that_saved(self, project, model, sign_in_link, page):
-        project.provider(batch=True)
         project.write("storage/rows.csv", "name\nAPPLE\nPEAR\n")
         model.ends = False
         run = project.run("1. [[scorer]]\n   each: rows of storage/rows.csv\n   batch: true\n", code=3)

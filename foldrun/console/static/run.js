@@ -29,7 +29,6 @@ document.getElementById("main").addEventListener("submit", async (event) => {
   const form = event.target;
   if (!form.dataset.action) return;
   event.preventDefault();
-  event.stopPropagation();
   if (sending.has(form)) return;
   const feedback = form.querySelector(".feedback");
   sending.add(form);
