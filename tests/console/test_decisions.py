@@ -38,12 +38,12 @@ def test_what_will_be_run_or_sent_is_shown_exactly(project, model, page, waiting
     command = 'rm -rf outputs/*/drafts/* && echo `date` "a\\b"\n  # <b>_x_</b>'
     draft = "\n# *Sale*  [here](https://example.com/else) <!-- hidden -->"
     project.agent("cleaner", "tools:\n  - bash: ask\nsandbox: false")
-    model.on("cleaner", call("Bash", command=command + "\u202e"), "done")
+    model.on("cleaner", call("Bash", command=command + "\u202e\r\n"), "done")
     model.on("writer", "Dear all" + draft)
     project.run("1. [[cleaner]]\n", code=3)
     project.run(GATED, code=3)
     waiting()
-    assert page.locator(".gate pre:visible").all_text_contents() == [command + "U+202E", "Dear all" + draft]
+    assert page.locator(".gate pre:visible").all_text_contents() == [command + "U+202EU+000D\n", "Dear all" + draft]
     expect(page.locator(".prose")).to_be_hidden()
     expect(page.get_by_role("button", name="Reject").first).to_have_text("Reject and tell the agent")
     assert serious_faults(page) == []
@@ -130,6 +130,7 @@ def test_a_server_without_the_key_says_why_the_run_cannot_go_on(project, page, r
     request.getfixturevalue("waiting")()
     page.get_by_role("button", name="Approve").click()
     expect(page.locator(".stalled")).to_contain_text("TEST_KEY")
+    expect(page.locator(".gate").get_by_role("alert")).to_contain_text("TEST_KEY")
     assert "TEST_KEY" in project.status(run)["error"]
     assert serious_faults(page) == []
     page.locator(".stalled").get_by_role("link").click()

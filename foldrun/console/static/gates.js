@@ -54,12 +54,22 @@ async function explain(gates) {
   }
 }
 
+// The run's own card may be far below the one that the reader has just decided.
+function showStall(form) {
+  const decided = form.closest("section").matches("[data-settled], :has([data-settled])");
+  const stall = decided && document.querySelector(`#stalled-${form.dataset.decides.split("/")[2]} pre`);
+  const feedback = form.querySelector(".feedback");
+  const text = stall ? `The decision is saved, but the run cannot go on: ${stall.textContent}` : "";
+  if (text !== (feedback.dataset.stall ?? "")) feedback.textContent = feedback.dataset.stall = text;
+}
+
 document.addEventListener("missing", ({ target }) => {
   for (const gate of [target, ...target.querySelectorAll(OPEN)]) if (gate.matches(OPEN)) missing.add(gate);
 });
 
 document.addEventListener("updated", () => {
   document.querySelectorAll(".selection").forEach(count);
+  document.querySelectorAll("[data-decides]").forEach(showStall);
   explain([...missing]).catch(() => {}); // the next update finds them missing again
   missing.clear();
 });

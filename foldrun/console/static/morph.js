@@ -4,7 +4,7 @@
 const READERS = new Set(["open", "selected"]);
 
 const touched = new WeakSet();
-document.addEventListener("input", ({ target }) => touched.add(target.form));
+document.addEventListener("input", ({ target }) => target.form && touched.add(target.form));
 
 export function morph(old, fresh) {
   // A list follows the server's suggestion only until someone starts on its form.
@@ -27,8 +27,8 @@ export function morphChildren(old, fresh) {
   let previous = null;
   for (const [key, node] of wanted) {
     const match = present.get(key);
-    // A new gate goes after those that are shown, so that none of them is pushed down.
-    const lastGate = !match && holdsGate(node) && [...old.children].findLast(holdsGate);
+    // What is new goes after the gates that are shown, so that none of them is pushed down.
+    const lastGate = !match && (holdsGate(node) || old.id === "gates") && [...old.children].findLast(holdsGate);
     if (lastGate) lastGate.after(node);
     else if (!match) previous ? previous.after(node) : old.prepend(node);
     else if (match.nodeType !== Node.ELEMENT_NODE) {
