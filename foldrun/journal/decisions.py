@@ -1,7 +1,7 @@
 """What has been decided at a run's gates, and why a run could not act on it."""
 
 from foldrun.journal.events import Decision
-from foldrun.journal.records import Waiting
+from foldrun.journal.records import Decided, Waiting
 from foldrun.journal.store import UNFINISHED, Journal
 from foldrun.journal.stored import decode, encode
 
@@ -12,6 +12,20 @@ def decided_gates(journal: Journal, run: int) -> list[tuple[Waiting, Decision]]:
     """In the order in which they were asked."""
     sql = "SELECT question, decision FROM gates WHERE run = ? AND decision IS NOT NULL ORDER BY seq"
     return [(decode(gate, Waiting), decode(said, Decision)) for gate, said in journal.db.rows(sql, run)]
+
+
+def decisions_of(journal: Journal, run: int) -> list[Decided]:
+    """Those that a rerun kept from an earlier run, then its own."""
+    found: list[tuple[str, str, Decision]] = []
+    if journal.db.row("SELECT 1 FROM runs WHERE n = ? AND lineage != id", run):
+        rows = journal.db.rows(
+            "SELECT step, data FROM events WHERE run = ? AND kind = 'gate' ORDER BY seq", run
+        )
+        found += [("", step, said) for step, data in rows if (said := decode(data, Decision)).reused]
+    found += [(gate.id, gate.step, said) for gate, said in decided_gates(journal, run)]
+    return [
+        Decided(gate, step, it.verdict, it.words, it.author, it.at, it.reused) for gate, step, it in found
+    ]
 
 
 def save_stall(journal: Journal, run_id: str, reason: str) -> None:

@@ -60,13 +60,14 @@ class Waiting(Struct, kw_only=True):
     on_reject: Rejection | None = None
 
 
-class Decided(Struct, kw_only=True):
-    gate: str
+class Decided(Struct):
+    gate: str  # empty if it was reused, since this run did not ask
     step: str
     verdict: str
     words: str
     author: str
     at: float | None  # None in older journals
+    reused: bool
 
 
 class AgentSlot(Struct, frozen=True):

@@ -10,10 +10,10 @@ from msgspec.structs import asdict, replace
 from foldrun.journal import control, events
 from foldrun.journal.batches import waiting_batches
 from foldrun.journal.control import is_driven
-from foldrun.journal.decisions import decided_gates, stall_of
+from foldrun.journal.decisions import decisions_of, stall_of
 from foldrun.journal.events import Items, Outcome
 from foldrun.journal.keys import StepKey
-from foldrun.journal.records import Decided, LogEntry, RunRecord, RunSummary, Steering, StepRecord
+from foldrun.journal.records import LogEntry, RunRecord, RunSummary, Steering, StepRecord
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import StepRow, StepState, decode
 from foldrun.messages import TEXT, Usage
@@ -49,10 +49,7 @@ def record(journal: Journal, run_id: str) -> FullRecord:
             if step.status == "running" or (step.status == "waiting" and not run.waiting):
                 step.status, step.note = "pending", "it was under way when the run ended"
     full = FullRecord(**asdict(run), steps=[*steps, *_not_reached(journal, run, steps)])
-    full.decisions = [
-        Decided(gate=gate.id, step=gate.step, verdict=it.verdict, words=it.words, author=it.author, at=it.at)
-        for gate, it in decided_gates(journal, number)
-    ]
+    full.decisions = decisions_of(journal, number)
     with_failures = {row.fan_out for row in rows if row.fan_out and row.record.status == "failed"}
     outcomes = {key: journal.last_event(number, key, Outcome) for key in with_failures}
     full.verdicts = MappingProxyType({k: o.status for k, o in outcomes.items() if o and o.status != "parked"})

@@ -43,7 +43,10 @@ def test_what_will_be_run_or_sent_is_shown_exactly(project, model, page, waiting
     project.run("1. [[cleaner]]\n", code=3)
     project.run(GATED, code=3)
     waiting()
-    assert page.locator(".gate pre:visible").all_text_contents() == [command + "U+202EU+000D\n", "Dear all" + draft]
+    assert page.locator(".gate pre:visible").all_text_contents() == [
+        command + "U+202EU+000D\n",
+        "Dear all" + draft,
+    ]
     expect(page.locator(".prose")).to_be_hidden()
     expect(page.get_by_role("button", name="Reject").first).to_have_text("Reject and tell the agent")
     assert serious_faults(page) == []
