@@ -10,7 +10,7 @@ from foldrun.journal.stored import Ending, decode, encode
 class Notification(Struct, frozen=True, kw_only=True):
     flow: str
     run: str = ""  # empty if no run was started
-    event: str  # failed, waiting or completed
+    event: str  # failed, stalled, waiting or completed
     lines: list[str] = []
     command: str  # what to type to learn more
     to: tuple[str, ...]  # as the files have them, with ${NAME} unexpanded

@@ -7,7 +7,7 @@ import logging
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,6 +24,7 @@ from foldrun.journal.control import AlreadyDriven, run_lock
 from foldrun.journal.records import Progress, RunBegan, Watcher
 from foldrun.journal.store import Journal
 from foldrun.messages import Json
+from foldrun.runs import notifications
 from foldrun.runs.control import Conflict
 from foldrun.runs.request import SERVER_ORIGIN, RunRequest, new_run_id
 from foldrun.runs.service import RunService
@@ -252,7 +253,9 @@ class BackgroundRuns:
             if not unawaited and not began.done():
                 began.set_exception(error)
             else:
-                log.error("run %s could not go on: %s", unawaited or began.result(), error)
+                log.error("run %s could not go on: %s", run_id := unawaited or began.result(), error)
+                with suppress(UserError):  # the journal itself may be the cause
+                    notifications.queue_stall(self.journal(), run_id, error)
         finally:
             if not began.done():
                 began.set_exception(ShuttingDown("the server is shutting down"))

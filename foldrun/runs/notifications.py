@@ -19,15 +19,19 @@ from foldrun.runs.control import VERBS
 from foldrun.system import channels
 from foldrun.system.channels import inert
 from foldrun.system.secrets import Secrets
+from foldrun.workspace.keys import notify_of
 from foldrun.workspace.names import VARIABLE
+from foldrun.workspace.resolving.index import Workspace
 
 URL_VARIABLE = "FOLDRUN_PUBLIC_URL"
 # With these, a message stays within the 1,000 characters that Teams takes.
 LONGEST_CAUSE, LONGEST_QUESTION, LONGEST_NAME, QUESTIONS_SHOWN = 500, 180, 80, 3
 OWNER_GRACE_SECONDS = 10  # the process that drove the run goes first, so that it can show a failure to send
 STALE_SECONDS = 86400
-_STATUSES = {"failed": "failed", "waiting": "parked", "completed": "completed"}
-_KINDS = {"failed": "failure", "waiting": "warning", "completed": "success"}
+REPEAT_SECONDS = 12 * 3600  # of a lasting fault; under a day, so that a nightly flow is reported every night
+_EVENTS = {"failed": "failed", "parked": "waiting", "completed": "completed"}  # by status
+_STATES = {"waiting": "is waiting", "stalled": "cannot go on"}
+_KINDS = {"failed": "failure", "stalled": "failure", "waiting": "warning", "completed": "success"}
 _WANTED = {"ask": "an answer", "event": "an event", "pause": "a person to resume it"}
 log = logging.getLogger("foldrun.notifications")
 
@@ -35,7 +39,7 @@ log = logging.getLogger("foldrun.notifications")
 def queue(run: Run, status: RunStatus, ending: Ending) -> None:
     """Call this just before the ending is written, so that no crash can record that and lose this."""
     notify, run_id = run.plan.flow.notify, run.log.id
-    event = next((event for event in _STATUSES if _STATUSES[event] == status), "")
+    event = _EVENTS.get(status, "")
     if not notify or not notify.channels_for(event):
         return
     run.folder.secrets.declare(VARIABLE.findall(" ".join(notify.to)))
@@ -57,6 +61,22 @@ def queue(run: Run, status: RunStatus, ending: Ending) -> None:
         flow=run.plan.flow.name, run=run_id, event=event, lines=lines, command=command, to=notify.to
     )
     run.log.queue(outbox.add(notification, f"{run_id} {event}", serial, time.time()))
+
+
+def queue_stall(journal: Journal, run_id: str, error: Exception) -> None:
+    """For a run that a server cannot continue. It has not failed, but it needs a person as much."""
+    spec, flow = journal.spec(run_id), journal.summary(run_id).flow
+    workspace = Workspace(journal.root, snapshot=journal.sources(run_id))
+    own = [workspace.definition("flow", entry.path).settings for entry in workspace.find("flow", flow)]
+    notify = notify_of(*own, workspace.defaults.settings)
+    if spec.test or spec.replay or not (to := notify.channels_for("failed") if notify else ()):
+        return
+    (secrets := Secrets(journal.root)).declare([*spec.secrets, *VARIABLE.findall(" ".join(to))])
+    lines, now = [inert(secrets.mask(str(error)), LONGEST_CAUSE)], time.time()
+    notification = Notification(
+        flow=flow, run=run_id, event="stalled", lines=lines, command=f"foldrun resume {run_id}", to=to
+    )
+    journal.db.run(outbox.add(notification, f"{run_id} stalled", 0, now, since=now - REPEAT_SECONDS))
 
 
 def _questions(run: Run, gates: list[Waiting]) -> Iterator[str]:
@@ -129,13 +149,14 @@ def _is_still_so(journal: Journal, sent: Notification) -> bool:
         gates = control.waiting_gates(journal.db, journal.number(sent.run))
         is_live = journal.summary(sent.run).status in ("parked", "running")
         return is_live and any(gate.kind != "wait" for gate in gates)
-    return journal.summary(sent.run).status == sent.event
+    statuses = ("parked", "running", "interrupted") if sent.event == "stalled" else (sent.event,)
+    return journal.summary(sent.run).status in statuses
 
 
 def _message(sent: Notification) -> tuple[str, str]:
     """The title and the body. Some services show no title, so the body repeats it."""
     flow = inert(sent.flow, LONGEST_NAME)
-    state = "could not start" if not sent.run else "is waiting" if sent.event == "waiting" else sent.event
+    state = _STATES.get(sent.event, sent.event) if sent.run else "could not start"
     first = f"Run {sent.run} of {flow} {state}." if sent.run else f"The flow {flow} {state}."
     last = f"In the workspace: {sent.command}"
     if (base := os.environ.get(URL_VARIABLE, "").rstrip("/")) and sent.run:

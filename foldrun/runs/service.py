@@ -81,6 +81,7 @@ class RunService:
             changes,
             target=earlier.target,
             host_session=earlier.host_session,
+            after=earlier.after,
             fresh=earlier.fresh,
             batch=changes.batch or (earlier.batch and not changes.test),
             task=earlier.task if changes.task is None else changes.task,
@@ -205,11 +206,16 @@ class RunService:
 
     async def _follow_decisions(self, journal: Journal, execution: Execution | None) -> None:
         """Call this after releasing the lock: whoever decided while it was held could not resume the run."""
+        run_to_report = execution and execution.notifies and execution.id
         while execution and execution.open_gates:
             waiting = control.waiting_gates(journal.db, journal.number(execution.id))
             if execution.open_gates <= {gate.id for gate in waiting}:
-                return
+                break
             execution = await self._continue_if_free(journal, execution.id)
+        if run_to_report:  # only now, so that a slow channel keeps nobody from the run
+            from foldrun.runs.notifications import send_pending
+
+            await send_pending(journal, run_to_report)
 
 
 def _checked_sample(request: RunRequest) -> RunRequest:
@@ -249,6 +255,7 @@ def _spec(plan: Plan, request: RunRequest, inputs: dict[str, Json]) -> RunSpec:
         date=_today(plan, request),
         origin=request.origin,
         task=request.task,
+        after=request.after,
         inputs=inputs | {name: f"inputs/{name}" for name in files},
         files=files,
         stated=[name for name in inputs if fold(name) in map(fold, request.inputs)],

@@ -11,14 +11,13 @@ from foldrun.diagnostics import CheckFailed, UserError
 from foldrun.journal import notifications as outbox
 from foldrun.journal import triggers
 from foldrun.journal.store import Journal
-from foldrun.runs.notifications import LONGEST_CAUSE
+from foldrun.runs.notifications import LONGEST_CAUSE, REPEAT_SECONDS
 from foldrun.system.channels import inert
 from foldrun.system.secrets import Secrets
 from foldrun.triggers.flow_files import AllFlowSettings, flow_files
 from foldrun.workspace.names import VARIABLE
 
 BROKEN = "broken flow"
-REPEAT_SECONDS = 12 * 3600  # under a day, so that a nightly flow is reported every night
 SETTLE_SECONDS = 2  # an editor may save a file that is half written
 CHECKS_PER_POLL = 5
 log = logging.getLogger("foldrun.triggers")
