@@ -17,6 +17,8 @@ def test_claude_code_calls_a_flow(project, model, quiet_env):
     model.on("caller", call("mcp__foldrun__note", topic="THE-TOPIC"), "ALL-DONE")
     env = project.env | quiet_env | {"ANTHROPIC_API_KEY": "dummy-key-7c41e9", "ANTHROPIC_BASE_URL": model.url}
 
+    env["ENABLE_TOOL_SEARCH"] = "false"  # or a tool's description is sent only once the model searches for it
+
     def claude(*arguments):
         ran = subprocess.run(
             ["claude", *arguments],
