@@ -45,7 +45,9 @@ def test_runs_are_filtered_and_paged_without_losing_the_keyboards_place(journal,
         expect(ids.first).to_have_text(first)
     expect(page.get_by_role("link", name="Older")).to_be_focused()
     expect(page.get_by_role("link", name="Older")).to_be_disabled()
-    page.get_by_role("link", name="Newer").click()
+    page.keyboard.press("Shift+Tab")
+    expect(page.get_by_role("link", name="Newer")).to_be_focused()
+    page.keyboard.press("Enter")
     expect(ids.first).to_have_text("000071")
 
     page.get_by_role("link", name="3 failed").press("Enter")
