@@ -144,7 +144,7 @@ class TestBatches:
             yield server
 
     def test_a_run_shows_the_batch_it_waits_for_and_what_that_saved(self, project, model, sign_in_link, page):
-        project.write("storage/rows.csv", "name\nAPPLE\nPEAR\n")
+        project.write("storage/rows.csv", "name\nAPPLE\nPEAR\nPLUM\n")
         model.ends = False
         run = project.run("1. [[scorer]]\n   each: rows of storage/rows.csv\n   batch: true\n", code=3)
         open_run(page, sign_in_link, run)
