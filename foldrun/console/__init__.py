@@ -3,6 +3,7 @@
 Text from users and models may be formatted, but never runs a script or fetches anything.
 """
 
+import base64
 import hashlib
 import json
 import re
@@ -34,6 +35,13 @@ _ALIGNED = re.compile(r'<(t[dh]) style="text-align:(\w+)">')
 def render(template: str, /, **values: object) -> str:
     page = _environment().get_template(f"{template}.html").render(values)
     return page.encode(errors="replace").decode()  # a file's name may not be valid UTF-8
+
+
+def render_saved(template: str, sheets: tuple[str, ...], /, **values: object) -> str:
+    """The page as one file that has no script and fetches nothing."""
+    style = "".join((STATIC / name).read_text(encoding="utf-8") for name in sheets)
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    return render(template, **values, style=Markup(style), style_digest=digest)
 
 
 def step_address(run_id: str, key: str) -> str:

@@ -2,47 +2,53 @@
 
 import asyncio
 import time
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from foldrun.check import check_workspace, checked_plan
-from foldrun.check.rules.evals import inputs_of
 from foldrun.check.selection import is_own
 from foldrun.diagnostics import UserError
-from foldrun.drivers import run_service
-from foldrun.engine.job import Failed
 from foldrun.evals import coverage
-from foldrun.evals.given import GivenReplies
-from foldrun.evals.results import Branch, CaseProblem, CaseResult, EvalReport, EvalResult
-from foldrun.journal.events import Checked
-from foldrun.journal.records import RunRecord
+from foldrun.evals.case_run import Variant, run_case, with_model
+from foldrun.evals.comparison import case_digest, compare
+from foldrun.evals.history import History
+from foldrun.evals.results import Branch, CaseResult, EvalReport, EvalResult, Setup, combined, total
 from foldrun.journal.store import Journal
-from foldrun.runs.read import record
-from foldrun.runs.request import RunRequest
-from foldrun.workspace.names import fold, quoted, suggest
-from foldrun.workspace.parsing.cases import RESULT_CHECKS
-from foldrun.workspace.parsing.definitions import EvalCase
-from foldrun.workspace.plan import Flow, Plan
-from foldrun.workspace.resolving import eval_names, warnings_or_refusal
+from foldrun.runs.request import new_run_id
+from foldrun.workspace.names import quoted, suggest
+from foldrun.workspace.parsing.definitions import EvalCase, Prose
+from foldrun.workspace.resolving import warnings_or_refusal
 from foldrun.workspace.resolving.documents import LinkResolver
+from foldrun.workspace.resolving.eval_rows import table_cases
 from foldrun.workspace.resolving.index import IndexEntry, Lookup, Workspace
+from foldrun.workspace.resolving.routes import ModelRouter
 
 _CASES_AT_ONCE = 8
-_NO_VERDICT = "the judge gave no verdict"
+LAST = "last"
 
 
-class EvalFile(Struct, frozen=True):
+class Options(Struct, frozen=True, kw_only=True):
+    setup: Setup = Setup()
+    against: str | None = None  # LAST, or a profile
+    repeat: int = 1
+    reuse: bool = False
+
+
+class EvalFile(Struct, frozen=True, kw_only=True):
     entry: IndexEntry
-    plan: Plan
-    cases: tuple[EvalCase, ...]
-    links: LinkResolver
+    variants: list[Variant]  # the one under test, then that of `--against PROFILE`
+    cases: list[EvalCase]  # with their tasks' links expanded
+    digests: dict[str, str]  # by case
+    notes: list[str]
 
 
-def load(root: Path, name: str | None, provider: str | None, profile: str | None) -> list[EvalFile]:
+def load(root: Path, name: str | None, options: Options) -> list[EvalFile]:
     """Every eval, or the named one. All are checked first, so that a mistake costs no model call."""
     workspace = Workspace(root)
     entries = _find(workspace, name)
@@ -54,9 +60,28 @@ def load(root: Path, name: str | None, provider: str | None, profile: str | None
         ref = definition.settings.flow or definition.settings.agent
         assert ref is not None  # the check above refuses an eval that names neither
         target = f"{'flow' if definition.settings.flow else 'agent'}:{ref.name}"
-        plan, _ = checked_plan(root, target, provider=provider, profile=profile)
-        files.append(EvalFile(entry, plan, definition.cases, links))
+        variants = list(_variants(root, target, options))
+        flow, notes = variants[0].plan.flow, list[str]()
+        cases = [
+            *(
+                replace(case, task=case.task and Prose(links.expand(case.task, None)))
+                for case in definition.cases
+            ),
+            *table_cases(root, definition, flow, notes.append),
+        ]
+        digests = {case.name: case_digest(case, flow, root) for case in cases}
+        files.append(EvalFile(entry=entry, variants=variants, cases=cases, digests=digests, notes=notes))
     return files
+
+
+def _variants(root: Path, target: str, options: Options) -> Iterator[Variant]:
+    setups = [options.setup]
+    if options.against not in (None, LAST):
+        setups.append(Setup(provider=options.setup.provider, profile=options.against))
+    for setup in setups:
+        plan, _ = checked_plan(root, target, provider=setup.provider, profile=setup.profile)
+        ModelRouter(plan, setup.provider, setup.profile)  # refuses an unknown name before any case runs
+        yield Variant(with_model(plan, setup.model) if setup.model else plan, setup, options.setup.profile)
 
 
 def _find(workspace: Workspace, name: str | None) -> list[IndexEntry]:
@@ -73,97 +98,112 @@ def _find(workspace: Workspace, name: str | None) -> list[IndexEntry]:
     raise UserError(f"no eval is named {quoted(name)}", hint)
 
 
-async def evaluate(
-    root: Path, files: list[EvalFile], provider: str | None, profile: str | None
-) -> EvalReport:
+async def evaluate(root: Path, files: list[EvalFile], options: Options) -> EvalReport:
     began = time.monotonic()
     with closing(Journal(root)) as journal:
-        runs = _CaseRuns(root, journal, provider, profile)
-        results = await asyncio.gather(*map(runs.run_file, files))
-    counts = Counter(case.status for result in results for case in result.cases)
-    branches = {branch for file in files for branch in coverage.all_branches(file.plan.flow)}
-    return EvalReport(
+        suites = [_Suite(journal, file, options) for file in files]
+        # Workers share one iterator, so that memory does not hold a task for every case.
+        pending = ((suite, *run) for suite in suites for run in suite.runs())
+
+        async def work() -> None:
+            for suite, case, sample, side in pending:
+                await suite.run(case, sample, side)
+
+        try:
+            await asyncio.gather(*(work() for _ in range(_CASES_AT_ONCE)))
+            report = _report(suites, options, round(time.monotonic() - began, 3))
+            for suite, result in zip(suites, report.evals, strict=True):
+                suite.history.finish(result.cases, options.setup)
+        finally:
+            for suite in suites:
+                suite.history.save()  # after Ctrl-C too, so that `--reuse` finds what was paid for
+    return report
+
+
+class _Suite:
+    """The runs of one eval's cases."""
+
+    def __init__(self, journal: Journal, file: EvalFile, options: Options) -> None:
+        self.file, self._journal, self._options = file, journal, options
+        self.history = History(journal.folder, file.entry.path)
+        self.reached: set[Branch] = set()
+        self._results: defaultdict[tuple[str, int], dict[int, CaseResult]] = defaultdict(dict)
+
+    def runs(self) -> Iterator[tuple[EvalCase, int, int]]:
+        """The sides take turns, so that a slow spell at a provider falls on both."""
+        return product(self.file.cases, range(self._options.repeat), range(len(self.file.variants)))
+
+    async def run(self, case: EvalCase, sample: int, side: int) -> None:
+        reuses = self.history.runs_of(case.name, sample) if self._options.reuse else []
+        self.history.add_run(case.name, sample, run_id := new_run_id())
+        result, branches = await run_case(self._journal, self.file.variants[side], case, run_id, reuses)
+        self._results[case.name, side][sample] = result
+        self.reached.update(branches if side == 0 else ())
+
+    def results(self, side: int) -> list[CaseResult]:
+        return [
+            combined([run for _, run in sorted(self._results[name, side].items())], digest)
+            for name, digest in self.file.digests.items()
+        ]
+
+    def baseline(self) -> list[CaseResult]:
+        return self.history.last.cases if self._options.against == LAST else self.results(1)
+
+
+def _report(suites: list[_Suite], options: Options, seconds: float) -> EvalReport:
+    files = [suite.file for suite in suites]
+    evals = [
+        EvalResult(
+            name=file.entry.name,
+            path=file.entry.path,
+            target=file.variants[0].plan.target,
+            cases=suite.results(0),
+        )
+        for suite, file in zip(suites, files, strict=True)
+    ]
+    cases = [case for each in evals for case in each.cases]
+    counts = Counter(case.status for case in cases)
+    branches = {branch for file in files for branch in coverage.all_branches(file.variants[0].plan.flow)}
+    paid = cases + [case for suite in suites if len(suite.file.variants) > 1 for case in suite.results(1)]
+    report = EvalReport(
         passed=counts["passed"],
         failed=counts["failed"],
         errors=counts["error"],
-        seconds=round(time.monotonic() - began, 3),
-        evals=results,
-        unreached=sorted(branches - runs.reached),
+        seconds=seconds,
+        evals=evals,
+        unreached=sorted(branches.difference(*(suite.reached for suite in suites))),
+        pass_rate=sum(case.passes for case in cases) / sum(case.runs for case in cases),
+        cost_usd=total(case.cost_usd for case in paid),
+        reused_usd=total(case.reused_usd for case in paid),
+        notes=[note for suite in suites for note in _notes(suite, options)],
     )
+    if options.against is None:
+        return report
+    before: dict[str, CaseResult] = {}
+    after: dict[str, CaseResult] = {}
+    for suite, result in zip(suites, evals, strict=True):
+        prefix = f"{result.name}: " if len(suites) > 1 else ""
+        before |= {prefix + case.name: case for case in suite.baseline()}
+        after |= {prefix + case.name: case for case in result.cases}
+    if options.against == LAST:
+        setups = {str(suite.history.last.setup) for suite in suites if suite.history.last.cases}
+        label = _label(LAST, " or ".join(sorted(filter(None, setups))))
+    else:
+        label = str(files[0].variants[1].setup)
+    return replace(report, against=compare(before, after, (label, _label("now", str(options.setup)))))
 
 
-class _CaseRuns:
-    def __init__(self, root: Path, journal: Journal, provider: str | None, profile: str | None) -> None:
-        self._root, self._journal, self._provider, self._profile = root, journal, provider, profile
-        self._slots = asyncio.Semaphore(_CASES_AT_ONCE)
-        self.reached: set[Branch] = set()
-
-    async def _run(self, file: EvalFile, case: EvalCase) -> tuple[RunRecord, list[CaseProblem]]:
-        flow = file.plan.flow
-        given = GivenReplies(case, flow)
-        request = RunRequest(
-            target=file.plan.target,
-            task=file.links.expand(case.task, None) if case.task else None,
-            inputs=inputs_of(case, flow, self._root),
-            test=True,
-            provider=self._provider,
-            profile=self._profile,
-            stand_in=given,
-            checks=tuple(check.value for check in case.expect if check.key in RESULT_CHECKS),
-        )
-        run_id, verdicts = await run_service(self._root, given.watch).start_with_checks(request)
-        run = record(self._journal, run_id)
-        taken = list(coverage.taken_branches(flow, run.steps))
-        self.reached.update(branch for _, branch in taken)
-        ran = list(dict.fromkeys([*(name for name, _ in taken), *sorted(given.asked)]))
-        return run, list(_problems(case, flow, run, ran, verdicts))
-
-    async def _result_of(self, file: EvalFile, case: EvalCase) -> CaseResult:
-        async with self._slots:
-            case_began, run = time.monotonic(), None
-            try:
-                run, problems = await self._run(file, case)
-            except UserError as error:
-                reason = "; ".join(filter(None, (error.message, error.hint)))
-                problems = [CaseProblem("a run", reason, case.span.line, error=True)]
-        return CaseResult(
-            name=case.name,
-            line=case.span.line,
-            status="error" if any(each.error for each in problems) else "failed" if problems else "passed",
-            problems=problems,
-            run=run.id if run else None,
-            seconds=round(time.monotonic() - case_began, 3),
-            cost_usd=run.cost_usd if run else 0.0,
-        )
-
-    async def run_file(self, file: EvalFile) -> EvalResult:
-        cases = await asyncio.gather(*(self._result_of(file, case) for case in file.cases))
-        return EvalResult(name=file.entry.name, path=file.entry.path, target=file.plan.target, cases=cases)
+def _label(when: str, setup: str) -> str:
+    return f"{when} ({setup})" if setup else when
 
 
-def _problems(
-    case: EvalCase, flow: Flow, run: RunRecord, ran: list[str], verdicts: Sequence[Checked | Failed]
-) -> Iterator[CaseProblem]:
-    reasons = (run.error, *(step.error for step in run.steps))
-    if unjudged := next((reason for reason in reasons if reason and _NO_VERDICT in reason), None):
-        yield CaseProblem("a verdict from a step's judge", unjudged, case.span.line, error=True)
+def _notes(suite: _Suite, options: Options) -> Iterator[str]:
+    yield from suite.file.notes
+    if options.against != LAST:
         return
-    completed, failed = run.status == "completed", run.status == "failed"
-    ending = "the run completed" if completed else f"it {'' if failed else 'is '}{run.status}: {run.error}"
-    if not completed and not any(check.key == "fails" for check in case.expect):
-        yield CaseProblem("the run completes", ending, case.span.line, error=not failed)
-    names = eval_names.ran_names(flow)
-    for check in case.expect:
-        expected, line = f"{check.key}: {check.value}", check.key_span.line
-        if check.key == "fails" and not (failed and check.value in (run.error or "")):
-            yield CaseProblem(expected, ending, line)
-        elif check.key in ("ran", "not-ran") and (names[fold(check.value)] in ran) != (check.key == "ran"):
-            yield CaseProblem(expected, f"these ran: {', '.join(ran)}" if ran else "nothing ran", line)
-    result_checks = [check for check in case.expect if check.key in RESULT_CHECKS]
-    for check, verdict in zip(result_checks, verdicts, strict=True) if completed else ():
-        expected, line = f"{check.key}: {check.value.argument}", check.key_span.line
-        if isinstance(verdict, Failed):
-            yield CaseProblem(expected, verdict.reason, line, error=True)
-        elif not verdict.passed:
-            reads_text = check.key in ("contains", "not-contains", "matches")
-            yield CaseProblem(expected, (run.result or "no result") if reads_text else verdict.reason, line)
+    last, path = suite.history.last, suite.file.entry.path
+    has_judge = any(check.key == "judge" for case in suite.file.cases for check in case.expect)
+    if not last.cases:
+        yield f"{path} has no previous results to compare with"
+    elif has_judge and replace(last.setup, model=None) != replace(options.setup, model=None):
+        yield f"{path} last ran with another provider or profile, so another model may have judged it"

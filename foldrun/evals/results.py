@@ -1,11 +1,12 @@
 """What evals found, as the values that `--json` prints and as JUnit XML."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 
 class CaseProblem(Struct, frozen=True):
@@ -15,14 +16,100 @@ class CaseProblem(Struct, frozen=True):
     error: bool = False  # true where the case could not be judged, as opposed to failing
 
 
+class Setup(Struct, frozen=True, kw_only=True):
+    """What the command line put in place of the files' own settings."""
+
+    provider: str | None = None
+    profile: str | None = None
+    model: str | None = None
+
+    def __str__(self) -> str:
+        named = {"provider": self.provider, "profile": self.profile, "model": self.model}
+        return ", ".join(f"{what} {name}" for what, name in named.items() if name)
+
+
 class CaseResult(Struct, frozen=True, kw_only=True):
+    """With `--repeat`, the figures add up over the case's runs, and the rest is from its worst run."""
+
     name: str
     line: int
     status: Literal["passed", "failed", "error"]
     problems: list[CaseProblem]
     run: str | None = None
+    reply: str | None = None
     seconds: float = 0.0
-    cost_usd: float | None = 0.0
+    cost_usd: float | None = 0.0  # what was paid; dollars are None where a price is not known
+    reused_usd: float | None = 0.0  # what the reused replies cost when they were made
+    judges_usd: float | None = 0.0  # the part of those two that went on the judges of `expect:`
+    runs: int = 1
+    passes: int = 0
+    failures: int = 0  # any other runs were errors
+    varies: bool = False
+    reused: bool = False  # some reply was
+    digest: str = ""  # of what the case asks and expects
+
+    @property
+    def score(self) -> str:
+        return f"{self.passes} of {self.runs} passed{', varies' * self.varies}" if self.runs > 1 else ""
+
+
+def total(dollars: Iterable[float | None]) -> float | None:
+    amounts = list(dollars)
+    known = [amount for amount in amounts if amount is not None]
+    return round(sum(known), 10) if len(known) == len(amounts) else None
+
+
+def combined(runs: Sequence[CaseResult], digest: str) -> CaseResult:
+    passes, failures = sum(run.passes for run in runs), sum(run.failures for run in runs)
+    return replace(
+        min(runs, key=lambda run: ("failed", "error", "passed").index(run.status)),
+        seconds=round(sum(run.seconds for run in runs), 3),
+        cost_usd=total(run.cost_usd for run in runs),
+        reused_usd=total(run.reused_usd for run in runs),
+        judges_usd=total(run.judges_usd for run in runs),
+        runs=len(runs),
+        passes=passes,
+        failures=failures,
+        varies=bool(passes and failures),
+        reused=any(run.reused for run in runs),
+        digest=digest,
+    )
+
+
+class Side(Struct, frozen=True, kw_only=True):
+    """One side of a comparison, over the cases that both sides have a verdict for."""
+
+    label: str
+    passes: int
+    runs: int  # those with a verdict
+    pass_rate: float | None
+    # These are for one run of each case. Reused replies count at what they cost, so the sides compare.
+    cost_usd: float | None
+    judges_usd: float | None
+    seconds: float | None  # None if replies were reused, which takes no time
+
+
+class Change(Struct, frozen=True):
+    name: str
+    before: CaseResult
+    after: CaseResult
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    fixed: list[str]
+    broken: list[str]
+    # These four are not compared:
+    added: list[str]
+    removed: list[str]
+    edited: list[str]
+    errors: list[str]
+    compared: int
+    before: Side
+    after: Side
+    p_value: float
+    within_chance: bool
+    conclusion: str
+    changes: list[Change]  # the broken cases, then the fixed
 
 
 class EvalResult(Struct, frozen=True, kw_only=True):
@@ -45,6 +132,11 @@ class EvalReport(Struct, frozen=True, kw_only=True):
     seconds: float
     evals: list[EvalResult]
     unreached: list[Branch]
+    pass_rate: float = 0.0  # the share of all runs that passed
+    cost_usd: float | None = 0.0  # all that was paid, for judges and for `--against PROFILE` too
+    reused_usd: float | None = 0.0
+    notes: list[str] = []
+    against: Comparison | None = None
 
 
 # XML 1.0 cannot hold these characters, even escaped.

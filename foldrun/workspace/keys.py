@@ -197,6 +197,8 @@ class Settings(Struct, frozen=True):
 
     flow = Key(FLOW, ("eval",), "The flow that the cases run.")
     agent = Key(AGENT, ("eval",), "The agent that the cases run.")
+    cases = Key(ValueType("rows of PATH", v.each, ("rows of",)), ("eval",),
+        "A table with a case in each row. Its columns are `name`, `task`, inputs and assertions.")
 
     case = Key(MARKER, STEPS,
         "Runs if this is the marker that the previous group chose, or if `run: COMMAND` exits with 0.")
@@ -214,9 +216,9 @@ class Settings(Struct, frozen=True):
         "Runs once for each item, or for each that no completed run has finished.", mistaken=("for-each",))
     key = Key(ValueType("columns", v.columns), STEPS,
         "The columns or fields that name an item.", needs="each")
-    columns = Key(ValueType("names", v.column_names), STEPS,
+    columns = Key(ValueType("names", v.column_names), (*STEPS, "eval"),
         "Names the columns of a table that has no header.", needs="each")
-    encoding = Key(ValueType("name", v.encoding), STEPS,
+    encoding = Key(ValueType("name", v.encoding), (*STEPS, "eval"),
         "The encoding of a table that is not UTF-8, such as `gbk`.", needs="each")
     max = Key(POSITIVE, STEPS, "The most items to take.", needs="each")
     parallel = Key(POSITIVE, STEPS, "The most items at once.", needs="each")

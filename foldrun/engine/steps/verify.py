@@ -24,6 +24,7 @@ from foldrun.system.step_environment import StepEnvironment, system_shell
 from foldrun.workspace.plan import BaseStep, ModelChoice, Verify, models_used
 
 PATTERN_SECONDS = 3
+EXPECT = "expect~0"  # the key of an eval's assertions; no step of a flow has the number 0
 # These succeed whatever they are given, so `pytest | tail` would always pass. Other pipelines keep the
 # shell's rule: under pipefail, `grep -q` fails one by closing it early.
 _ENDS_IN_FILTER = re.compile(r"(?<!\|)\|&?\s*(?:tail|head|tee|cat)(?:\s[^|]*)?$")
@@ -61,8 +62,10 @@ async def verify(active: ActiveStep, done: Done) -> Failed | None:
 
 async def check_result(run: Run, checks: Sequence[Verify], result: Done) -> list[Checked | Failed]:
     """An eval's assertions on a flow's result. Failed means that there is no verdict."""
-    step = BaseStep(id="expect", name="expect", span=run.plan.flow.span, group=0)
-    active = ActiveStep(run, Job(step=step, key=StepKey(step.id), position="", frame=Frame(), results=None))
+    step = BaseStep(id=EXPECT, name="expect", span=run.plan.flow.span, group=0)
+    active = ActiveStep(
+        run, Job(step=step, key=StepKey(step.id), position="9999999", frame=Frame(), results=None)
+    )
     model = ModelChoice(model="fast", provider=next((m.provider for m in models_used(run.plan.flow)), None))
     stdin = result.text if result.data is None else encode(result.data)
     verdicts: list[Checked | Failed] = []
@@ -76,6 +79,10 @@ async def check_result(run: Run, checks: Sequence[Verify], result: Done) -> list
                 )
         except UserError as error:
             verdicts.append(Failed(str(error)))
+    if judged := [verdict for check, verdict in zip(checks, verdicts, strict=True) if check.kind == "judge"]:
+        # With a row, the judges' cost shows apart from the flow's, and their verdicts can be reused.
+        active.row.record.status = "failed" if any(isinstance(v, Failed) for v in judged) else "completed"
+        active.save()
     return verdicts
 
 

@@ -37,7 +37,8 @@ def parse(kind: DefinitionKind, path: str, text: str, *, stored: bool = False) -
     if not broken and (misplaced := misplaced_frontmatter.find(kind, source, extent.body)):
         findings.append(misplaced)
     steps, strays = read_steps(source, extent.body, findings, stored) if kind == "flow" else ((), ())
-    cases = CaseReader(source, findings).read(extent.body) if kind == "eval" and not broken else ()
+    has_cases = kind == "eval" and not broken
+    cases = CaseReader(source, findings).read(extent.body, has_table="cases" in settings) if has_cases else ()
     return Definition(
         kind=kind,
         path=path,

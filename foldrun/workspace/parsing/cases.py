@@ -1,6 +1,5 @@
 """An eval's body: its cases. Any line that might be an assertion is either read as one or reported."""
 
-import re
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -9,13 +8,18 @@ from foldrun.diagnostics import Diagnostic, Span
 from foldrun.patterns import lazy_pattern
 from foldrun.workspace import values
 from foldrun.workspace.keys import Setting
-from foldrun.workspace.names import BOOLEANS, fold, quoted, suggest, within_edits
+from foldrun.workspace.names import fold, quoted, suggest, within_edits
 from foldrun.workspace.parsing import markdown
+from foldrun.workspace.parsing.assertions import (
+    ASSERTIONS,
+    STEP_CHECKS,
+    assertion_named,
+    never_checked,
+    read_assertion,
+)
 from foldrun.workspace.parsing.definitions import EvalCase
 from foldrun.workspace.parsing.markdown import GAP, Line
-from foldrun.workspace.plan import Verify
 from foldrun.workspace.text import DiagnosticError, SourceText
-from foldrun.workspace.yaml_nodes import Scalar
 
 _KEY_LINE = lazy_pattern(
     r"[\s\0]*+(?P<bullet>(?:[-*+•]|[0-9]{1,3}[.)])\s++|-(?=\w))?(?:\*\*|__|`|\[\[|[\"'])?"
@@ -24,8 +28,6 @@ _KEY_LINE = lazy_pattern(
 _BULLET = lazy_pattern(r"\s*+(?:[-*+•]|[0-9]{1,3}[.)])\s")
 _SPACES = " \t\xa0"
 _PARTS = ("task", "inputs", "given", "expect")
-RESULT_CHECKS = ("contains", "not-contains", "matches", "file", "judge", "run")
-_ASSERTIONS = {fold(word): word for word in (*RESULT_CHECKS, "ran", "not-ran", "fails")}
 _HEADING = lazy_pattern(r" ?##[ \t]+(?=\S)")
 _ASIDE = lazy_pattern(r"#{1,6}\s|([-*_])(?: *\1){2,}$")
 
@@ -44,6 +46,10 @@ class _KeyLine(Struct, frozen=True):
     def is_open(self) -> bool:
         """Whether the whole value stands on the lines below."""
         return self.rest.text in ("", "|", "|-", "|+", ">", ">-")
+
+    @property
+    def is_fenced(self) -> bool:
+        return any(line.fenced for line in self.below)
 
     @property
     def text(self) -> str:
@@ -69,7 +75,7 @@ class CaseReader:
         self._source = source
         self._findings = findings
 
-    def read(self, start: int) -> tuple[EvalCase, ...]:
+    def read(self, start: int, *, has_table: bool) -> tuple[EvalCase, ...]:
         preamble: list[Line] = []
         sections: list[tuple[Line, list[Line]]] = []
         for line in self._lines(start):
@@ -78,10 +84,10 @@ class CaseReader:
             else:
                 (sections[-1][1] if sections else preamble).append(line)
         entries = (entry for entry in map(self._as_key_line, preamble) if entry and entry.key.islower())
-        if lost := next((entry for entry in entries if fold(entry.key) in (*_PARTS, *_ASSERTIONS)), None):
+        if lost := next((e for e in entries if fold(e.key) in _PARTS or assertion_named(e.key)), None):
             self._report(lost.key_span, f"{lost.key}: belongs to no case", "put a `## heading` above it")
-        elif not sections:
-            hint = "start each with a `## heading`"
+        elif not (sections or has_table):
+            hint = "start each with a `## heading`, or name a table with `cases: rows of PATH`"
             self._report(Span(self._source.path), "the eval has no cases", hint, "empty-case")
         cases: dict[str, EvalCase] = {}
         for case in (self._case(heading, lines) for heading, lines in sections):
@@ -113,15 +119,14 @@ class CaseReader:
         if not expect and len(self._findings) == before:
             hint = "add expect: with an entry such as `- contains: word`"
             self._report(span, "the case asserts nothing", hint, "empty-case")
-        if any(check.key == "fails" for check in expect):
-            for check in (check for check in expect if check.key in RESULT_CHECKS):
-                message = f"a run that fails has no result for {check.key}: to check"
-                self._report(check.key_span, message, "remove it, or fails:")
+        for check in never_checked(expect):
+            message = f"a run that fails has no result for {check.key}: to check"
+            self._report(check.key_span, message, "remove it, or fails:")
         return EvalCase(
             name=heading.text.replace(GAP, ""),
             span=span,
             task=markdown.prose(self._source, parts["task"].pieces()) if "task" in parts else None,
-            inputs=tuple(self._setting(entry, entry.text) for entry in self._entries(parts.get("inputs"))),
+            inputs=tuple(self._setting(entry) for entry in self._entries(parts.get("inputs"))),
             given=tuple(map(self._given, self._entries(parts.get("given")))),
             expect=tuple(expect),
         )
@@ -151,7 +156,7 @@ class CaseReader:
             return False  # an entry of the list above, which reports its own mistakes
         if near:
             hint = f"did you mean {near[0]}:? If this is text, indent it"
-        elif word in _ASSERTIONS and entry.key.islower():
+        elif assertion_named(entry.key) and entry.key.islower():
             hint = "put it under expect:"
         elif entry.key.islower() and " " not in entry.key and not entry.bulleted:
             hint = "the keys are task, inputs, given and expect. If this is text, indent it"
@@ -171,7 +176,7 @@ class CaseReader:
             is_aside = line.indent <= part.indent and (starts_paragraph or _ASIDE.match(line.text))
             if last and _continues(last, line, entry, fold(part.key)) and not (is_aside and line.text):
                 last.below.append(line)
-            elif entry and not (is_aside and not entry.key.islower() and fold(entry.key) not in _ASSERTIONS):
+            elif entry and not (is_aside and not entry.key.islower() and not assertion_named(entry.key)):
                 entries.append(last := entry)
             elif is_aside:
                 last = None
@@ -190,41 +195,27 @@ class CaseReader:
             self._report(
                 entry.key_span, f"{quoted(entry.key)} is given nothing", 'for an empty reply, write ""'
             )
-        return self._setting(entry, entry.text)
+        return self._setting(entry)
 
-    def _assertions(self, entry: _KeyLine) -> Iterator[Setting]:
-        word, text = _ASSERTIONS.get(fold(entry.key)), entry.text
+    def _assertions(self, entry: _KeyLine) -> list[Setting]:
+        word, text = assertion_named(entry.key), entry.text
         if word is None:
-            known = _ASSERTIONS.values()
-            hint = suggest(entry.key, known, f"use {', '.join(known)}", "{}:")
+            hint = suggest(entry.key, ASSERTIONS, f"use {', '.join(ASSERTIONS)}", "{}:")
             self._report(entry.key_span, f"{quoted(entry.key)} is not an assertion", hint)
-        elif not text.strip(", \t\n" if word in ("ran", "not-ran") else None):
+        elif not (text or entry.rest.text):
             self._report(entry.key_span, f"{word}: has nothing after it", "say what to look for")
-        elif word in ("ran", "not-ran"):
-            names = (re.sub(r"^[-*+]\s|[\[\]`\"']", "", name.strip()) for name in re.split(r"[,\n]", text))
-            yield from (self._setting(entry, name, word) for name in names if name)
-        elif word == "fails":
-            if text.lower() in BOOLEANS:
-                hint = "give words from the error, so that no other failure can pass: `fails: rejected`"
-                self._report(entry.key_span, "fails: needs the reason", hint)
-            yield self._setting(entry, text, word)
-        elif not entry.rest.text and _BULLET.match(text):
+        elif word not in STEP_CHECKS and not entry.rest.text and _BULLET.match(text) and not entry.is_fenced:
             hint = f"repeat {word}:, or write `{word}: |`"
             self._report(entry.key_span, "this list could be one text or several", hint)
         else:
-            yield from self._result_check(entry, word, text)
+            try:
+                return read_assertion(word, entry.key_span, text, self._span(entry.rest))
+            except DiagnosticError as error:
+                self._findings.append(error.finding)
+        return []
 
-    def _result_check(self, entry: _KeyLine, word: str, text: str) -> Iterator[Setting]:
-        node = Scalar(self._span(entry.rest), f"{word}: {text}")
-        try:
-            yield self._setting(
-                entry, Verify("command" if word == "run" else values.verify(node).kind, text), word
-            )
-        except DiagnosticError as error:
-            self._findings.append(error.finding)
-
-    def _setting(self, entry: _KeyLine, value: object, key: str | None = None) -> Setting:
-        return Setting(key or entry.key, entry.key_span, value, self._span(entry.rest))
+    def _setting(self, entry: _KeyLine) -> Setting:
+        return Setting(entry.key, entry.key_span, entry.text, self._span(entry.rest))
 
     def _span(self, line: Line) -> Span:
         return self._source.span(line.start, line.end)
@@ -246,7 +237,7 @@ def _continues(entry: _KeyLine, line: Line, next_entry: _KeyLine | None, part: s
         return True
     if next_entry and not entry.is_open:
         # A wrongly indented entry starts a new one, or its assertion would silently become text.
-        if part == "expect" and (next_entry.bulleted or fold(next_entry.key) in _ASSERTIONS):
+        if part == "expect" and (next_entry.bulleted or assertion_named(next_entry.key)):
             return False
         if next_entry.bulleted:
             return line.indent > entry.indent + 1
