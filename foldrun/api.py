@@ -66,7 +66,9 @@ async def resume_async(
     root = find_root(Path(options.get("root", ".")))
     with closing(Journal(root)) as journal:
         control.apply_answers(journal, run := journal.find(run), answers or {}, "a program")
-    changes = RunRequest(target=run, budget=options.get("budget"), provider=options.get("provider"))
+    changes = RunRequest(
+        target=run, author="a program", budget=options.get("budget"), provider=options.get("provider")
+    )
     service = run_service(root, options.get("on_event", _ignore))
     return await _record(root, service, await service.resume(run, changes), options.get("wait", False))
 

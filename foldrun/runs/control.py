@@ -180,10 +180,10 @@ def _decision(run_id: str, choice: Choice, words: str, author: str) -> Decision:
     return Decision(_VERDICTS.get(verb, "answered"), words, author, at=time.time())
 
 
-def end_pauses(journal: Journal, run_id: str) -> None:
+def end_pauses(journal: Journal, run_id: str, author: str) -> None:
     for gate in waiting_gates(journal.db, number := journal.number(run_id)):
         if gate.kind == "pause":
-            journal.db.run(decide_gate(number, gate.id, Decision("approved", at=time.time())))
+            journal.db.run(decide_gate(number, gate.id, Decision("approved", author=author, at=time.time())))
 
 
 def stop(journal: Journal, run_id: str) -> bool:

@@ -42,6 +42,7 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     target: str
     id: str | None = None  # for a caller that must know the run's id before it starts
     origin: str = "command line"  # who or what started it
+    author: str = ""  # of a resume, which counts as their decision to end a pause
     task: str | None = None
     after: "FollowedRun | None" = None
     inputs: Mapping[str, Json] = {}

@@ -118,7 +118,7 @@ class RunService:
                 if before.status != "running" and not before.resumable:
                     hint = f"try `foldrun rerun {run_id}`"
                     raise UserError(f"run {run_id} cannot be resumed: {before.error}", hint)
-                end_pauses(journal, run_id)
+                end_pauses(journal, run_id, changes.author)
                 spec = journal.spec(run_id)
                 spec.provider = changes.provider or spec.provider
                 if changes.budget is not None:

@@ -170,8 +170,9 @@ def stop(request: ApiRequest) -> RunRecord:
 
 
 async def resume(request: ApiRequest) -> RunRecord:
+    changes = RunRequest(target="", author=request.caller.name, budget=request.body.budget)
     try:
-        await request.background.resume(request.run, RunRequest(target="", budget=request.body.budget))
+        await request.background.resume(request.run, changes)
     except (JournalError, CheckFailed):
         raise
     except UserError as error:

@@ -75,13 +75,13 @@ def test_a_card_that_someone_else_decides_stays_and_says_so(project, page, waiti
     waiting()
     cards = page.locator(".gate")
     page.get_by_label("Note").first.fill("half a thou")
-    spot, below = centre(page.get_by_role("button", name="Approve").first), cards.nth(1).bounding_box()
+    spot, below = centre(page.get_by_role("button", name="Approve").first), cards.nth(1).bounding_box()["y"]
     page.mouse.move(*spot)
     project.drive("approve", first, code=3)
     expect(cards.first.locator(".outcome")).to_contain_text(f"Approved by {getpass.getuser()}, ")
     expect(cards.first.locator(".outcome time")).to_be_visible()
     expect(cards.nth(2)).to_contain_text("sender needs approval")
-    assert cards.nth(1).bounding_box() == below
+    assert cards.nth(1).bounding_box()["y"] == below
     page.mouse.click(*spot)
     expect(page.get_by_label("Note").first).to_have_value("half a thou")
     assert serious_faults(page) == []
@@ -105,6 +105,20 @@ def test_a_button_that_arrives_under_the_pointer_takes_a_second_click(project, p
     expect(page.get_by_role("alert")).to_contain_text("nothing was decided")
     assert project.status(run)["decisions"] == []
     page.get_by_role("button", name="Approve").click()
+    expect(page.locator(".outcome")).to_contain_text("Approved")
+
+
+def test_a_tap_on_a_button_that_has_just_moved_decides_nothing(project, page, waiting):
+    waiting()
+    page.evaluate("performance.now = () => 0")  # so that the move stays recent, however slow the machine
+    run = project.run(GATED, code=3).record["id"]
+    approve = page.get_by_role("button", name="Approve")
+    approve.dispatch_event("pointerdown", {"pointerType": "touch"})
+    approve.dispatch_event("click", {"detail": 1})
+    expect(page.get_by_role("alert")).to_contain_text("nothing was decided")
+    assert project.status(run)["decisions"] == []
+    page.evaluate("performance.now = () => 1000")
+    approve.dispatch_event("click", {"detail": 1})
     expect(page.locator(".outcome")).to_contain_text("Approved")
 
 

@@ -34,6 +34,15 @@ def test_a_decision_keeps_its_author_and_time_in_a_rerun(project):
     assert project.drive("rerun", "last").record["decisions"] == [made | {"gate": "", "reused": True}]
 
 
+def test_a_pause_is_ended_by_whoever_resumes(project):
+    project.write(
+        "main.py", "import foldrun\n@foldrun.program\nasync def main(ctx):\n    await ctx.pause()\n"
+    )
+    project.drive("run", "main.py", code=3)
+    [made] = project.drive("resume", "last").record["decisions"]
+    assert (made["verdict"], made["author"]) == ("approved", getpass.getuser())
+
+
 def test_the_api_decides_all_of_a_selection_or_none(project, model):
     pytest.importorskip("starlette", reason="needs the server extra")
     model.on("lister", "ant\nbee\ncat")

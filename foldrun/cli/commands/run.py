@@ -148,7 +148,7 @@ def resume(name: str, answers: str | None, wait: bool, quiet: bool, as_json: boo
     from foldrun.runs.control import apply_answers
     from foldrun.runs.request import RunRequest
 
-    root, request = workspace_root(), RunRequest(target=name, **changes)
+    root, request = workspace_root(), RunRequest(target=name, author=this_user(), **changes)
     if answers is not None:
         journal = open_journal()
         apply_answers(journal, name := journal.find(name), _answers(answers), this_user())
