@@ -21,7 +21,8 @@ def model():
 
 def test_a_batched_step_stays_with_the_driver_and_shares_the_budget(cluster, project, model):
     rows(project, 5)
+    project.flow(FLOW)
     cluster.workers(["one"])
-    record = project.run(FLOW, "--budget", "1", "--wait").record
+    record = project.run(None, "--budget", "1", "--wait").record
     assert model.sizes == [4] and [sender(request) for request in model.requests] == [""] * 5 + ["one"]
     assert record["cost_usd"] == pytest.approx(4 * DOLLARS_PER_CALL)

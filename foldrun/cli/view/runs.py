@@ -68,7 +68,9 @@ def print_result(text: str) -> None:
     if not screen.is_terminal:
         # As bytes, so that neither the locale nor newline translation changes what a program reads.
         screen.stream.flush()
-        screen.stream.buffer.write(text.removesuffix("\n").encode("utf-8", "replace") + b"\n")
+        screen.stream.buffer.writelines(
+            [text.encode("utf-8", "replace"), b"" if text.endswith("\n") else b"\n"]
+        )
         screen.stream.flush()
     elif text:
         screen.print(harmless(text).removesuffix("\n"))
