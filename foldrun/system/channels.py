@@ -34,7 +34,9 @@ def services_of(urls: str) -> "list[NotifyBase]":
     logger.propagate = False
     if not logger.handlers:
         logger.addHandler(logging.NullHandler())
-    found = apprise.Apprise(asset=apprise.AppriseAsset(app_id="foldrun", app_desc="foldrun"))
+    # With a timeout of its own, Apprise would send from a pool of threads that Python waits for at exit.
+    asset = apprise.AppriseAsset(app_id="foldrun", app_desc="foldrun", async_mode=False, service_timeout=0)
+    found = apprise.Apprise(asset=asset)
     if not found.add(urls) or not found:
         raise UserError("Apprise cannot read the URL", "https://appriseit.com has each service's form")
     return list(found)
