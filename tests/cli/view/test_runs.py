@@ -127,9 +127,10 @@ def test_status_folds_a_fan_out_and_indents_a_nested_flow(capsys):
         step("flow:review/作家", reused=True),
     ]
     print_status(run(steps=steps))
-    assert capsys.readouterr().out.splitlines()[3:9] == [
+    assert capsys.readouterr().out.splitlines()[3:10] == [
         "GROUP  STEP         STATUS     MODEL  TIME  TOKENS     COST",
         "1      each         failed     mid-1           400  $0.0400",
+        "         the run went on",
         "         2 completed, 1 failed",
         "         each#2: boom",
         "1      flow:review  completed",
