@@ -220,7 +220,7 @@ def mcp(flows: tuple[str, ...]) -> None:
 
     \b
     Example, as the server's command in the client's settings:
-      foldrun -C ~/desk mcp --flow weekly
+      foldrun mcp --flow weekly
     """
     import asyncio
 
