@@ -422,10 +422,10 @@ def test_files_go_with_their_calls(project, model, wire):
         project.write(f"storage/in/{name}.png", image(2, int(name[1])))
     model.on("scorer", "seen")
     project.run("1. [[scorer]]\n   each: files in storage/in\n   batch: true\n", "--wait")
-    sent = [base64.b64encode(image(2, number)).decode() for number in (2, 3)]
-    assert [data in json.dumps(request.body) for data, request in zip(sent, model.batched, strict=True)] == [
-        True
-    ] * 2
+    assert len(model.batched) == 2
+    for request in model.batched:
+        height = int(re.search(r"n(\d)\.png", request.conversation)[1])
+        assert base64.b64encode(image(2, height)).decode() in json.dumps(request.body)
 
 
 def test_a_secret_in_a_batched_reply_is_masked(project, model):
@@ -500,6 +500,6 @@ def test_a_server_collects_batches_and_lists_none_as_a_gate(project, model):
         assert [entry["kind"] for entry in served.until(run, "parked")["waiting"]] == ["batch"]
         assert served.get("/waiting").json() == []
         assert served.post(f"/runs/{run}/approve", {}).status_code == 409
-        assert "waits for a batch" in served.get(f"/console/runs/{run}").text
+        assert "7 calls in batch_" in served.get(f"/console/runs/{run}").text
         model.ends = True
         assert [step["result"] for step in served.until(run, "completed")["steps"]] == SCORES
