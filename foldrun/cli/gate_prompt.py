@@ -112,9 +112,9 @@ def _ask(gate: Waiting, *, several: bool, rest: int) -> Choice | Literal["later"
             return "quit"
         return Choice(gate, "answer", text) if text.strip() else "later"
     verbs = _SHORT_VERBS | {verb: verb for verb in VERBS[gate.kind]}
-    asks_for_note = not several and not gate.agent.startswith("tool:")
+    asks_why = not several and not gate.agent.startswith("tool:")
     offered = [*VERBS[gate.kind], "later", *[f"all ({rest:,})"] * (rest > 1), *["quit"] * several]
-    keys = "y/n/Enter" if asks_for_note else "y/n/Enter; a note may follow y or n"
+    keys = "y/n/Enter; a note may follow y or n"
     while True:
         typed = _prompt(f"{', '.join(offered[:-1])} or {offered[-1]}? [{keys}]").strip()
         # These count only on their own: "all good" is a remark on one gate, and must not approve the rest.
@@ -129,5 +129,6 @@ def _ask(gate: Waiting, *, several: bool, rest: int) -> Choice | Literal["later"
             if (note := note or _prompt("Its result")).strip():
                 return Choice(gate, verb, note)
         elif verb:
-            ask_now = asks_for_note and not note
+            # An approval is one line: a second prompt would take the user's next command for its note.
+            ask_now = asks_why and verb == "reject" and not note
             return Choice(gate, verb, _prompt("A note for the agents (optional)") if ask_now else note)

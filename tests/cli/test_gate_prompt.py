@@ -88,9 +88,11 @@ def test_a_lone_gate_asks_for_a_note_and_a_question_for_its_answer(project, mode
         assert words in model.of(agent)[-1].conversation
 
 
-def test_a_tool_step_asks_for_no_note(project, terminal):
+@pytest.mark.parametrize("gated", ["1! [[tool:post]]", "1! [[flow:inner]]", "1! [[a]]\n2. [[tool:post]]"])
+def test_an_approval_asks_for_no_note(project, terminal, gated):
     project.script("post", "print('POSTED')")
-    project.flow("1! [[tool:post]]\n")
+    project.flow("1. [[tool:post]]\n", "inner")
+    project.flow(f"{gated}\n")
     (tty := terminal("run", "main")).read()
     assert "POSTED" in tty.reply("y") and tty.code() == 0
 
