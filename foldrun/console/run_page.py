@@ -1,16 +1,12 @@
 """What a run's page shows: its graph, its outputs and the timeline of its steps."""
 
-import base64
-import hashlib
 import os
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from markupsafe import Markup
-
-from foldrun.console import STATIC, render
+from foldrun.console import render_saved
 from foldrun.console.flow_page import GroupColumn, columns_of
 from foldrun.console.gates import ENTRIES_PER_PAGE, entries_of, filled
 from foldrun.console.timeline import Timeline
@@ -47,15 +43,10 @@ def run_values(journal: Journal, timeline: Timeline, *, is_saved: bool = False) 
 
 
 def standalone_page(journal: Journal, run_id: str) -> str:
-    """The page as one file that has no script and fetches nothing."""
-    style = "".join(
-        (STATIC / name).read_text(encoding="utf-8") for name in ("console.css", "run.css", "gates.css")
-    )
-    return render(
+    return render_saved(
         "run",
+        ("console.css", "run.css", "gates.css"),
         **run_values(journal, Timeline(record(journal, run_id)), is_saved=True),
-        style=Markup(style),
-        style_digest=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         conversation=partial(conversation, journal, run_id),
         may=lambda scope, flow: False,
     )

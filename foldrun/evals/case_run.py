@@ -76,7 +76,7 @@ async def run_case(
 ) -> tuple[CaseResult, list[Branch]]:
     """Its result, and the branches that it took. It may take the replies of the runs in `reuses`."""
     plan, line = variant.plan, case.span.line
-    given, driver = GivenReplies(case, plan.flow), _CaseDriver(variant, reuses)
+    given, driver = GivenReplies(case.given, plan.flow), _CaseDriver(variant, reuses)
     try:
         request = RunRequest(
             id=run_id,

@@ -1,12 +1,13 @@
 """Answers for models and people from a case's `given:` list."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from foldrun.evals.coverage import KeyLevel, key_levels
 from foldrun.journal.events import Decision
 from foldrun.journal.records import FanOutBegan, Progress, StepChanged, Waiting
+from foldrun.workspace.keys import Setting
 from foldrun.workspace.names import fold
-from foldrun.workspace.parsing.definitions import EvalCase
 from foldrun.workspace.plan import Flow
 from foldrun.workspace.resolving import eval_names
 
@@ -18,11 +19,11 @@ class GivenReplies:
     order in which they happen to ask makes no difference.
     """
 
-    def __init__(self, case: EvalCase, flow: Flow) -> None:
+    def __init__(self, entries: Iterable[Setting], flow: Flow) -> None:
         self._flow = flow
         self._agents = set(map(fold, eval_names.agent_names(flow)))
         self._given: dict[str, list[str]] = defaultdict(list)
-        for given in case.given:
+        for given in entries:
             self._given[fold(given.key)].append(given.value)
         self.asked: set[str] = set()
         self._skipped: set[str] = set()
@@ -38,29 +39,33 @@ class GivenReplies:
             self._skipped.add(progress.step.key)
 
     def reply(self, agent: str, step_key: str) -> str | None:
-        path = list(key_levels(self._flow, step_key))
-        if not path:  # the case's own judge, whose verdict would mean nothing if the case supplied it
+        # The case's own judge is at no step. Its verdict would mean nothing if the case supplied it.
+        if not any(key_levels(self._flow, step_key)):
             return None
         self.asked.add(agent)
-        return self._take(agent, path)
+        return self._take(agent, step_key)
 
     def decide(self, waiting: Waiting) -> Decision:
         if waiting.kind == "wait":
             return Decision(verdict="elapsed")
         name = eval_names.DECISIONS.get(waiting.kind, "gate")
-        text = None if name in self._agents else self._take(name, list(key_levels(self._flow, waiting.step)))
+        text = None if name in self._agents else self._take(name, waiting.step)
         if name != "gate":
             return Decision(verdict="answered", words=text or "")
         verdict, note = eval_names.verdict_of(text or "approve")
         return Decision(verdict="rejected" if verdict == "rejected" else "approved", words=note)
 
-    def _take(self, name: str, path: list[KeyLevel]) -> str | None:
+    def place(self, name: str, step_key: str) -> int:
+        """Which of the name's replies the step takes now."""
+        index = self._index(name, list(key_levels(self._flow, step_key)))
+        self._next[name] = max(self._next[name], index + 1)
+        return index
+
+    def _take(self, name: str, step_key: str) -> str | None:
         replies = self._given.get(fold(name), [])
         if len(replies) < 2:
             return next(iter(replies), None)
-        index = self._index(name, path)
-        self._next[name] = max(self._next[name], index + 1)
-        return replies[min(index, len(replies) - 1)]
+        return replies[min(self.place(name, step_key), len(replies) - 1)]
 
     def _index(self, name: str, path: list[KeyLevel]) -> int:
         for depth, level in enumerate(path):

@@ -78,12 +78,17 @@ def _installed_from() -> str | None:
     return None
 
 
-def create_definition(root: Path, kind: DefinitionKind, given: str) -> list[str]:
-    """Writes a definition that passes `check` as it is, and returns the paths of its files."""
+def file_name(given: str) -> str:
     name = "-".join(given.lower().removesuffix(".md").split())
     if not re.fullmatch(r"[^\W_][\w-]{0,63}", name) or name in ("readme", "index"):
         hint = "use letters, digits and hyphens: fact-checker"
         raise UserError(f"{given!r} cannot name a definition", hint)
+    return name
+
+
+def create_definition(root: Path, kind: DefinitionKind, given: str) -> list[str]:
+    """Writes a definition that passes `check` as it is, and returns the paths of its files."""
+    name = file_name(given)
     workspace = Workspace(root)
     if taken := workspace.find(kind, name):
         raise UserError(f"{taken[0].path} already has that name", "choose another, or edit that file")

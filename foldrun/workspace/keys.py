@@ -197,7 +197,7 @@ class Settings(Struct, frozen=True):
 
     flow = Key(FLOW, ("eval",), "The flow that the cases run.")
     agent = Key(AGENT, ("eval",), "The agent that the cases run.")
-    cases = Key(ValueType("rows of PATH", v.each, ("rows of",)), ("eval",),
+    cases = Key(ValueType("rows of PATH", v.table, ("rows of",)), ("eval",),
         "A table with a case in each row. Its columns are `name`, `task`, inputs and assertions.")
 
     case = Key(MARKER, STEPS,

@@ -300,6 +300,11 @@ def each(node: Node) -> FanOut:
     return replace(_rows_of(node, unquote(path)), new=bool(new))
 
 
+def table(node: Node) -> FanOut:
+    hint = "write it like `rows of evals/labels.csv`"
+    return _rows_of(node, unquote(_matched(node, r"rows\s+of\s+(.+)", "`rows of PATH`", hint)[1]))
+
+
 def save_path(node: Node) -> str:
     """As outputs/... or storage/..., with forward slashes."""
     path = posixpath.normpath(unquote(text(node)).replace("\\", "/")).removeprefix("workspace/")

@@ -87,7 +87,7 @@ def test_replies_follow_the_file_and_the_items_not_arrival(project):
     project.flow("1. [[a]]\n1. [[a]]\n2. [[a]]\n   each: lines\n3. [[a]]\n")
     replies = "".join(f"- a: {number}\n" for number in range(9))
     case = parse("eval", "evals/e.md", f"{HEAD}## x\ngiven:\n{replies}").cases[0]
-    script = GivenReplies(case, load_plan(project.root, "main")[0].flow)
+    script = GivenReplies(case.given, load_plan(project.root, "main")[0].flow)
     script.watch(FanOutBegan("a~3", "a", 2, 3, 0))
     keys = ["a~2", "a", "a~3#3", "a~3#1", "a~3#1", "a~3#2", "a~4"]
     assert "".join(script.reply("a", key) for key in keys) == "1042536"

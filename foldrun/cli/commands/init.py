@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from foldrun.cli.common import start_folder, workspace_root
+from foldrun.cli.common import open_journal, start_folder, workspace_root
 from foldrun.diagnostics import UserError
 
 if TYPE_CHECKING:
@@ -56,18 +56,27 @@ def init(folder: Path, sample: str, github: bool) -> None:
 
 @click.command()
 @click.argument("kind", type=click.Choice(["agent", "flow", "tool", "skill", "eval"], case_sensitive=False))
-@click.argument("name")
-def new(kind: "DefinitionKind", name: str) -> None:
+@click.argument("name", required=False)
+@click.option("--from", "run", metavar="RUN", help="For an eval: make a case of this run and its replies.")
+def new(kind: "DefinitionKind", name: str | None, run: str | None) -> None:
     """Write a new definition to start from.
 
     Outside a workspace, a new agent or flow starts one in the current folder.
 
     \b
-    Example:
+    Examples:
       foldrun new agent fact-checker
+      foldrun new eval --from last
     """
     from foldrun.scaffold import create_definition
 
+    if run is not None:
+        if kind != "eval":
+            raise UserError("--from makes an eval", "write: foldrun new eval --from RUN")
+        _new_case(run, name)
+        return
+    if name is None:
+        raise UserError(f"the new {kind} needs a name", f"write: foldrun new {kind} NAME")
     try:
         root = workspace_root()
     except UserError:
@@ -76,3 +85,14 @@ def new(kind: "DefinitionKind", name: str) -> None:
         root = start_folder()
     for path in create_definition(root, kind, name):
         click.echo(f"created {path}")
+
+
+def _new_case(run: str, name: str | None) -> None:
+    from foldrun.cli.view import one_line
+    from foldrun.evals.from_run import add_case
+
+    written = add_case(open_journal(), run, name)
+    click.echo(f"added a case to {one_line(written.path)}")
+    for note in written.notes[:10]:
+        click.echo(f"note: {one_line(note)}")
+    click.echo(f"\nNext: foldrun eval {written.eval}")

@@ -29,13 +29,12 @@ def table_cases(
 ) -> list[EvalCase]:
     """Raises UserError for the first fault. `note` hears of rows that were left out or are in doubt."""
     settings = definition.settings
-    if (table := settings.cases) is None:
+    if not ((table := settings.cases) and table.path):
         return []
-    if table.over != "rows" or table.new or not table.path:
-        raise UserError("cases: takes a table", "write it like `cases: rows of evals/labels.csv`")
     file, span = _file(root, table.path), settings.by_key["cases"].span
     options = {"sheet": table.sheet, "encoding": settings.encoding, "name": table.path}
-    rows = read_rows(file, note=note, columns=settings.columns or (), **options)
+    doubts: list[str] = []
+    rows = read_rows(file, note=doubts.append, columns=settings.columns or (), **options)
     cases: list[EvalCase] = []
     taken = Counter(case.name for case in definition.cases)
     for number, row in enumerate(list(rows), 1):
@@ -52,6 +51,9 @@ def table_cases(
         cases.append(replace(case, name=name if taken[name] == 1 else f"{name} ({taken[name]})"))
     if not cases:
         raise UserError(f"{table.path} has no rows", "add one for each case")
+    for doubt in doubts:
+        if "as the header" not in doubt:  # a row of known column names is surely the header
+            note(doubt)
     return cases
 
 
