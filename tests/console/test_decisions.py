@@ -29,6 +29,11 @@ def waiting(page, sign_in_link):
     return lambda: page.goto(sign_in_link.partition("/sign-in")[0] + "/console/waiting")
 
 
+def open_run(page, link):
+    link.click()
+    page.wait_for_url("**/console/runs/*")  # until its scripts have loaded
+
+
 def centre(button):
     box = button.bounding_box()
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
@@ -126,7 +131,7 @@ def test_reject_says_what_follows_and_the_next_round_shows_what_changed(project,
     model.on("writer", "Prices fall by ten percent", "Prices fall by five percent")
     project.run(GATED + "   loop: 1\n", code=3)
     waiting()
-    page.get_by_role("link", name="main").click()
+    open_run(page, page.get_by_role("link", name="main"))
     page.get_by_label("Note").fill("Not *ten*")
     page.get_by_role("button", name="Reject and send back").press("Enter")
     expect(page.locator(".outcome").first).to_be_focused()
@@ -150,7 +155,7 @@ def test_a_server_without_the_key_says_why_the_run_cannot_go_on(project, page, r
     expect(page.locator(".gate").get_by_role("alert")).to_contain_text("TEST_KEY")
     assert "TEST_KEY" in project.status(run)["error"]
     assert serious_faults(page) == []
-    page.locator(".stalled").get_by_role("link").click()
+    open_run(page, page.locator(".stalled").get_by_role("link"))
     expect(page.locator(".stalled")).to_contain_text("TEST_KEY")
     page.route("**/resume", lambda route: (project.write(".env", f"TEST_KEY={key}\n"), route.continue_()))
     page.get_by_role("button", name="Try again").click()
@@ -164,7 +169,7 @@ def test_a_paused_program_is_shown_and_continued(project, page, waiting):
     assert project.cli("status", "--html", "run.html").code == 0
     assert "Check the *stock*" in project.read("run.html")
     waiting()
-    page.locator(".gate").get_by_role("link").click()
+    open_run(page, page.locator(".gate").get_by_role("link"))
     expect(page.locator(".gate")).to_contain_text("The program is paused")
     page.get_by_role("button", name="Continue").click()
     expect(page.locator("#status")).to_have_text("completed")
@@ -197,7 +202,7 @@ def test_a_selection_decides_the_items_that_were_shown_and_no_later_ones(project
 def test_the_focus_stays_near_a_button_that_goes(project, page, waiting):
     project.run(GATED, code=3)
     waiting()
-    page.get_by_role("link", name="main").click()
+    open_run(page, page.get_by_role("link", name="main"))
     page.get_by_role("button", name="Stop").press("Enter")
     expect(page.locator("#status")).to_have_text("stopped")
     expect(page.locator("#title :focus, #title:focus")).to_have_count(1)
