@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from foldrun.diagnostics import UserError
 from foldrun.evals import coverage, expectations
 from foldrun.evals.given import GivenReplies
 from foldrun.journal.events import Answered, Decision, Event, Items
+from foldrun.journal.keys import StepKey
 from foldrun.journal.records import FanOutBegan, RunRecord, StepChanged, StepRecord
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import encode
@@ -97,6 +98,9 @@ def _ended_run(journal: Journal, name: str) -> RunRecord:
 def _given(journal: Journal, run: RunRecord, flow: Flow, notes: list[str]) -> list[tuple[str, str]]:
     """Asks GivenReplies where each reply must stand, so that the case hands it to the step that gave it."""
     order, steps = GivenReplies((), flow), {step.key: step for step in run.steps}
+    shares = Counter(key.item_of or "" for key in map(StepKey, steps) if key.last.level)
+    for key, count in shares.items():  # a fold records no items
+        order.watch(FanOutBegan(key, "", 0, count, 0))
     for step in run.steps:
         if not step.attempts:  # it may have been skipped, and so takes no reply
             order.watch(StepChanged(step))

@@ -1,7 +1,7 @@
 """Answers for models and people from a case's `given:` list."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from foldrun.evals.coverage import KeyLevel, key_levels
 from foldrun.journal.events import Decision
@@ -28,9 +28,9 @@ class GivenReplies:
         self.asked: set[str] = set()
         self._skipped: set[str] = set()
         self._item_counts: dict[str, int] = {}
-        self._next: Counter[str] = Counter()  # for each name, the first reply not yet handed out
-        self._round_starts: dict[tuple[str, str, int, int], int] = {}  # first index of each group's round
-        self._turns: Counter[tuple[object, ...]] = Counter()
+        # A scope is a name, or one of the steps and items that ask for it at once.
+        self._next: Counter[Hashable] = Counter()  # for each scope, the first reply not yet handed out
+        self._round_starts: dict[Hashable, int] = {}  # the first index of each group's round
 
     def watch(self, progress: Progress) -> None:
         if isinstance(progress, FanOutBegan):
@@ -57,9 +57,7 @@ class GivenReplies:
 
     def place(self, name: str, step_key: str) -> int:
         """Which of the name's replies the step takes now."""
-        index = self._index(name, list(key_levels(self._flow, step_key)))
-        self._next[name] = max(self._next[name], index + 1)
-        return index
+        return self._index(name, list(key_levels(self._flow, step_key)), name)
 
     def _take(self, name: str, step_key: str) -> str | None:
         replies = self._given.get(fold(name), [])
@@ -67,17 +65,18 @@ class GivenReplies:
             return next(iter(replies), None)
         return replies[min(self.place(name, step_key), len(replies) - 1)]
 
-    def _index(self, name: str, path: list[KeyLevel]) -> int:
+    def _index(self, name: str, path: list[KeyLevel], scope: Hashable) -> int:
+        """Each of those that ask at once counts its own turns in the same way, so fan-outs may nest."""
+        index = self._next[scope]
         for depth, level in enumerate(path):
             position, askers = self._position(name, level)
             if askers > 1:
-                round_key = (name, level.caller, level.group.number, level.part.round)
-                inner = [each.part.item for each in path[depth + 1 :] if each.part.item]
-                asker = (round_key, level.step.id, level.part.item, *inner)
-                turn = self._turns[asker] + sum(item - 1 for item in inner)
-                self._turns[asker] += 1
-                return self._round_starts.setdefault(round_key, self._next[name]) + turn * askers + position
-        return self._next[name]
+                round_key = (scope, level.caller, level.group.number, level.part.round, level.part.level)
+                turn = self._index(name, path[depth + 1 :], (round_key, level.step.id, level.part.item))
+                index = self._round_starts.setdefault(round_key, index) + turn * askers + position
+                break
+        self._next[scope] = max(self._next[scope], index + 1)
+        return index
 
     def _position(self, name: str, level: KeyLevel) -> tuple[int, int]:
         """Its position among the steps that may ask at once, and their number. Items follow plain steps."""
@@ -90,7 +89,10 @@ class GivenReplies:
             and name in eval_names.given_names_of(step)
         ]
         if level.part.item:
-            total = self._item_counts.get(level.key_of(level.step), level.part.item)
+            key = level.key_of(level.step)
+            if level.part.level:  # a fold's shares, which are all that the step asks for at that level
+                return level.part.item - 1, self._item_counts.get(key.in_level(level.part.level), 1)
+            total = self._item_counts.get(key, level.part.item)
             return len(plain) + level.part.item - 1, len(plain) + total
         fanned = any(step.each and name in eval_names.given_names_of(step) for step in level.group.steps)
         position = plain.index(level.step.id) if level.step.id in plain else 0

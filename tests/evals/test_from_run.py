@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import pytest
@@ -83,6 +84,29 @@ def test_a_run_with_fan_outs_loops_gates_and_a_secret_becomes_a_case_that_passes
     assert secret not in text and "answer: BLUE" in text and "not-ran: b" in text
     assert results(replayed(project)) == results(run)
     assert len(model.requests) == paid
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "2. [[a]]\n   each: lines\n3. [[a]]\n   fold: 2\n",
+        "2. [[a]]\n2. [[a]]\n2. [[a]]\n   each: lines\n3. [[a]]\n",
+        "2. [[flow:inner]]\n   each: lines\n",
+        "2. [[boss]]\n   delegate: a\n3. [[a]]\n",
+        "2. [[shaper]]\n   output: json\n3. [[a]]\n   each: items\n",
+    ],
+)
+def test_each_step_gets_its_own_reply_back(project, model, steps):
+    numbers = itertools.count()
+    project.flow("1. [[lister]]\n2. [[a]]\n   each: lines\n3. [[a]]\n", "inner")
+    model.on("lister", "1\n2\n3\n4\n5")
+    model.on("boss", "a: first\na: second")
+    model.on("shaper", "no JSON", '["x", "y"]')
+    model.on("a", lambda _: f"reply {next(numbers)}")
+    run = project.run(f"1. [[lister]]\n{steps}").record
+    paid = len(model.requests)
+    assert "note:" not in project.cli("new", "eval", "--from", "last").out
+    assert results(replayed(project)) == results(run) and len(model.requests) == paid
 
 
 def test_failed_runs_are_added_to_the_flows_eval(project, model):

@@ -6,8 +6,10 @@ import pytest
 from xlsxwriter import Workbook
 
 from foldrun.check import check_workspace
+from foldrun.diagnostics import Span
 from foldrun.evals import Options, load
 from foldrun.evals.expectations import of_result
+from foldrun.lsp.completion import complete
 from foldrun.workspace.parsing import parse
 from foldrun.workspace.resolving.index import Workspace
 
@@ -93,6 +95,14 @@ def test_check_reports_a_bad_key(project, line, problem):
     project.write("evals/e.md", f"---\nagent: a\n{line}\n---\n## x\nexpect:\n- ran: a\n")
     (finding,) = check_workspace(Workspace(project.root), "evals/e.md")
     assert problem in finding.message
+
+
+@pytest.mark.parametrize(("typed", "offered"), [("ca", "cases"), ("cases: ", "rows of")])
+def test_the_editor_offers_the_key(project, typed, offered):
+    project.write("evals/e.md", f"---\nagent: a\n{typed}\n---\n")
+    workspace = Workspace(project.root)
+    cursor = Span("evals/e.md", 3, len(typed) + 1)
+    assert offered in repr(complete(workspace, workspace.definition("eval", "evals/e.md"), cursor))
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,7 @@ class Instances:
         done = self._finished_earlier()
         self._completed = len(done)
         outermost = job.frame.fan_out == job.key
-        if outermost:
+        if outermost or run.stand_in:  # an eval shares out its replies by the size of every fan-out
             run.watch(FanOutBegan(str(job.key), job.step.name, job.step.group, total, len(done)))
         waiting = (index for index in range(1, total + 1) if job.key.for_item(index) not in done)
         async with asyncio.TaskGroup() as workers:

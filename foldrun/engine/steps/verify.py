@@ -18,7 +18,7 @@ from foldrun.engine.run import ActiveStep, Run, environment_of
 from foldrun.engine.steps.script_step import as_ran
 from foldrun.journal.events import Checked
 from foldrun.journal.keys import StepKey
-from foldrun.journal.stored import encode
+from foldrun.journal.stored import digest, encode
 from foldrun.system.processes import Finished
 from foldrun.system.step_environment import StepEnvironment, system_shell
 from foldrun.workspace.plan import BaseStep, ModelChoice, Verify, models_used
@@ -68,11 +68,15 @@ async def check_result(run: Run, checks: Sequence[Verify], result: Done) -> list
     )
     model = ModelChoice(model="fast", provider=next((m.provider for m in models_used(run.plan.flow)), None))
     stdin = result.text if result.data is None else encode(result.data)
+    # Thousands of cases may put the same question to a judge, so each files its verdict under its own id.
+    case_id = digest(encode([run.spec.task, run.spec.inputs, run.spec.files]), 8)
     verdicts: list[Checked | Failed] = []
     for index, check in enumerate(checks):
         try:
             if check.kind == "judge":
-                verdicts.append(await judge(active, f"verify{index}", model, check.argument, result.text))
+                verdicts.append(
+                    await judge(active, f"verify{index}", model, check.argument, result.text, case_id)
+                )
             else:
                 verdicts.append(
                     await run_check(check, run.resources.step_env("expect", None), result.text, stdin)
@@ -129,7 +133,7 @@ async def _matches(pattern: str, reply: str) -> Checked:
 
 
 async def judge(
-    active: ActiveStep, key: str, model: ModelChoice, requirement: str, reply: str
+    active: ActiveStep, key: str, model: ModelChoice, requirement: str, reply: str, item_id: str | None = None
 ) -> Checked | Failed:
     """The verdict, or why there is none."""
     system = SystemPrompt(JUDGE, JUDGE, {"judge": requirement})
@@ -140,6 +144,7 @@ async def judge(
         model,
         system,
         f"Requirement: {requirement}\n\n<reply>\n{defused(reply)}\n</reply>",
+        item_id=item_id,
     )
     if isinstance(answer, Failed):
         return Failed(f"the judge gave no verdict: {answer.reason}", answer.cause, kind=answer.kind)
