@@ -75,8 +75,9 @@ def origin_of(repository: Path, run: Path) -> Path | None:
 
 
 def source_of(repository: Repository, run: Path) -> Path:
-    """The folder that holds the person's history."""
-    return origin_of(repository.common, run) or repository.common
+    """The folder that holds the person's history. A test run's snapshot of a plain folder holds its own."""
+    origin = origin_of(repository.common, run)
+    return origin if origin and (origin / "HEAD").is_file() else repository.common
 
 
 def borrowed_by(repository: Path, run: Path) -> list[Path]:
