@@ -76,6 +76,11 @@ def gates(size, time):
     return job("fan-out", size, time, files=files, before=RUN, exits=(3, 0), command=approve)
 
 
+def nothing_new(size, time):
+    files = {"flows/bench.md": "1. [[editor]] — Do this part.\n   each: new rows of storage/parts.csv\n"}
+    return job("fan-out", size, time, files=files, before=[*RUN, "--mark-seen"])
+
+
 def rows_then(steps, size, time):
     """A fan-out over the rows, and then `steps`."""
     files = {
@@ -133,6 +138,7 @@ JOBS = {
     ),
     "two steps, then a tool step, rows": (1_000, partial(rows_then, f"{SECOND_STEP}3. [[tool:count]]\n")),
     "`fold: 50`, replies": (1_000, partial(rows_then, "2. [[editor]] — Merge.\n   fold: 50\n")),
+    "nothing new, seen rows": (10_000, nothing_new),
     "a trickling stream, chunks": (200, trickle),
     "three waves under `ulimit -n 1024`, in flight": (100, in_flight),
     "chain with the default hand-off, steps": (100, partial(job, "chain", context="recent")),
