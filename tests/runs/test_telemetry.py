@@ -1,38 +1,17 @@
-import threading
 from collections import Counter
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from engine.conftest import project as project  # also checks that every run stays readable
 
+from support.collector import collecting
 from support.model import INPUT_TOKENS, Reply, call
-
-otlp = pytest.importorskip(
-    "opentelemetry.proto.collector.trace.v1.trace_service_pb2", reason="needs the extra otel"
-)
-
-
-class Receiver(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        for resource in otlp.ExportTraceServiceRequest.FromString(body).resource_spans:
-            self.server.spans += [span for scope in resource.scope_spans for span in scope.spans]
-        self.send_response(self.server.status)
-        self.send_header("Content-Length", "0")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture
 def collector(project):
-    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
-        server.spans, server.status = [], 200
-        threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
+    with collecting() as server:
         project.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{server.server_port}"
         yield server
-        server.shutdown()
 
 
 def paths(spans):
