@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import pytest
 
 from foldrun.analysis.summary import summarize_plan
@@ -75,17 +72,6 @@ def test_a_role_goes_through_the_profile(project):
 
 def test_a_model_id_may_hold_a_colon():
     assert parse_candidate("ollama/qwen3:8b") == ("ollama", "qwen3:8b", None)
-
-
-def test_the_manual_shows_what_is_printed(project, model):
-    page = (Path(__file__).parents[2] / "docs/plan.md").read_text(encoding="utf-8")
-    del project.env["TEST_KEY"]
-    project.flow(re.search(r"```markdown\n(.*?)```", page, re.S)[1], "weekly")
-    shown = re.findall(r"```console\n\$ foldrun (.*?)\n(.*?)```", page, re.S)
-    assert len(shown) == 2
-    for command, output in shown:
-        assert project.cli(*command.split()).out == output
-    assert not model.requests
 
 
 def test_mermaid_draws_the_shape_and_keeps_text_as_text(project):

@@ -11,7 +11,7 @@ from foldrun.cli import foldrun
 from foldrun.diagnostics import UserError
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SHELL_FENCE = re.compile(r"^ *```(?:sh|bash)\n(.*?)^ *```$", re.M | re.S)
 BEFORE_THE_PROGRAM = re.compile(r"^(?:\w+=\S* )*(?:uv run (?:--\S+ (?:\S+ )?)*)?foldrun(?: |$)")
 

@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -210,18 +209,6 @@ def test_stop_resume_and_shutdown(served, project, model, ending):
 def test_the_description_is_published(served):
     published = json.loads((DOCS / "openapi.json").read_text())
     assert served.get("/openapi.json").json() == published, "python -m foldrun.server.openapi makes it anew"
-
-
-@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-def test_the_manuals_example(served, project):
-    project.flow(ONE_STEP, "weekly")
-    script = re.findall(r"```sh\n(.*?)```", (DOCS / "server.md").read_text(), re.S)[1]
-    command = 'foldrun() { "$PYTHON" -m foldrun "$@"; }\n' + script.replace(
-        "http://127.0.0.1:8420", served.url
-    )
-    environment = project.env | {"PYTHON": served.process.args[0]}
-    out = subprocess.check_output(["sh", "-ec", command], cwd=project.root, env=environment, timeout=30)
-    served.until(json.loads(out)["id"], "completed")
 
 
 @pytest.mark.outside

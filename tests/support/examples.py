@@ -10,6 +10,10 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 def install(project, name):
     shutil.copytree(EXAMPLES / name, project.root, dirs_exist_ok=True)
+    use_scripted_model(project)
+
+
+def use_scripted_model(project):
     settings = project.read("AGENTS.md").replace("provider: auto\n", "")
     _, front, body = settings.split("---\n")
     project.provider(front=front, body=body)
