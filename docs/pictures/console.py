@@ -10,7 +10,7 @@ from support.served import Served
 
 with workspace() as project, Served(project) as served, sync_playwright() as playwright:
     run = project.drive("run", "invoices", code=3).record["id"]
-    page = launch(playwright, "chromium").new_page(viewport={"width": 1240, "height": 1040})
+    page = launch(playwright, "chromium").new_page(viewport={"width": 1240, "height": 1075})
     project.cli("token", "create", "accounts", "--scope", "read", "--scope", "approve", "--scope", "run")
     page.goto(re.search(r"http\S+", project.cli("token", "link", "accounts").out)[0])
     page.wait_for_selector(".account")

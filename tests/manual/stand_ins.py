@@ -25,8 +25,8 @@ def read_invoices(project, model):
 
 def workbook(project, path):
     header, *rows = (
-        CalamineWorkbook.from_path(project.root / path, load_merged_cells=False)
-        .get_sheet_by_index(0)
+        CalamineWorkbook.from_path(project.root / path)
+        .get_sheet_by_index(0, load_merged_cells=False)
         .to_python()
     )
     return [dict(zip(header, row, strict=True)) for row in rows]

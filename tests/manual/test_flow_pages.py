@@ -127,13 +127,13 @@ def test_many_gates_at_once(page, project, model):
     page.sh("approve last --all")
     assert sent() == ["about Acme", "about Bolt", "about Cord"]
     project.write("storage/sent.txt", "")
-    _, bolt, cord = project.run(code=3).record["waiting"]
+    _, bolt, cord = sorted(project.run(code=3).record["waiting"], key=lambda gate: gate["step"])
     page.swap("3f9a1c07b2e4", bolt["id"])
     page.swap("8d02c6e15a7b", cord["id"])
     page.sh("--except", code=3)
     page.sh("reject last")
     assert sent() == ["about Acme"]
-    assert [each["words"] for each in project.status()["decisions"][1:]] == ["Out of season"] * 2
+    assert sorted(each["words"] for each in project.status()["decisions"]) == ["", *["Out of season"] * 2]
 
 
 @manual("docs/steering.md", "foldrun steer")

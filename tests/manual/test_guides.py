@@ -124,7 +124,8 @@ def test_approvals_for_a_team(page, project, model):
             run = project.status()
             assert [f"{address}/console/runs/{run['id']}" in text for text in chat.texts] == [True]
             assert "about Saturdays" in browser.get("/console/waiting").text
-            for verb, gate in zip(("approve", "reject"), run["waiting"], strict=True):
+            gates = sorted(run["waiting"], key=lambda gate: gate["step"])
+            for verb, gate in zip(("approve", "reject"), gates, strict=True):
                 served.post(f"/runs/{run['id']}/{verb}", {"gate": gate["id"]}, token=token).raise_for_status()
             served.until(run["id"], "completed")
             assert project.read("storage/sent.txt") == "about address\n"
