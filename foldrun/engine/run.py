@@ -31,6 +31,7 @@ from foldrun.journal.earlier_runs import EarlierRuns
 from foldrun.journal.events import Answered, Attached, Body, Failure, Heard, Lost, Note, Ran, Retry
 from foldrun.journal.records import Activity, Download, Notice, RunStatus, StepChanged, StepRecord, Watcher
 from foldrun.journal.run_log import RunLog, StepLog
+from foldrun.journal.step_totals import add_call
 from foldrun.journal.stored import RunSpec, StepRow, StepState
 from foldrun.messages import StoredFile
 from foldrun.providers.choice import Variables
@@ -313,25 +314,14 @@ class ActiveStep(Effects):
             self.heard.update(result.ids)
         if not isinstance(result, Answered | Lost | Ran):
             return
-        record, state = self.row.record, self.row.state
         self.paid |= isinstance(result, Lost) or not result.reused
-        record.reused = not self.paid
+        self.row.record.reused = not self.paid
         if isinstance(result, Ran):
             return
-        if isinstance(result, Answered) and result.reused and state.worth is not None:
-            state.worth = None if result.reused.cost is None else state.worth + result.reused.cost
-        if usage := result.usage if isinstance(result, Lost) else result.reply.usage:
-            record.tokens.input += usage.input
-            record.tokens.output += usage.output
-            record.tokens.cached += usage.cache_read
+        add_call(self.row, result)
         self.spent += result.cost or result.worst
         if isinstance(result, Answered):
             self.run.report.has_saved |= bool(result.reused or result.cache_saved or result.batch_saved)
-        if isinstance(result, Answered) and result.cost:
-            state.cache_saved += result.cache_saved
-            record.batch_saved_usd = round(record.batch_saved_usd + result.batch_saved, 10)
-        if record.cost_usd is not None:
-            record.cost_usd = None if result.cost is None else round(record.cost_usd + result.cost, 10)
 
 
 async def worktree_of(run: Run, job: Job) -> "Worktree | None":

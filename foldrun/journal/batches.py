@@ -4,11 +4,14 @@ from msgspec import Struct
 
 from foldrun.journal.database import Statement
 from foldrun.journal.records import Waiting
-from foldrun.journal.store import Journal
+from foldrun.journal.store import UNFINISHED, Journal
 from foldrun.journal.stored import decode, encode
 
 STATE = "batches"
 _PUT = "INSERT INTO texts VALUES (?, ?, ?) ON CONFLICT (run, name) DO UPDATE SET text = excluded.text"
+# A condition on a row of `runs`. An empty list of batches is left out of the stored state.
+HAS_BATCHES = f"""EXISTS (SELECT 1 FROM texts
+    WHERE run = runs.n AND name = '{STATE}' AND substr(text, 1, 11) = '{{"batches":')"""
 _CALLS_A_TEXT = 2000  # so that a large batch is never one huge value
 
 
@@ -58,6 +61,25 @@ class BatchState(Struct, kw_only=True, omit_defaults=True):
 
 def state_of(journal: Journal, run: int) -> BatchState:
     return decode(journal.text(run, STATE, "{}"), BatchState)
+
+
+def ended_with_batches(journal: Journal, flow: str | None = None) -> list[str]:
+    """The runs that are over, while a provider still has a batch of theirs or its files."""
+    sql = f"SELECT id FROM runs WHERE NOT ({UNFINISHED}) AND {HAS_BATCHES}"
+    rows = journal.db.rows(sql) if flow is None else journal.db.rows(f"{sql} AND flow = ?", flow)
+    return [run_id for (run_id,) in rows]
+
+
+def leftovers_note(journal: Journal, run_id: str) -> list[str]:
+    """For a run that is over."""
+    state = state_of(journal, journal.number(run_id))
+    if calls := sum(batch.count for batch in state.open):
+        left = f"{calls:,} of its calls are in a batch that has not ended, and the cost leaves them out"
+    elif state.batches:
+        left = "the provider still has a batch's files"
+    else:
+        return []
+    return [f"{left}; `foldrun stop {run_id}`, the flow's next run or `foldrun serve` sees to that"]
 
 
 def save_state(run: int, state: BatchState) -> Statement:

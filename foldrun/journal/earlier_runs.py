@@ -92,14 +92,22 @@ class EarlierRuns:
         """This item's result in the last real run that saw its step through, unless the work failed there.
 
         Older runs are not asked, so a result that failed a check or was paid for afresh never comes back,
-        and the look-up costs the same however many runs there have been.
+        and the look-up costs the same however many runs there have been. If the very last run was halted
+        before it could judge the result, that result is given, since it has been paid for.
         """
+        is_last = True
         for run, group in groupby(self._newest_first(index_entry(digest, item_id)), lambda row: row.run):
+            rows = list(group)
             if run == self._run:
-                self.taken.update(row.original for row in group)
-            elif ended := [row for row in group if not self._was_cut_off(row)]:
+                self.taken.update(row.original for row in rows)
+                continue
+            if ended := [row for row in rows if not self._was_cut_off(row)]:
                 found = self._not_taken(shape, step, ended)
                 return next((each for each in found if each.completed and self._flow_passed(each)), None)
+            halted = [row for row in rows if is_last and self._was_halted(row)]
+            if unjudged := next(self._not_taken(shape, step, halted), None):
+                return unjudged
+            is_last = False
         return None
 
     def _rows(self, clauses: str, *values: object) -> list[_Row]:
@@ -119,6 +127,15 @@ class EarlierRuns:
         """Whether its step is unfinished, or failed for a reason that says nothing about the result."""
         step = self.journal.step(row.run, row.step) if row.status == "failed" else None
         return step.state.cause not in ("work", "check") if step else row.status not in _COMPLETED
+
+    def _was_halted(self, row: _Row) -> bool:
+        """Whether a stop, a crash or a budget ended its step's first attempt.
+
+        A copy in a failed step does not count, so a result that causes the failure cannot do so for ever.
+        """
+        if (step := self.journal.step(row.run, row.step)) is None or step.record.attempts > 1:
+            return False
+        return row.status != "failed" or (step.state.kind in (None, "budget") and row.original == row.seq)
 
     def _flow_passed(self, found: Recorded[B]) -> bool:
         """A nested flow's steps complete before the checks under the calling step judge their work."""

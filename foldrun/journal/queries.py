@@ -9,6 +9,7 @@ from collections.abc import Collection, Hashable, Iterable
 from msgspec import Struct
 
 from foldrun.journal import control
+from foldrun.journal.batches import HAS_BATCHES
 from foldrun.journal.control import is_driven
 from foldrun.journal.records import RunStatus, Waiting
 from foldrun.journal.schema import TABLES_OF_A_LINEAGE, TABLES_OF_A_RUN
@@ -103,10 +104,8 @@ def step_statuses(journal: Journal, run: int) -> dict[str, str]:
 
 # A killed run has no end time, so the time of its last event is used instead.
 _LAST_ACTIVE = "coalesce(ended_at, (SELECT max(at) FROM events WHERE run = runs.n), started_at)"
-_PRUNABLE = """SELECT n, id, status = 'parked' OR (status IN ('running', 'interrupted')
-    AND EXISTS (SELECT 1 FROM gates WHERE run = runs.n AND decision IS NULL))
-    OR (status IN ('running', 'interrupted') AND EXISTS (
-    SELECT 1 FROM texts WHERE run = runs.n AND name = 'batches' AND substr(text, 1, 11) = '{"batches":'))
+_PRUNABLE = f"""SELECT n, id, status = 'parked' OR (status IN ('running', 'interrupted')
+    AND ({HAS_BATCHES} OR EXISTS (SELECT 1 FROM gates WHERE run = runs.n AND decision IS NULL)))
 FROM runs"""
 
 

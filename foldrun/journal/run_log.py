@@ -241,6 +241,10 @@ class RunLog:
         self.queue((sql, (status, time.time(), encode(ending), self.number)))
         self.writer.close()
 
+    def amend(self, ending: Ending) -> None:
+        """For a run that has ended. Its status is left alone, since setting that fires `after:` triggers."""
+        self.queue(("UPDATE runs SET ending = ? WHERE n = ?", (encode(ending), self.number)))
+
     def _keep(self, text: str) -> str:
         """Store `text` once, and return the name that events refer to it by."""
         name = digest(text)

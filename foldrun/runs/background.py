@@ -158,6 +158,10 @@ class BackgroundRuns:
             self._batch_waits.add(run_id)
             self._launch(partial(self._wait_for_batch, run_id), unawaited=run_id)
 
+    def collect_leftovers(self, run_id: str) -> None:
+        if not self._closed:
+            self._launch(lambda service: service.collect_leftovers(run_id), unawaited=run_id)
+
     def finish_stopped(self, run_id: str) -> None:
         if not self._closed:
             self._launch(lambda service: service.finish_stopped(run_id), unawaited=run_id)

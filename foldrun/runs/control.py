@@ -189,6 +189,8 @@ def end_pauses(journal: Journal, run_id: str, author: str) -> None:
 def stop(journal: Journal, run_id: str) -> bool:
     """Return once the run has stopped. True if the caller is left its `always:` steps or its batches."""
     if (status := summary(journal, run_id).status) in ("completed", "failed"):
+        if state_of(journal, journal.number(run_id)).batches:
+            return True
         raise Conflict(f"run {run_id} has already ended: it {status}")
     journal.ask_to_stop(run_id)
     with suppress(AlreadyDriven), run_lock(journal.folder, run_id, STOP_PATIENCE_SECONDS):

@@ -10,6 +10,7 @@ from foldrun.engine.effects import RECORD_AGAIN, Replay
 from foldrun.engine.run import Run
 from foldrun.journal.keys import StepKey
 from foldrun.journal.records import RunStatus, Savings
+from foldrun.journal.run_log import RunLog
 from foldrun.journal.stored import Ending, RunSpec
 from foldrun.system import files
 from foldrun.system.run_folder import Delivery
@@ -68,9 +69,9 @@ def describe(run: Run, status: RunStatus, ending: Ending) -> None:
     ending.exhausted = sorted(run.report.exhausted)
     has_ended = status not in ("interrupted", "parked") and not run.replay
     if has_ended and (run.report.has_saved or run.log.resumed):
-        ending.saved = _savings(run)
+        ending.saved = savings(run.log)
     if run.spec.ancestors and status != "interrupted":
-        ending.notes += _reuse_report(run, ending.saved or _savings(run))
+        ending.notes += _reuse_report(run, ending.saved or savings(run.log))
     # Under --batch a sample parks before its calls are answered, so it has nothing to go by yet.
     if run.spec.sample and (status == "completed" or (status == "parked" and not run.spec.batch)):
         from foldrun.runs.estimates.sample import whole_run
@@ -113,9 +114,9 @@ def _never_replayed(run: Run, replay: Replay) -> str:
     return ", ".join(unused[:REASONS_SHOWN])
 
 
-def _savings(run: Run) -> Savings:
+def savings(log: RunLog) -> Savings:
     saved = Savings()
-    for row in run.log.journal.steps_with_calls(run.log.number):
+    for row in log.journal.steps_with_calls(log.number):
         worth = row.state.worth
         saved.reuse = None if saved.reuse is None or worth is None else round(saved.reuse + worth, 10)
         saved.cache = round(saved.cache + row.state.cache_saved, 10)

@@ -95,7 +95,6 @@ class Execution:
         self.id, self._driver, self._watch, self._request = run_id, driver, watch, request
         self.open_gates: set[str] = set()
         self.is_stopped = False  # only its `always:` steps and its batches are left to see to
-        self.ran_always = False  # of a stopped run: those steps have run already
         self.walks_again = False  # its queued calls could not go in a batch, so it cannot park
         self.notifies = bool(plan.flow.notify) and not (spec.test or spec.replay or request.stand_in)
         self.verdicts: list[Checked | Failed] = []
@@ -171,8 +170,7 @@ class Execution:
             await self._between_walks(run, collect(run.batches))
         frame = _top_frame(run)
         if self.is_stopped:
-            if not self.ran_always:
-                await run_always_steps(run.plan.flow, self._driver.host(run), frame, "stopped")
+            await run_always_steps(run.plan.flow, self._driver.host(run), frame, "stopped")
             return "stopped", Ending()
         if log.resumed and run.ledgers.takings():
             from foldrun.engine.steps.taking import take_back
@@ -257,11 +255,12 @@ def _batches_of(run: Run) -> "Batches | None":
 
 
 async def _leave_batches(batches: "Batches", status: RunStatus, ending: Ending) -> tuple[RunStatus, Ending]:
-    from foldrun.engine.batches.collect import cancel
+    from foldrun.engine.batches.collect import cancel, update_step_totals
 
     log = batches.run.log
     if status != "parked":
         await cancel(batches)
+        await update_step_totals(log)
     ending.notes += map(batches.run.mask, batches.notes)
     goes_on = status == "parked" and batches.walks_again and not log.journal.is_asked_to_stop(log.number)
     return "running" if goes_on else status, ending

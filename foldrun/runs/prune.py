@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from foldrun.diagnostics import UserError
 from foldrun.journal import queries
+from foldrun.journal.batches import state_of
 from foldrun.journal.control import AlreadyDriven, is_driven, lock_file, run_lock
 from foldrun.journal.store import Journal
 
@@ -70,6 +71,10 @@ def _remove_runs(journal: Journal, run_ids: list[str], cutoff: float, pruned: Pr
                     continue
                 if run.is_parked:
                     pruned.kept.append(KeptRun(run_id, "it is parked"))
+                    continue
+                if state_of(journal, run.number).batches:
+                    reason = f"a provider still has its batch: `foldrun stop {run_id}` collects it"
+                    pruned.kept.append(KeptRun(run_id, reason))
                     continue
                 # The folder goes first, so that the next prune finishes one that was cut short.
                 _remove_folder(journal.folder / "runs" / run_id, pruned)

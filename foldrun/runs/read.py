@@ -8,7 +8,7 @@ from types import MappingProxyType
 from msgspec.structs import asdict, replace
 
 from foldrun.journal import control, events
-from foldrun.journal.batches import waiting_batches
+from foldrun.journal.batches import leftovers_note, waiting_batches
 from foldrun.journal.control import is_driven
 from foldrun.journal.decisions import decisions_of, stall_of
 from foldrun.journal.events import Items, Outcome
@@ -69,6 +69,8 @@ def _with_live_state(journal: Journal, run: RunSummary) -> RunSummary:
     number, may_go_on = journal.number(run.id), run.status in ("running", "parked", "interrupted")
     if may_go_on:
         run.waiting = [*control.waiting_gates(journal.db, number), *waiting_batches(journal, number)]
+    else:
+        run.notes = [*run.notes, *leftovers_note(journal, run.id)]
     if run.status in ("parked", "interrupted"):
         run.error = stall_of(journal, run.id) or run.error
     run.steering = [

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from foldrun.diagnostics import UserError
 from foldrun.engine.job import Failed
 from foldrun.journal import control
-from foldrun.journal.batches import state_of
+from foldrun.journal.batches import ended_with_batches, state_of
 from foldrun.journal.control import AlreadyDriven, run_lock
 from foldrun.journal.events import Checked
 from foldrun.journal.records import Notice, Watcher
@@ -27,7 +27,7 @@ from foldrun.runs.preflight import slots_of
 from foldrun.runs.request import SERVER_ORIGIN, RunRequest, new_run_id
 from foldrun.workspace.limits import refuse_long_text
 from foldrun.workspace.names import fold
-from foldrun.workspace.plan import Plan, declared_steps, secrets_used
+from foldrun.workspace.plan import Plan, declared_steps, every_step, secrets_used, wants_batch
 from foldrun.workspace.schemas import bind_inputs
 
 
@@ -148,9 +148,30 @@ class RunService:
     async def finish_stopped(self, run_id: str) -> str:
         """For a run that was stopped while no process had it: run its `always:` steps, cancel its batches."""
         with closing(Journal(self._root)) as journal, run_lock(journal.folder, run_id):
-            if journal.summary(run_id).status == "stopped":
+            ran_always = journal.ending(run_id).stopped_at == journal.fence(run_id)
+            if journal.summary(run_id).status == "stopped" and not ran_always:
                 await self._continue(journal, run_id, journal.spec(run_id), retry=False, is_stopped=True)
+            else:
+                await self._collect_leftovers(journal, run_id, stop=True)
         return run_id
+
+    async def collect_leftovers(self, run_id: str) -> str:
+        """For a run that ended before its batches did. If this fails, its record still tells of them."""
+        with (
+            closing(Journal(self._root)) as journal,
+            suppress(UserError),
+            run_lock(journal.folder, run_id, patience=0),
+        ):
+            await self._collect_leftovers(journal, run_id, stop=False)
+        return run_id
+
+    async def _collect_leftovers(self, journal: Journal, run_id: str, *, stop: bool) -> None:
+        from foldrun.runs.leftover_batches import collect_leftovers
+
+        if journal.summary(run_id).status in ("completed", "failed", "stopped"):
+            spec = journal.spec(run_id)
+            plan, _ = self._driver_for(spec).plan_again(journal, run_id, spec, retry=False)
+            await collect_leftovers(journal, run_id, plan, self._watch, stop=stop)
 
     async def _begin(
         self, driver: Driver, plan: Plan, spec: RunSpec, request: RunRequest, notices: list[str]
@@ -161,6 +182,9 @@ class RunService:
         spec.task = spec.task and folder.secrets.mask(spec.task)
         spec.inputs.update(decode(folder.secrets.mask(encode(spec.inputs))))
         with closing(Journal(plan.root)) as journal:
+            if not spec.test and any(wants_batch(step, spec.batch) for step in every_step(plan.flow)):
+                for other in ended_with_batches(journal, plan.flow.name):  # it may reuse their replies
+                    await self.collect_leftovers(other)
             with run_lock(journal.folder, execution.id):
                 for name, file in spec.files.items():
                     folder.add_input(name, Path(file))
@@ -183,8 +207,7 @@ class RunService:
         if _has_batches(journal, run_id) and not retry:
             notices = []  # or they would be repeated for every batch
         await driver.connect(plan.root)
-        ending = journal.ending(run_id)
-        notes, execution.ran_always = ending.lasting_notes, ending.stopped_at == journal.fence(run_id)
+        notes = journal.ending(run_id).lasting_notes
         journal.save_setup(run_id, spec, plan.sources)
         journal.take_over(run_id, walks_again=not is_stopped)
         execution.is_stopped = is_stopped

@@ -12,7 +12,7 @@ from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
 from foldrun.journal import queries, triggers
-from foldrun.journal.batches import state_of
+from foldrun.journal.batches import ended_with_batches, state_of
 from foldrun.journal.control import is_driven
 from foldrun.journal.queries import UnfinishedRun
 from foldrun.journal.store import Journal
@@ -28,6 +28,7 @@ POLL_SECONDS = 0.25
 REREAD_FILES_SECONDS = 1
 NOTIFY_SECONDS = 1
 RETRY_BROKEN_FLOW_SECONDS = 5
+LEFTOVER_BATCHES_SECONDS = 60
 CLEAN_UP_SECONDS = 3600
 KEEP_FIRES_SECONDS = 30 * 86400
 MISSED_AFTER_SECONDS, MOST_MISSED_COUNTED = 60, 1000
@@ -70,7 +71,7 @@ class Scheduler:
         self._wakeups, self._errors = _Wakeups(journal), _ErrorLog()
         self._edited = EditedSchedules(journal)
         self._flows: AllFlowSettings | None = None
-        self._read_at = self._cleaned_at = 0.0
+        self._read_at = self._cleaned_at = self._collected_at = 0.0
         self._failed_at: dict[str, float] = {}
 
     async def poll(self, now: float) -> None:
@@ -92,6 +93,11 @@ class Scheduler:
                 await self._start_queued(flows, now)
             with caught("checking edited flows"):
                 await self._edited.check(now)
+        if _has_passed(LEFTOVER_BATCHES_SECONDS, self._collected_at, now):
+            self._collected_at = now
+            with caught("looking for batches that outlasted their runs"):
+                for run_id in ended_with_batches(self._journal):
+                    self._background.collect_leftovers(run_id)
         if _has_passed(CLEAN_UP_SECONDS, self._cleaned_at, now):
             self._cleaned_at = now
             with caught("forgetting old fires"):

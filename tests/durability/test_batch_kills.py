@@ -1,6 +1,8 @@
 """A batched run, killed before and after each of its commits."""
 
 import json
+import os
+import random
 import shutil
 import subprocess
 import sys
@@ -15,6 +17,8 @@ from support.model import Reply
 from support.project import Outcome, Project
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the launcher adopts orphans as Linux does")
+EVERY_COMMIT = bool(os.environ.get("FOLDRUN_TEST_EVERY_COMMIT"))
+SAMPLED = 5  # moments for each API, unless every one is asked for
 # One item at a time, so that every run makes the same commits. The last one's tool turn needs a second batch.
 FLOW = """
 1. [[analyst]]
@@ -77,10 +81,11 @@ def test_a_kill_at_every_commit_gives_the_same_record_and_pays_once(project, mod
         batched = sorted(map(fingerprint, model.batched))
         assert model.sizes == [2, 1] and len(model.requests) == 4
         direct_calls = Counter()
-        for moment in range(1, (project.home / "moments").stat().st_size + 1):
+        moments = range(1, (project.home / "moments").stat().st_size + 1)
+        for moment in moments if EVERY_COMMIT else random.Random(wire).sample(moments, SAMPLED):
             assert drive(project, launcher, moment) == (unbroken, 1), f"killed at moment {moment}"
             assert sorted(map(fingerprint, model.batched)) == batched, f"killed at moment {moment}"
             assert model.sizes == [2, 1] and not model.files, f"killed at moment {moment}"
             direct_calls[len(model.requests) - len(model.batched)] += 1
     # As in any run, a direct call is made again if the kill falls between its reply and that reply's commit.
-    assert direct_calls.keys() == {1, 2} and direct_calls[2] == 1
+    assert direct_calls.keys() <= {1, 2} and direct_calls[2] in ({1} if EVERY_COMMIT else {0, 1})

@@ -19,6 +19,7 @@ from foldrun.journal.store import Journal
 from foldrun.providers import batches as apis
 from foldrun.providers.batches import anthropic, openai
 from foldrun.runs import batches as waits
+from foldrun.runs.prune import prune
 from support.batches import EXPIRES, Batch, BatchModel
 from support.media import image
 from support.model import WIRES, Reply, call
@@ -312,6 +313,109 @@ def test_a_second_stop_collects_a_slow_cancellation_and_repeats_no_always_step(p
     assert "has not ended" in project.drive("stop", "last").record["notes"][-1]
     assert project.drive("stop", "last").record["cost_usd"] == pytest.approx(DOLLARS_PER_CALL * (2 + 3 / 2))
     assert len(model.of("closer")) == 1
+
+
+def assert_costs(record, direct, batched):
+    cost = pytest.approx(DOLLARS_PER_CALL * (direct + batched / 2))
+    assert record["cost_usd"] == cost and sum(step["cost_usd"] for step in record["steps"]) == cost
+    assert record["saved"]["batch"] == pytest.approx(DOLLARS_PER_CALL * batched / 2)
+
+
+def test_a_stopped_runs_steps_have_what_their_batch_cost(project, model):
+    model.ends, model.done_before_cancel = False, 3
+    project.run(BATCHED, code=3)
+    assert_costs(project.drive("stop", "last").record, 1, 3)
+    model.ends = True
+    assert_costs(project.drive("resume", "last", "--wait").record, 1, 7)
+
+
+@pytest.fixture
+def failed(project, model, monkeypatch):
+    """A run that failed while its batch was still being cancelled, which has since ended."""
+    monkeypatch.setattr(collect, "CANCEL_SECONDS", 0)
+    model.ends, model.cancels, model.done_before_cancel = False, False, 3
+    project.flow("1! [[editor]]\n", "other")
+    project.run(f"{BATCHED}1. [[flow:other]]\n", code=3)
+    record = project.drive("reject", "last", code=1).record
+    assert "7 of its calls are in a batch that has not ended" in record["notes"][-1] and model.files
+    model.cancels = True
+    return record
+
+
+@pytest.mark.parametrize("by", ["stop", "run", "serve"])
+def test_a_batch_that_outlasts_a_failed_run_is_collected(project, model, failed, by):
+    files = set(model.files)
+    if by == "serve":
+        with Served(project):
+            deadline = time.monotonic() + 30
+            while not project.drive("status", failed["id"]).record["saved"]["batch"]:
+                assert time.monotonic() < deadline
+    else:
+        project.cli(by, failed["id"] if by == "stop" else "main")
+    record = project.drive("status", failed["id"]).record
+    assert_costs(record, 1, 3)
+    assert [record[key] for key in ("status", "error", "ended_at", "notes")] == [
+        *(failed[key] for key in ("status", "error", "ended_at")),
+        failed["notes"][:-1],
+    ]
+    assert not files & model.files.keys() and len(model.files) == (by == "run")
+
+
+def test_a_run_is_not_pruned_before_its_batch_is_collected(project, failed):
+    with closing(Journal(project.root)) as journal:
+        assert "still has its batch" in prune(journal, -1).kept[0].reason
+        project.cli("stop", "last")
+        assert prune(journal, -1).removed == [failed["id"]]
+
+
+def test_only_a_stop_gives_up_a_leftover_batch(project, model, failed):
+    model.batches.clear()
+    project.run(code=3)
+    assert "has not ended" in project.drive("status", failed["id"]).record["notes"][-1]
+    assert "was given up" in " ".join(project.drive("stop", failed["id"]).record["notes"])
+
+
+@pytest.mark.parametrize("outages", [1, 2])
+def test_files_that_could_not_be_deleted_are_deleted_later(project, model, outages):
+    model.mishaps["delete"] = [503] * outages
+    notes = project.run(BATCHED, "--wait").record["notes"]
+    assert bool(model.files) == any("batch's files" in note for note in notes) == (outages == 2)
+    project.cli("stop", "last")
+    assert not model.files and project.drive("status", "last").record["status"] == "completed"
+
+
+def test_the_run_after_a_stopped_one_reuses_what_its_batch_answered(project, model):
+    model.ends, model.done_before_cancel = False, 3
+    project.run(BATCHED.replace("rows", "new rows"), code=3)
+    project.drive("stop", "last")
+    model.ends = True
+    assert results(project.run(None, "--wait")) == SCORES and asked(model) == NAMES
+
+
+def test_a_reply_that_was_never_judged_fails_only_one_run(project, model):
+    scripted(model, n2=["no score"])
+    model.ends, model.done_before_cancel = False, 3
+    project.run(f"---\nreuse: true\n---\n{BATCHED}   verify: contains: SCORE\n", code=3)
+    project.drive("stop", "last")
+    model.ends = True
+    project.run(None, "--wait", code=1)
+    assert results(project.run(None, "--wait")) == SCORES and asked(model) == sorted([*NAMES, "n2"])
+
+
+def test_new_rows_stay_with_the_batch_of_a_run_that_crashed(project, model):
+    run_id = project.run(BATCHED.replace("rows", "new rows"), code=3).record["id"]
+    with closing(Journal(project.root)) as journal:
+        journal.take_over(run_id)
+    assert f"foldrun resume {run_id}" in project.run(None, "--wait").err
+    assert results(project.drive("resume", run_id, "--wait")) == SCORES and asked(model) == NAMES
+
+
+def test_a_batch_whose_price_was_removed_counts_against_the_budget(project, model):
+    run_id = project.run(BATCHED, "--budget", "5", code=3).record["id"]
+    project.provider(models={"default": "other"}, prices={"other": {"input": 3, "output": 15}})
+    assert project.drive("resume", "last").record["cost_usd"] is None
+    with closing(Journal(project.root)) as journal:
+        assert journal.spent(journal.number(run_id)) >= DOLLARS_PER_CALL * 4.5
 
 
 def test_a_batch_is_cut_to_what_the_budget_covers(project, model):

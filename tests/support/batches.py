@@ -42,10 +42,11 @@ class BatchModel(Model):
         self.batches, self.files = {}, {}
         self.batched = []  # those of `requests` that came in a batch
         self.ends = True
+        self.cancels = True  # whether a batch that is cancelled ends
         self.done_before_cancel = 0  # how many calls a cancelled batch had answered
         self.queue_limit = None  # a larger batch fails as OpenAI's do when the queue is full
-        # By "create", "status" or "results": what the next such requests meet. That is a status, or "lose",
-        # which does the work and hangs up, or "short", which leaves out the last result.
+        # By "create", "status", "results" or "delete": what the next such requests meet. That is a status, or
+        # "lose", which does the work and hangs up, or "short", which leaves out the last result.
         self.mishaps = {}
         self.numbers, self.lock = itertools.count(1), threading.RLock()
 
@@ -54,7 +55,7 @@ class BatchModel(Model):
         return [len(batch.bodies) for batch in self.batches.values()]
 
     def work_on(self, batch):
-        if batch.results is None and (self.ends or batch.cancelled):
+        if batch.results is None and (self.cancels if batch.cancelled else self.ends):
             calls = list(batch.bodies.items())[: self.done_before_cancel if batch.cancelled else None]
             batch.results = [(name, *self._result(batch, body)) for name, body in calls]
             random.Random(0).shuffle(batch.results)
@@ -105,6 +106,7 @@ class BatchHandler(Handler):
         kind = (
             "create" if is_create else "results" if is_results else "status" if words[0] == "batches" else ""
         )
+        kind = "delete" if self.command == "DELETE" else kind
         mishap = model.mishaps[kind].pop(0) if model.mishaps.get(kind) else None
         if isinstance(mishap, int):
             return mishap, {"error": {"message": "a scripted mishap"}}

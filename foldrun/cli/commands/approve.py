@@ -132,6 +132,7 @@ def stop(name: str, as_json: bool) -> None:
     Example:
       foldrun stop last
     """
+    from foldrun.journal.batches import leftovers_note
     from foldrun.runs import control
     from foldrun.runs.read import record, summary
 
@@ -144,6 +145,8 @@ def stop(name: str, as_json: bool) -> None:
         print_json(record(journal, run_id))
     else:
         click.echo(f"run {run_id} {summary(journal, run_id).status}", err=True)
+        for note in leftovers_note(journal, run_id):
+            click.echo(f"note: {note}", err=True)
 
 
 @click.command()

@@ -15,6 +15,7 @@ from foldrun.engine.job import PENDING, Failed, Job
 from foldrun.engine.models import Candidate
 from foldrun.journal import batches as stored
 from foldrun.journal.batches import BatchedCall
+from foldrun.journal.control import is_driven
 from foldrun.journal.events import Answered, Unanswered
 from foldrun.journal.keys import StepKey
 from foldrun.journal.queries import unfinished_runs
@@ -52,7 +53,7 @@ class Batches:
         """A job that only ever calls `run`, as from cron, would buy batches and never collect one."""
         journal = self.run.log.journal
         for other in unfinished_runs(journal, self.run.plan.flow.name):
-            if other.status == "parked" and stored.state_of(journal, other.number).open:
+            if stored.state_of(journal, other.number).open and not is_driven(journal.folder, other.id):
                 self.notes.append(f"an earlier run still waits for its batch: `foldrun resume {other.id}`")
 
     def read_open_calls(self) -> None:

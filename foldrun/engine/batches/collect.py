@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import aclosing, suppress
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -15,7 +16,8 @@ from foldrun.journal.batches import Batch, BatchedCall
 from foldrun.journal.events import Answered, Lost, Unanswered
 from foldrun.journal.keys import StepKey
 from foldrun.journal.records import BatchChanged
-from foldrun.journal.run_log import StepLog
+from foldrun.journal.run_log import RunLog, StepLog
+from foldrun.journal.step_totals import add_call, clear_totals
 from foldrun.providers.batches import BatchStatus, Result
 from foldrun.providers.endpoint import Endpoint
 from foldrun.providers.errors import Fault
@@ -45,7 +47,7 @@ async def collect(batches: Batches) -> None:
 
 async def cancel(batches: Batches) -> None:
     """Cancels the open batches, and records the replies that they had already been billed for."""
-    run, deadline = batches.run, time.monotonic() + CANCEL_SECONDS
+    deadline = time.monotonic() + CANCEL_SECONDS
     asked = [(batch, await _cancel(batches, batch)) for batch in list(batches.state.batches)]
     for batch, endpoint in asked:
         with suppress(Fault):
@@ -53,11 +55,21 @@ async def cancel(batches: Batches) -> None:
                 if time.monotonic() > deadline or not batch.id:
                     break
                 await asyncio.sleep(CANCEL_POLL_SECONDS)
-    if left := sum(batch.count for batch in batches.state.open):
-        batches.notes.append(
-            f"{left:,} calls are in a batch that has not ended, and the cost leaves them out; "
-            f"`foldrun stop {run.log.id}` or `foldrun resume {run.log.id}` collects what it has answered"
-        )
+
+
+async def update_step_totals(log: RunLog) -> None:
+    """A step counts a batch's replies when it is next walked, and those of an ended run may never be."""
+    await log.writer.durable()
+    for row in chain(log.journal.open_steps(log.number), log.journal.failed_steps(log.number)):
+        bodies = (event.body for event in log.journal.events_of_step(log.number, row.record.key))
+        if calls := [body for body in bodies if isinstance(body, Answered | Lost)]:
+            clear_totals(row)
+            for call in calls:
+                add_call(row, call)
+            row.record.reused &= row.record.cost_usd == 0
+            log.save(row)
+            await log.writer.keep_up()
+    await log.writer.durable()
 
 
 def why_unreachable(endpoint: Endpoint, fault: Fault, run_id: str) -> str:
@@ -83,6 +95,8 @@ async def close_batch(batches: Batches, endpoint: Endpoint | None, batch: Batch,
             try:
                 await endpoint.batch_api.delete(file)
             except Fault as fault:
+                if fault.retryable:
+                    return  # the batch stays on the record, so the next collection tries again
                 batches.run.warn(f"{file} could not be deleted: {endpoint.batch_api.error(fault).message}")
     batches.state.batches.remove(batch)
     batches.save()
@@ -217,7 +231,7 @@ class _Collection:
             cost,
             endpoint.name,
             call.effort,
-            worst=call.worst if reply.usage is None else 0,
+            worst=call.worst if cost is None else 0,  # the price may have been removed while it waited
             memory=call.memory,
             cache_saved=endpoint.cache_saving(call.model, usage),
             batch_saved=saved,

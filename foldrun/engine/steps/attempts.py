@@ -20,8 +20,8 @@ from foldrun.engine.steps.verify import verify
 from foldrun.journal.database import JournalError
 from foldrun.journal.events import Failure, Outcome, Pick, ResultRef, Settled
 from foldrun.journal.keys import StepKey
-from foldrun.journal.records import Tokens
 from foldrun.journal.run_log import StepLog
+from foldrun.journal.step_totals import clear_totals
 from foldrun.journal.stored import StepRow, digest
 from foldrun.workspace.plan import AgentStep, FlowStep, own_markers
 
@@ -161,8 +161,7 @@ def _activate(run: Run, job: Job, saved: StepRow | None, others_wait: asyncio.Ev
     active = run.active_steps[job.key] = ActiveStep(run, job, row)
     active.others_wait = others_wait
     if saved:
-        record.tokens, record.cost_usd, state.worth = Tokens(), 0.0, 0.0
-        record.batch_saved_usd = state.cache_saved = 0.0
+        clear_totals(row)
         for body in active.log.bodies():
             active.count(body)
     if isinstance(step, AgentStep):

@@ -9,6 +9,7 @@ from msgspec import Struct
 from foldrun.engine.steps.handoff import as_text
 from foldrun.engine.steps.identity import key_of
 from foldrun.journal import control, queries, seen
+from foldrun.journal.batches import state_of
 from foldrun.journal.events import Items
 from foldrun.journal.items import ids_of
 from foldrun.journal.seen import Seen
@@ -66,7 +67,7 @@ def sort_items(
 
 
 def live_runs(journal: Journal, flow: str) -> set[str]:
-    """The runs that hold their items: those at work, and parked ones that can still go on."""
+    """The runs that hold their items: those at work or with a batch, and parked ones that can go on."""
 
     def driven() -> set[str]:
         runs = queries.unfinished_runs(journal, flow)
@@ -76,8 +77,13 @@ def live_runs(journal: Journal, flow: str) -> set[str]:
 
     # A run may park or wake while this looks, so the locks are tried both before and after.
     before = driven()
-    parked = [run for run in queries.unfinished_runs(journal, flow) if run.status == "parked"]
-    return before | {run.id for run in parked if not _has_expired(journal, run)} | driven()
+    waiting = {
+        run.id
+        for run in queries.unfinished_runs(journal, flow)
+        # A batch is billed even if its run has crashed, so another run would pay for its items twice.
+        if (run.status == "parked" and not _has_expired(journal, run)) or state_of(journal, run.number).open
+    }
+    return before | waiting | driven()
 
 
 def _has_expired(journal: Journal, run: queries.UnfinishedRun) -> bool:
