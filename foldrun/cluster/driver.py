@@ -158,6 +158,7 @@ class BatchedInstances(Instances):
     ) -> None:
         super().__init__(run, job, each, log, items)
         self._dispatcher, self._taken = dispatcher, 0
+        self._released = asyncio.Event()
         at_once = min(super().width(), len(self._items))
         if isinstance(job.step, AgentStep) and (candidate := run.candidate(job.step)):
             at_once = min(at_once, candidate.endpoint.width)
@@ -172,13 +173,10 @@ class BatchedInstances(Instances):
     def spare_workers(self, width: int) -> int:
         return 0
 
-    async def work(self, waiting: Iterator[int], body: Body, signal: asyncio.Event | None) -> None:
+    async def work(self, waiting: Iterator[int], body: Body) -> None:
         step = self._job.step
-        if signal:
-            await signal.wait()
-        elif not (isinstance(step, AgentStep) and step.compact is not None):
-            # With `compact:`, the other workers wait until the first batch has made the shared summary.
-            self._released.set()
+        if self._taken and isinstance(step, AgentStep) and step.compact is not None:
+            await self._released.wait()  # until the first batch has made the shared summary
         size = self._unit_width
         while not self._halted() and (batch := self._take(waiting, size)):
             result = await self._dispatcher.send(
@@ -246,8 +244,6 @@ class ClusterHost(LocalHost):
         run = self._run
         if isinstance(job.step, FlowStep) or (run.batches and run.batches.takes(job)):
             return await super().run_one(job)
-        if others_wait := self._warming.pop(job.frame.key, None):
-            others_wait.set()  # a worker cannot say when its first reply has begun
         if (saved := run.log.saved(job.key)) and saved.record.status == "completed" and not job.step.always:
             return await super().run_one(job)  # which only reads its row
         run.working = True

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from foldrun.engine.agent.warm_up import WarmUp
 from foldrun.engine.budget import Budget, Estimate
 from foldrun.engine.effects import (
     Earlier,
@@ -206,7 +207,7 @@ class ActiveStep(Effects):
         self.budgets = job.frame.budgets
         self.spent = 0.0  # as budgets count it
         self.paid = False  # it has made a model call or run its script
-        self.others_wait: asyncio.Event | None = None  # set to start the other instances of its fan-out
+        self.warm_up: WarmUp | None = None  # set if it shares a long prompt with other items
         self.heard: set[str] = set()  # the ids of steering messages
         self.attached: Attached | None = None  # its files, which all of its attempts share
         self.opening_digest = ""  # of its latest system prompt and tools

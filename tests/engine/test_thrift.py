@@ -96,6 +96,21 @@ def test_one_instance_warms_the_cache_only_for_a_long_prefix(project, model, sha
     assert all(request.started >= first.ended for request in rest) == alone and model.peak() >= 3
 
 
+@pytest.mark.parametrize("later", [False, True], ids=["fan-out", "later in a pipeline"])
+def test_the_first_paid_call_warms_the_cache_when_earlier_items_are_reused(project, model, later):
+    project.agent("worker", body="A long brief. " * 1000)
+    project.write("storage/rows.csv", "n\n1\n")
+    each = "   each: rows of storage/rows.csv\n"
+    steps = f"1. [[scout]]\n{each}2. [[worker]]\n   each: results\n" if later else f"1. [[worker]]\n{each}"
+    project.run(flow := f"---\nreuse: true\n---\n{steps}")
+    model.requests.clear()
+    project.write("storage/rows.csv", "n\n1\n2\n3\n4\n5\n")
+    model.on("worker", Reply("first", delay=0.1), Reply("rest", peak=3))
+    project.run(flow)
+    first, *rest = model.of("worker")
+    assert len(rest) == 3 and all(request.started >= first.ended for request in rest)
+
+
 def test_a_flow_for_each_item_puts_what_its_items_share_first_and_names_the_item_once(project, model):
     project.provider("anthropic")
     project.write("storage/rows.csv", "n\nAAA\nBBB\n")

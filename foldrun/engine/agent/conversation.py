@@ -153,8 +153,6 @@ class Conversation:
             return answered
         self._turn += 1
         self._reused, self.is_given = answered.reused, answered.model == GIVEN
-        if self._active.others_wait and not answered.reused:  # the provider's cache is now warm
-            self._active.others_wait.set()
         record = self._active.row.record
         record.model, record.effort = answered.model, answered.effort
         if unusable := why_unusable(answered.reply):

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
@@ -196,9 +197,10 @@ async def reply_to(
         return await (detour(directly) if detour else directly())
 
     async def directly() -> Answered | Failed:
-        if active.budgets:
-            return await _within_budgets(active, key, request.who, call, cache(price))
-        return await call()
+        async with active.warm_up.turn(active.off_the_clock) if active.warm_up else nullcontext():
+            if active.budgets:
+                return await _within_budgets(active, key, request.who, call, cache(price))
+            return await call()
 
     return await active.effect(key, request, perform)
 

@@ -32,8 +32,6 @@ class LocalHost:
         self._handoffs, self._identities = Handoffs(run.log), Identities(run)
         self._agents, self._scripts = AgentSteps(run, self._handoffs), ScriptSteps(run)
         self._rooms: dict[Hashable, asyncio.Semaphore] = {}
-        # By item: the event that starts the other items, once this one has warmed the provider's cache.
-        self._warming: dict[str, asyncio.Event] = {}
         self._budgets: dict[str, tuple[Budget, ...]] = {}
 
     async def run(self, job: Job) -> Outcome:
@@ -51,8 +49,7 @@ class LocalHost:
         return await (self._fan_out(job, step.each) if step.each else self.run_one(job))
 
     async def run_one(self, job: Job) -> Outcome:
-        others_wait = self._warming.pop(job.frame.key, None)
-        return await attempts.run_step(self._run, job, self.body(), others_wait)
+        return await attempts.run_step(self._run, job, self.body())
 
     def instances(self, job: Job) -> Callable[..., Instances]:
         return Instances
@@ -123,8 +120,6 @@ class LocalHost:
 
     async def _attempt_flow(self, active: ActiveStep, job: Job, step: FlowStep) -> Done | Failed:
         frame = await self._inner_frame(active, job, step)
-        if step.is_pipeline and active.others_wait and not active.others_wait.is_set():
-            self._warming[frame.key] = active.others_wait
         walked = await walk(
             step.flow, self, frame, job.results, job.gate_result if step.is_pipeline else None
         )

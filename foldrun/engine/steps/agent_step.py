@@ -12,6 +12,7 @@ from foldrun.engine.agent.conversation import Conversation
 from foldrun.engine.agent.history import History, read_history, summarise
 from foldrun.engine.agent.system_prompt import SystemPrompt, system_prompt
 from foldrun.engine.agent.tool_calls import AgentTools
+from foldrun.engine.agent.warm_up import WarmUp
 from foldrun.engine.effects import EffectRequest, Effects
 from foldrun.engine.job import Done, Failed, Job
 from foldrun.engine.markers import Presence, doubts, is_clear, one_a_line, presence
@@ -52,6 +53,7 @@ class AgentSteps:
         self._run, self._handoffs, self._histories = run, handoffs, Histories(run)
         self._documents: dict[Path | None, tuple[int, list[Document]]] = {}
         self._indexes: dict[str, _Index] = {}  # by step, for the steps of fan-outs
+        self._warm_ups: defaultdict[str, WarmUp] = defaultdict(WarmUp)  # by step
 
     async def attempt(self, active: ActiveStep, step: AgentStep, briefings: Briefings) -> Done | Failed:
         run, job = self._run, active.job
@@ -76,12 +78,11 @@ class AgentSteps:
             prompt = replace(prompt, files=files)
         history = await self._histories.for_step(active, step)
         conversation = _conversation(active, step, system, agent_tools)
-        if (others := active.others_wait) and not others.is_set():
-            # Calls that start together all miss a provider's cache, so one goes first where that pays.
-            prefix = system.text + prompt.shared + (encode(history.messages) if history else "")
+        if (job.fan_out or job.frame.item) and not isinstance(step, CliStep):
+            prefix = len(system.text) + len(prompt.shared) + (len(encode(history.messages)) if history else 0)
             attached = CHARACTERS_A_TOKEN * sum(file.tokens for file in files if file.shared)
-            if isinstance(step, CliStep) or len(prefix) + attached < WORTH_WARMING:
-                others.set()
+            if prefix + attached >= WORTH_WARMING:
+                active.warm_up = self._warm_ups[job.key.without_items]
         if failed := await self._begin(conversation, active, step, history):
             return failed
         ending = await conversation.ask(

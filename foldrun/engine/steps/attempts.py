@@ -31,7 +31,7 @@ REPORT_IN_FEEDBACK = 20_000
 INEXCUSABLE = ("final", "rejected")
 
 
-async def run_step(run: Run, job: Job, body: Body, others_wait: asyncio.Event | None = None) -> Outcome:
+async def run_step(run: Run, job: Job, body: Body) -> Outcome:
     if run.batches and run.batches.holds(job.key):
         return Outcome(status="parked")
     rescue = _rescue_job(job)
@@ -40,7 +40,7 @@ async def run_step(run: Run, job: Job, body: Body, others_wait: asyncio.Event | 
     # A resume does not retry a failed step whose `on-fail` agent is at work or has completed.
     is_open = row and _is_open(run, row) and (rescuer is None or _may_retry(run, rescuer))
     if row is None or is_open or _is_for_another_ending(job, row):
-        row = await _attempts(_activate(run, job, row, others_wait), body)
+        row = await _attempts(_activate(run, job, row), body)
     if rescue is None or row.record.status != "failed" or row.state.again or row.state.cause in INEXCUSABLE:
         if rescuer:
             rescuer.state.replaced = True
@@ -135,7 +135,7 @@ def _leave(active: ActiveStep) -> None:
     active.run.active_steps.pop(active.log.key, None)
 
 
-def _activate(run: Run, job: Job, saved: StepRow | None, others_wait: asyncio.Event | None) -> ActiveStep:
+def _activate(run: Run, job: Job, saved: StepRow | None) -> ActiveStep:
     run.working = True
     row, step = saved or new_row(job), job.step
     record, state = row.record, row.state
@@ -159,7 +159,6 @@ def _activate(run: Run, job: Job, saved: StepRow | None, others_wait: asyncio.Ev
         record.effort_from = step.model.effort_from or (step.model.model_from if candidate.effort else None)
         record.delegates = [delegate.name for delegate in step.delegates] or None
     active = run.active_steps[job.key] = ActiveStep(run, job, row)
-    active.others_wait = others_wait
     if saved:
         clear_totals(row)
         for body in active.log.bodies():

@@ -32,7 +32,6 @@ from foldrun.workspace.plan import (
 )
 
 FAILURES_IN_A_ROW = 20
-FEW = 2  # up to this many instances start together, since waiting for a warm cache would save little
 
 
 async def run_fan_out(
@@ -143,7 +142,6 @@ class Instances:
         self._again = self._stops = self._parked = self._overflow = False
         self._first_failure: tuple[int, Outcome] | None = None
         self._final: Outcome | None = None
-        self._released = asyncio.Event()  # starts the other workers, once the first has warmed the cache
         self._proven = asyncio.Event()  # starts the spare workers, once enough items have succeeded
         self._handed_back: list[int] = []  # items that a cluster's worker was given and did not start
         self._picks: list[tuple[int, tuple[Pick, ...]]] = []
@@ -159,13 +157,10 @@ class Instances:
         waiting = (index for index in range(1, total + 1) if job.key.for_item(index) not in done)
         async with asyncio.TaskGroup() as workers:
             width = min(self.width(), total - len(done))
-            first = self._stages[0] if self._stages else job.step
-            if width <= FEW or not isinstance(first, AgentStep):
-                self._released.set()
-            for worker in range(width):
-                workers.create_task(self.work(waiting, body, self._released if worker else None))
+            for _ in range(width):
+                workers.create_task(self.work(waiting, body))
             for _ in range(min(self.spare_workers(width), total - len(done) - width)):
-                workers.create_task(self.work(waiting, body, self._proven))
+                workers.create_task(self._work_once_proven(waiting, body))
         unstarted = 0
         for index in chain(self._handed_back, waiting):
             unstarted += 1
@@ -203,16 +198,16 @@ class Instances:
         step = self._job.step
         return width // 8 if isinstance(step, AgentStep) and not (self._each.parallel or step.timeout) else 0
 
-    async def work(self, waiting: Iterator[int], body: Body, signal: asyncio.Event | None) -> None:
-        if signal:
-            await signal.wait()
+    async def _work_once_proven(self, waiting: Iterator[int], body: Body) -> None:
+        await self._proven.wait()
+        await self.work(waiting, body)
+
+    async def work(self, waiting: Iterator[int], body: Body) -> None:
         while not self._halted() and (index := next(waiting, None)):
-            self._count(index, await run_step(self._run, self._instance(index), body, self._released))
-            self._released.set()
+            self._count(index, await run_step(self._run, self._instance(index), body))
             if self._completed + self._skipped >= (1 if self._stages else FAILURES_IN_A_ROW):
                 self._proven.set()
             await self._run.log.writer.keep_up()
-        self._released.set()
         self._proven.set()
 
     def _instance(self, index: int) -> Job:
