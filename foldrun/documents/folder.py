@@ -12,6 +12,7 @@ from foldrun.system.paths import PathPolicy
 # Scanners and cameras write .PDF and .JPG, which `*.pdf` and `*.jpg` must not pass over.
 _FLAGS = glob.GLOBSTAR | glob.BRACE | glob.IGNORECASE
 _HIDDEN_ON_WINDOWS = ("thumbs.db", "desktop.ini")
+_UNFINISHED_DOWNLOADS = (".crdownload", ".part", ".partial")
 
 
 class Matches(Struct, frozen=True):
@@ -30,6 +31,8 @@ def files_in(pattern: str, policy: PathPolicy) -> Matches:
     os.scandir(start).close()  # a glob finds nothing in a folder that it may not read, and says nothing
     names = glob.glob(wanted or "*", flags=_FLAGS | glob.MARK, root_dir=start)
     files = [name for name in names if not name.endswith(os.sep) and not _is_hidden(name)]
+    if not wanted.casefold().endswith(_UNFINISHED_DOWNLOADS):
+        files = [name for name in files if not name.casefold().endswith(_UNFINISHED_DOWNLOADS)]
     files.sort(key=lambda name: PurePath(name).parts)
     subfolders = 0 if wanted else sum(name.endswith(os.sep) for name in names)
     return Matches([_shown(start / name, policy) for name in files], subfolders)

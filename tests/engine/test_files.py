@@ -75,6 +75,13 @@ def test_a_folder_gives_its_own_files_and_a_glob_those_that_match(project):
     assert "no folder at storage/in" in project.run(READ, code=1).record["error"]
 
 
+def test_an_unfinished_download_is_left_out_unless_the_glob_asks_for_it(project):
+    for name in ("a.txt", "b.txt.crdownload", "c.txt.PART"):
+        project.write(f"in/{name}", name)
+    assert paths(project.run("1. [[reader]]\n   each: files in in\n")) == ["in/a.txt"]
+    assert paths(project.run("1. [[reader]]\n   each: files in in/*.part\n")) == ["in/c.txt.PART"]
+
+
 def test_a_file_that_cannot_be_sent_fails_its_own_item_before_any_call(project, model):
     put(project, a_pdf=pdf(1, "password"), b_txt="fine", c_docx=b"PK\3\4")
     with (project.root / "storage/in/d.txt").open("wb") as huge:
