@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from foldrun.diagnostics import UserError
-from foldrun.journal import queries
+from foldrun.journal import queries, seen
 from foldrun.journal.batches import state_of
 from foldrun.journal.control import AlreadyDriven, is_driven, lock_file, run_lock
 from foldrun.journal.store import Journal
@@ -36,7 +36,7 @@ def prune(journal: Journal, age: float) -> Pruned:
         raise UserError(f"{runs} is a symlink, and pruning follows none", "link .foldrun itself instead")
     cutoff, pruned = time.time() - age, Pruned()
     old = [run.id for run in queries.old_runs(journal, cutoff)]
-    needed = _needed_by_reruns(journal, set(old))
+    needed = _needed_by_new_items(journal) | _needed_by_reruns(journal, set(old))
     pruned.kept += [KeptRun(run_id, needed[run_id]) for run_id in old if run_id in needed]
     old = [run_id for run_id in old if run_id not in needed]
     size = journal.db.size()
@@ -48,6 +48,17 @@ def prune(journal: Journal, age: float) -> Pruned:
         pruned.notes.append("a run is live, so the journal keeps its size until the next prune")
     pruned.freed_bytes += max(0, size - journal.db.size())
     return pruned
+
+
+def _needed_by_new_items(journal: Journal) -> dict[str, str]:
+    """An item that comes back needs its drafts and decisions, or it is paid for and asked about again."""
+    return {
+        run_id: f"{flow} has not finished an item that it took; `foldrun forget {flow} --item KEY` drops one"
+        for flow in seen.flows(journal.db)
+        for item in seen.items_of(journal.db, flow)
+        if not item.finished
+        for run_id in item.runs
+    }
 
 
 def _needed_by_reruns(journal: Journal, old: set[str]) -> dict[str, str]:

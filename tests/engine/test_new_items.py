@@ -198,6 +198,45 @@ def test_a_renamed_table_and_agent_keep_what_was_seen(project):
     assert taken(run(project, "1. [[writer]] — score\n" + KEYED.replace("leads", "all")), "writer") == ["C"]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "key", "new"),
+    [
+        ("name,town\nA,Graz\n", "name,town,age\nA,Lyon,1\nC,Lyon,2\n", "name", ["C"]),
+        ("id,name,day\n1,A,1/2\n", "id,name,day\n1,A,02-01\n2,C,02-01\n", "id", ["C"]),
+        ("id,name,town\n1,A,Graz\n", "id,name,town\n1,B,Graz\n2,C,Graz\n", "id", ["B", "C"]),
+    ],
+    ids=["every row edited", "a number with its name", "another table that counts from 1"],
+)
+def test_a_renamed_table_is_known_by_its_keys(project, before, after, key, new):
+    project.write("storage/leads.csv", before)
+    run(project, flow := f"1. [[tool:send]]\n{NEW}   key: {key}\n")
+    project.write("storage/all.csv", after)
+    run(project, flow.replace("leads", "all"))
+    assert sent(project) == ["A", *new]
+
+
+def test_a_renamed_table_with_a_new_column_and_no_key_asks_first(project):
+    run(project, flow := "1. [[tool:send]]\n" + NEW)
+    project.write("storage/all.csv", "name,town,age\nA,Graz,1\nB,Graz,2\n")
+    assert "key:" in run(project, flow.replace("leads", "all"), code=3).record["waiting"][0]["question"]
+    assert sent(project) == ["A", "B"]
+
+
+def test_the_keys_column_can_be_renamed_and_a_dropped_number_is_not_taken_for_it(project):
+    project.write("storage/leads.csv", "mail,name,rank\na@x.test,A,2\n")
+    run(project, SCORE + NEW + "   key: mail\n")
+    project.write("storage/leads.csv", "address,name\na@x.test,Ann\nc@x.test,C\n")
+    assert taken(run(project, SCORE + NEW + "   key: address\n")) == ["C"]
+    project.write("storage/leads.csv", "id,name\n2,D\n")
+    assert taken(run(project, SCORE + NEW + "   key: id\n")) == ["D"]
+
+
+def test_nothing_is_sent_when_the_only_new_item_fails_within_tolerate(project, model):
+    model.on("scorer", failing("B"))
+    run(project, SCORE + KEYED + "   tolerate: 1\n2. [[tool:send]]\n")
+    assert "nothing was sent" in notes(run(project)) and sent(project) == ["A+B"]
+
+
 def test_each_table_has_its_own_items_and_an_idle_one_holds_up_no_other(project):
     leads(project, "A", path="storage/other.csv")
     other = "3. [[writer]] — write\n" + KEYED.replace("leads", "other")
@@ -382,9 +421,21 @@ def test_pruning_forgets_neither_what_was_seen_nor_what_was_sent(project):
     leads(project, "A", "B")
     down(project)
     run(project, code=1)
-    assert len(drive(project, "runs", "--prune", "0.001s").record["removed"]) == 2
+    assert len(drive(project, "runs", "--prune", "0.001s").record["removed"]) == 1
     down(project, False)
     assert taken(run(project), "tool:send") == ["B"] and sent(project) == ["A", "B"]
+
+
+def test_pruning_keeps_an_items_drafts_and_decisions_until_it_is_finished(project, model):
+    down(project)
+    run(project, SCORE + KEYED + SEND_EACH + "   approve: true\n3. [[tool:last]]\n", code=3)
+    drive(project, "reject", "last", "--all", code=1)
+    [kept] = drive(project, "runs", "--prune", "0.001s").record["kept"]
+    assert "main has not finished" in kept["reason"]
+    down(project, False)
+    run(project)
+    assert len(model.requests) == 2 and sent(project) == []
+    assert kept["id"] in drive(project, "runs", "--prune", "0.001s").record["removed"]
 
 
 def test_mark_seen_adopts_the_whole_backlog_and_runs_nothing(project, model):
@@ -429,6 +480,13 @@ def test_a_saved_table_keeps_the_rows_of_earlier_runs(project, model, path):
     run(project)
     run(project)
     assert table(project, path) == [("A", "completed"), ("B", "completed"), ("C", "completed")]
+
+
+def test_a_header_in_another_letter_case_fills_the_same_saved_column(project):
+    run(project, SCORE + KEYED + "   save: outputs/t.csv\n")
+    project.write("storage/leads.csv", "Town,NAME\nGraz,C\n")
+    run(project)
+    assert [name for name, _ in table(project)] == ["A", "B", "C"]
 
 
 def test_a_run_that_was_parked_delivers_the_rows_that_another_saved_meanwhile(project):

@@ -22,7 +22,7 @@ from foldrun.diagnostics import Span, UserError
 def runs(limit: int | None, age: str | None, as_json: bool) -> None:
     """List runs, newest first, or remove old ones.
 
-    Pruning keeps live and parked runs, worktrees and their branches.
+    Pruning keeps live and parked runs, those with unfinished new items, worktrees and their branches.
 
     \b
     Example:

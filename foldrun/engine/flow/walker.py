@@ -290,12 +290,14 @@ class _Walk:
             job.step for job, outcome in visit if outcome.ref and job.step.loop and job.step.loop.until
         ]
         reviews_earlier_work = any(step.loop and step.loop.back_to != step.group for step in critics)
+        # Under `tolerate:`, a fan-out completes even if none of its items did.
+        has_failures = any(o.status == "failed" for _, o in visit) or any(ref.fanned for ref in refs)
         self._results = GroupResults(
             refs=refs,
             earlier=earlier,
             depth=earlier.depth + 1 if earlier else 1,
             judges=self._own_latest() if reviews_earlier_work else None,
-            only_failed=any(o.status == "failed" for _, o in visit) and not any(ref.produced for ref in refs),
+            only_failed=has_failures and not any(ref.produced for ref in refs),
         )
 
     def _picked_jobs(self, visit: Visit) -> list[Job]:

@@ -43,8 +43,8 @@ def sort_items(
     live = live_runs(journal, flow.name) - {run_id}
     known = seen.items_of(journal.db, flow.name)
     ids = _ids(listed, known)
-    known = _of_source(known, flow, each, set(ids))
-    keys = [each.key and key_of(item.value, each.key) for item in known]
+    known = _of_source(known, flow, each, set(ids), listed.values)
+    keys = _keys(known, each.key, listed.values)
     by_key = {key: item for key, item in zip(keys, known, strict=True) if key}
     unkeyed = [item for key, item in zip(keys, known, strict=True) if not key]
     by_id = {item_id: item for item in unkeyed for item_id in item.ids}
@@ -103,11 +103,59 @@ def _ids(listed: Items, known: Sequence[Seen]) -> list[str]:
     return [item_id for _, item_id in sorted(zip(order, ids, strict=True))]
 
 
-def _of_source(known: list[Seen], flow: Flow, each: FanOut, ids: set[str]) -> list[Seen]:
+def _of_source(
+    known: list[Seen], flow: Flow, each: FanOut, ids: set[str], rows: Sequence[Json]
+) -> list[Seen]:
     """A source that the flow no longer names is this one under its old name, if they share an item."""
+
+    def is_renamed(source: str) -> bool:
+        items = [item for item in known if item.source == source]
+        if any(not ids.isdisjoint(item.ids) for item in items):
+            return True
+        if each.over != "rows":
+            return False
+        unkeyed = [item for item in items if not (each.key and key_of(item.value, each.key))]
+        return bool(_rows_in_common(items, each.key, rows, each.key) or any(look_alikes(unkeyed, rows, rows)))
+
     named = {step.each.source for _, step in new_steps(flow) if step.each}
-    renamed = {item.source for item in known if item.source not in named and not ids.isdisjoint(item.ids)}
-    return [item for item in known if item.source == each.source or item.source in renamed]
+    own = {each.source, *filter(is_renamed, {item.source for item in known} - named)}
+    return [item for item in known if item.source in own]
+
+
+def _keys(known: Sequence[Seen], key: Sequence[str], rows: Sequence[Json]) -> list[str | None]:
+    """Each item's key. One that was stored before the key's column was renamed has it in the old column."""
+    keys = [key_of(item.value, key) if key else None for item in known]
+    if len(key) != 1 or not rows:
+        return keys
+    lacking = [item for item, found in zip(known, keys, strict=True) if not found]
+    dropped = {name for item in lacking for name in _columns(item.value)} - _columns(rows[0])
+    shared = Counter({name: _rows_in_common(lacking, [name], rows, key) for name in sorted(dropped)})
+    for former, _ in (+shared).most_common():
+        keys = [found or key_of(item.value, [former]) for item, found in zip(known, keys, strict=True)]
+    return keys
+
+
+def _rows_in_common(
+    old: Sequence[Seen], old_key: Sequence[str], rows: Sequence[Json], key: Sequence[str]
+) -> int:
+    """Unrelated tables may both count from 1, so a key with no letters needs a second value to confirm it."""
+    if not key:
+        return 0
+    by_key = {key_of(row, key): row for row in rows}
+    uses = Counter(cell for row in rows for cell in _cells(row))
+
+    def is_listed(item: Seen) -> bool:
+        if not (found := key_of(item.value, old_key)) or (row := by_key.get(found)) is None:
+            return False
+        parts = {key_of(row, [name]) for name in key}
+        shared = _cells(item.value) & _cells(row)
+        return any(map(str.isalpha, found)) or any(uses[c] == 1 and c.strip() not in parts for c in shared)
+
+    return sum(map(is_listed, old))
+
+
+def _columns(row: Json) -> set[str]:
+    return {name.strip().casefold() for name in row} if isinstance(row, dict) else set()
 
 
 def look_alikes(gone: Sequence[Seen], new: Sequence[Json], listed: Sequence[Json]) -> Iterator[Seen]:

@@ -93,10 +93,14 @@ def add_later_rows(run: Run) -> None:
 
 
 def _write_rows(run: Run, path: str, rows: dict[str, dict[str, Json]]) -> None:
-    columns = dict.fromkeys(column for row in rows.values() for column in row)
+    spellings: dict[str, str] = {}  # a header that was retyped in another letter case is the same column
+    names = dict.fromkeys(name for row in rows.values() for name in row)
+    column_of = {name: spellings.setdefault(name.strip().casefold(), name) for name in names}
+    columns = list(spellings.values())
     last = [column for column in LAST_COLUMNS if column in columns]
+    cells = ({column_of[name]: cell for name, cell in row.items()} for row in rows.values())
     with _replacing(run, path) as draft:
-        write_table(draft, [*(c for c in columns if c not in last), *last], rows.values())
+        write_table(draft, [*(c for c in columns if c not in last), *last], cells)
 
 
 def _keep_earlier_table(run: Run, job: Job, path: str) -> None:

@@ -127,7 +127,7 @@ def _notes(run: Run, each: FanOut, found: Sorted) -> Iterator[str]:
         yield f"nothing new in {each.path}{again}"
     if found.changed:
         again = f"`foldrun forget {run.plan.flow.name} --item KEY` makes one new again"
-        yield f"{counted(found.changed, 'has have')} changed in {each.path}, but not its `key:`; {again}"
+        yield f"{counted(found.changed, 'has have')} changed in {each.path}, under the same `key:`; {again}"
     for other, number in found.held.most_common(NAMED):
         yield f"{counted(number, 'is are')} left to run {other}, which is at work or parked"
 
