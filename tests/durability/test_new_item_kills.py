@@ -88,6 +88,5 @@ def test_a_kill_at_every_commit_loses_no_item_and_repeats_no_send(project, after
             saved = [(row["name"], row["status"]) for row in rows]
             assert saved == [("Ann", "completed"), ("Bob", "completed")], f"moment {moment}"
             calls[len(project.model.requests)] += 1
-    # Only the killed step's call is made again. A resume needs its reply to have been committed,
-    # and a new run needs the step's completion too, which is one commit later.
-    assert calls.keys() == {2, 3} and calls[3] == (2 if "resume" in after_a_kill else 6)
+    # A call is made again only if the kill falls between its reply and that reply's commit.
+    assert calls == {2: moments - 2, 3: 2}
