@@ -113,7 +113,7 @@ def timeless(record, project):
         return {
             key: round(value, 9) if isinstance(value, float) else value
             for key, value in entry.items()
-            if not key.endswith("_at") and key not in ("id", "seconds")
+            if not key.endswith("_at") and key not in ("id", "gate", "at", "seconds")
         }
 
     return json.loads(text.replace(project.model.url.removeprefix("http://"), "MODEL"), object_hook=kept)
@@ -154,3 +154,14 @@ def test_every_construct_gives_the_same_record_on_a_cluster(cluster, project, mo
     }
     assert {"editor@2", "analyst#3", "junior+senior", "tool:post"} <= set(statuses)
     assert {"enricher", "expert", "signer"} <= set(model.order)
+
+
+def test_a_fan_out_on_several_workers_makes_one_summary(cluster, project, model):
+    project.write("storage/rows.csv", "n\n1\n2\n3\n4\n")
+    project.flow(
+        "1. [[reader]]\n2. [[scorer]]\n   each: rows of storage/rows.csv\n"
+        "   continue: reader\n   compact: true\n"
+    )
+    cluster.workers("ab")
+    project.run()
+    assert len(model.requests) == 1 + 1 + 4  # the reader, the summary and the items
