@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import foldrun
+from foldrun.journal.records import FanOutBegan
 from support.project import KEY
 
 
@@ -18,6 +19,19 @@ def test_a_flow_runs_and_resumes_from_code(project, model, monkeypatch):
     assert foldrun.resume(parked.id, {"writer": True}, root=project.root).steps[0].result == "RESULT-writer"
     with pytest.raises(foldrun.UserError, match="words"):
         foldrun.run("main", root=project.root, inputs={"words": "many"})
+
+
+def test_a_resumed_fan_out_counts_the_items_that_it_had_skipped(project, model, monkeypatch):
+    monkeypatch.setenv("TEST_KEY", KEY)
+    project.write("storage/leads.csv", "company\nAcme\nBolt\nCord\n")
+    model.on("sifter", lambda request: "Yes." if "Acme" in request.conversation else "SKIP")
+    project.flow(
+        "1. [[sifter]]\n   each: rows of storage/leads.csv\n   skip-if: SKIP\n"
+        "2! [[writer]]\n   each: results\n"
+    )
+    parked, events = foldrun.run("main", root=project.root), []
+    foldrun.resume(parked.id, {"writer": True}, root=project.root, on_event=events.append)
+    assert [(event.done, event.total) for event in events if isinstance(event, FanOutBegan)] == [(2, 3)]
 
 
 def test_a_program_runs_from_code(project):

@@ -251,6 +251,11 @@ class Journal:
         states = ((key, _state.decode(state)) for key, state in self.db.rows(sql, run, fan_out))
         return {key for key, state in states if not (state.again or state.stops or state.picks)}
 
+    def count_skipped(self, run: int, fan_out: str) -> int:
+        sql = "SELECT COUNT(*) FROM steps WHERE run = ? AND fan_out = ? AND status = 'skipped'"
+        [(count,)] = self.db.rows(sql, run, fan_out)
+        return int(count)
+
     def latest_step(self, run: int, agent: str, first: str, before: str) -> StepRow | None:
         """The agent's last step between those positions that has a reply."""
         sql = "AND agent = ? AND position >= ? AND position < ? ORDER BY position DESC LIMIT ? OFFSET ?"

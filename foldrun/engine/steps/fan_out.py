@@ -153,7 +153,8 @@ class Instances:
         self._completed = len(done)
         outermost = job.frame.fan_out == job.key
         if outermost or run.stand_in:  # an eval shares out its replies by the size of every fan-out
-            run.watch(FanOutBegan(str(job.key), job.step.name, job.step.group, total, len(done)))
+            skipped = run.log.journal.count_skipped(run.log.number, job.key) if run.log.resumed else 0
+            run.watch(FanOutBegan(str(job.key), job.step.name, job.step.group, total, len(done) + skipped))
         waiting = (index for index in range(1, total + 1) if job.key.for_item(index) not in done)
         async with asyncio.TaskGroup() as workers:
             width = min(self.width(), total - len(done))
