@@ -86,6 +86,16 @@ def test_reused_calls_count_at_list_price_and_savings_are_told_apart(project, mo
     assert edited.cost_usd == pytest.approx(10 * (DOLLARS_PER_CALL + 1000 * 3 / 1e6), rel=0.01)
 
 
+@pytest.mark.parametrize(("edited", "reused"), [("a", 0), ("b", 4), ("c", 8)])
+def test_an_edit_in_a_pipeline_leaves_the_replies_of_the_steps_before_it(project, edited, reused):
+    tickets(project, range(4), lambda _: 5)
+    project.run(flow(f"---|reuse: true|---|1. [[a]]|{ROWS}|2. [[b]]|each: results|3. [[c]]|each: results"))
+    project.agent(edited, body="Be brief.")
+    likely = planned(project).likely
+    assert likely.reuse_saves_usd == pytest.approx(reused * DOLLARS_PER_CALL)
+    assert likely.net_usd == pytest.approx((12 - reused) * DOLLARS_PER_CALL, rel=0.01)
+
+
 @pytest.mark.parametrize("source", ["rows of storage/t.csv", "files in storage/in/"])
 def test_only_new_items_count_and_none_ends_the_run(project, source):
     def put(count):

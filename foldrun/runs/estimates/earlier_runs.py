@@ -121,7 +121,10 @@ class EarlierCosts:
         for group in self._plan.flow.groups:
             for step in group.steps:
                 if (now := self._now.get(step.span)) and now.count and step.each and not step.each.new:
-                    answered = {mark for run in self.runs for mark in self._answered(run, step)}
+                    # As in `of_step`. A run from before an edit still has replies for the steps ahead of it.
+                    ran = [run for run in self.runs if run.measured.top.steps.get(step.id, Node()).items]
+                    runs = [run for run in ran if run.is_like(step)] or ran
+                    answered = {mark for run in runs for mark in self._answered(run, step)}
                     share = sum(mark in answered for mark in now.marks) / now.count
                     self._now[step.span] = replace(now, answered=share)
             if any(isinstance(inner, AgentStep) for step in group.steps for inner in with_inner_steps(step)):
@@ -130,7 +133,7 @@ class EarlierCosts:
     def _answered(self, run: EarlierRun, step: Step) -> Iterator[bytes]:
         agents = [inner for inner in with_inner_steps(step) if isinstance(inner, AgentStep)]
         node, oldest = run.measured.top.steps.get(step.id), min((a.reuse or inf for a in agents), default=inf)
-        if run.is_test or not run.is_like(step) or time.time() - run.started_at > oldest:
+        if run.is_test or time.time() - run.started_at > oldest:
             return
         if not (node and node.listing) or not all(self._is_same(step, n) for n in node.items.values()):
             return

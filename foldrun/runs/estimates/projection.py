@@ -1,6 +1,7 @@
 """Walks a plan beside what one run used, and works out what each step would use on all its items."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import dropwhile
 from math import inf
 from statistics import fmean
 
@@ -40,6 +41,7 @@ from foldrun.workspace.plan import (
     is_pipeline,
     tools_of,
     wants_batch,
+    with_inner_steps,
 )
 
 LONG_HANDOFF = 200_000  # tokens, which is more than many models take
@@ -81,6 +83,7 @@ class Projector:
         self._is_sample, self._now, self._longer = now is None, now or {}, longer or {}
         self._saved: dict[str, Output] = {}  # by path
         self._unsure: set[Span] = set()
+        self._repaid: set[Span] = set()  # the steps whose earlier replies an edit has made useless
         self.notes: dict[str, None] = {}
         self.seen: set[Span] = set()  # the steps that ran
 
@@ -104,11 +107,15 @@ class Projector:
     def _step(self, step: Step, node: Node, history: History, in_item: bool) -> Part | None:
         """None if it had no items, or has become or ceased to be a fan-out since the run."""
         if step.each:
+            # The steps for an item that follow an edited one are handed another reply, so they pay too.
+            inner = (each.span for each in with_inner_steps(step))
+            self._repaid.update(repaid := list(dropwhile(lambda span: span not in self._longer, inner)))
             part = self._fan_out(step, step.each, node, history)
             if part and not in_item:
                 share, figures = part.output.answered, part.figures
-                figures = replace(figures, answered=figures.cost * share, reused=figures.reused * share)
-                part = replace(part, figures=figures)
+                figures = replace(figures, answered=figures.answered * share, reused=figures.reused * share)
+                output = replace(part.output, answered=0) if repaid else part.output
+                part = replace(part, figures=figures, output=output)
         else:
             part = None if node.listing else self._instance(step, node, history, in_item)
         if part:
@@ -157,6 +164,8 @@ class Projector:
         )
         cost = max(0, cost * times + more + edited)
         batchable = cost * self._batchable_share(step, 1 if in_item else 1 - 1 / shares)
+        # Its fan-out cuts this to the share of the items that have replies.
+        answered = cost * (in_item and step.span not in self._repaid)
         figures = Figures(
             cost=cost,
             margin=GUESS * abs(edited) + (more and abs(more) * (GUESS + given.doubt)),
@@ -164,7 +173,8 @@ class Projector:
             calls=len(costs) * times,
             batchable=batchable,
             batched=batchable * wants_batch(step, self._batch),
-            reused=cost * (in_item and step.reuse > 0),  # its fan-out cuts this to the share that has replies
+            answered=answered,
+            reused=answered * (step.reuse > 0),
         )
         figures = _with_sends(figures, in_item and _sends(step, node))
         output = reply_of(step, node, given)
