@@ -47,7 +47,7 @@ class Recorded(Struct, Generic[B], frozen=True):
     key: str
     original: int  # the event that first held this result, which later runs have copied since
     at: float
-    completed: bool  # its step did, or an `on-fail` agent took that step over and did
+    completed: bool  # its step did, or its `on-fail` agent; or the step was halted before it could judge it
 
 
 def index_entry(digest: str, item_id: str) -> str:
@@ -133,7 +133,8 @@ class EarlierRuns:
 
         A copy in a failed step does not count, so a result that causes the failure cannot do so for ever.
         """
-        if (step := self.journal.step(row.run, row.step)) is None or step.record.attempts > 1:
+        step = self.journal.step(row.run, row.step)
+        if step is None or step.record.attempts > 1 or not self._was_cut_off(row):
             return False
         return row.status != "failed" or (step.state.kind in (None, "budget") and row.original == row.seq)
 
@@ -161,7 +162,10 @@ class EarlierRuns:
                 key, statuses = StepKey(row.step), [row.status]
                 if row.status == "failed":
                     statuses += (other.record.status for other in self.journal.instance(row.run, key))
-                completed = any(status in _COMPLETED for status in statuses)
+                completed = any(status in _COMPLETED for status in statuses) or (
+                    # If another run has copied it since, that run's verdict counts.
+                    self._was_halted(row) and sum(other.original == row.original for other in rows) == 1
+                )
                 value = decode(row.data, shape)
                 yield Recorded(value, row.run, row.run_id, key, row.key, row.original, row.at, completed)
 

@@ -392,14 +392,15 @@ def test_the_run_after_a_stopped_one_reuses_what_its_batch_answered(project, mod
     assert results(project.run(None, "--wait")) == SCORES and asked(model) == NAMES
 
 
-def test_a_reply_that_was_never_judged_fails_only_one_run(project, model):
+@pytest.mark.parametrize(("reuse", "again"), [("true", ["run", "main"]), ("false", ["rerun", "last"])])
+def test_a_reply_that_was_never_judged_is_kept_and_fails_only_one_run(project, model, reuse, again):
     scripted(model, n2=["no score"])
     model.ends, model.done_before_cancel = False, 3
-    project.run(f"---\nreuse: true\n---\n{BATCHED}   verify: contains: SCORE\n", code=3)
+    project.run(f"---\nreuse: {reuse}\n---\n{BATCHED}   verify: contains: SCORE\n", code=3)
     project.drive("stop", "last")
     model.ends = True
-    project.run(None, "--wait", code=1)
-    assert results(project.run(None, "--wait")) == SCORES and asked(model) == sorted([*NAMES, "n2"])
+    project.drive(*again, "--wait", code=1)
+    assert results(project.drive(*again, "--wait")) == SCORES and asked(model) == sorted([*NAMES, "n2"])
 
 
 def test_new_rows_stay_with_the_batch_of_a_run_that_crashed(project, model):
