@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, overload
 
@@ -107,7 +108,9 @@ class AgentHandle(ProgramNode):
 
     @property
     def status(self) -> str:
-        return "stopped" if self._stopped else "working" if self._busy else "idle"
+        if self._stopped:
+            return "stopped"
+        return "working" if self._busy else "idle"
 
     @overload
     async def ask(self, prompt: str, *, output: None = None, **limits: Any) -> str: ...
@@ -162,23 +165,24 @@ class AgentHandle(ProgramNode):
     async def compact(self, instructions: str = "") -> Compaction:
         """Replace the conversation with a summary of it."""
         self._refuse_if_busy("compacted")
-        run, memory = self._calls.run, self._memory
-        if memory.origin is None:
-            return Compaction(len(memory.summary or ""), len(memory.summary or ""))
+        async with self._turn:  # an ask that was already waiting goes first, and is part of the summary
+            return await self._compact(instructions)
+
+    async def _compact(self, instructions: str) -> Compaction:
+        run, origin = self._calls.run, self._memory.origin
+        if origin is None:
+            size = len(self._memory.summary or "")
+            return Compaction(size, size)
         if isinstance(self._step, CliStep):
             raise UserError(f"{self.name} runs on {self._step.runner}, which compacts its own sessions")
-        origin = memory.origin
 
         async def body(active: ActiveStep) -> Done | Failed:
             messages = (await read_history(run.log, origin)).messages
             summary = await summarise(active, f"{active.attempt}/s", self._step.model, messages, instructions)
             return summary if isinstance(summary, Failed) else Done(summary.text, len(transcript(messages)))
 
-        async with self._turn:
-            row = await self._converse(
-                self._step, ["compact", instructions], lambda job: run_step(run, job, body)
-            )
-            self._memory = Memory(summary=row.record.result)
+        row = await self._converse(self._step, ["compact", instructions], partial(run_step, run, body=body))
+        self._memory = Memory(summary=row.record.result)
         return Compaction(row.record.data, len(row.record.result or ""))
 
     def send(self, text: str, *, sender: "AgentHandle | None" = None) -> None:
@@ -329,10 +333,10 @@ def _changed(
     agent, place = step.agent, step.workplace
     if workdir is not None:
         place = replace(place, workdir=str(workdir))
-    if worktree is not None:
-        place = replace(
-            place, worktree="step" if worktree else None, workdir=place.workdir or ("." if worktree else None)
-        )
+    if worktree:
+        place = replace(place, worktree="step", workdir=place.workdir or ".")
+    elif worktree is not None:
+        place = replace(place, worktree=None)
     if system_prompt is not None:
         body = system_prompt if isinstance(system_prompt, str) else system_prompt(name, agent.body)
         agent = replace(agent, body=body, replaces_system_prompt=True)

@@ -52,7 +52,8 @@ class ProgramCalls:
         self._given: set[str] = set()  # names given out since this start or resume
         self.tasks: set[asyncio.Task[object]] = set()  # those that are in a call
         self._suffixes: Counter[str] = Counter()
-        self._failures: dict[StepKey, asyncio.Task[object] | None] = {}  # not settled, with who caught each
+        # Failures that the program has yet to go on from, which is how it shows that it has handled them.
+        self._failures: dict[StepKey, asyncio.Task[object] | None] = {}  # by step, the task that got it
         self._busy = self._parked = 0
         self._changed = asyncio.Event()
         self.main: asyncio.Task[object] | None = None
@@ -113,7 +114,7 @@ class ProgramCalls:
 
     async def _make(self, job: Job, perform: Callable[[Job], Awaitable[Outcome]]) -> StepRow:
         if self.ended:
-            await asyncio.Future()
+            await asyncio.Future()  # until the driver cancels this task
         self._settle(everything=asyncio.current_task() is self.main)
         self._busy += 1
         try:
@@ -134,7 +135,7 @@ class ProgramCalls:
             raise failure_of(row)
         self._parked += 1
         try:
-            return await asyncio.Future()
+            return await asyncio.Future()  # a resume runs the program again from its start
         finally:
             self._parked -= 1
 

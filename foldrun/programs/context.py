@@ -65,8 +65,13 @@ class Context:
         append_system_prompt: str | None = None,
     ) -> AgentHandle:
         """An agent of the workspace or its library, or one defined here. A taken name gets a number."""
-        changes = {"workdir": workdir, "worktree": worktree, "model": model, "system_prompt": system_prompt}
-        changes["append_system_prompt"] = append_system_prompt
+        changes = {
+            "workdir": workdir,
+            "worktree": worktree,
+            "model": model,
+            "system_prompt": system_prompt,
+            "append_system_prompt": append_system_prompt,
+        }
         return await self._team.spawn(self._team.step_of(agent), name, parent, changes, Memory())
 
     def group(self, name: str, *, parent: AgentHandle | Group | None = None) -> Group:

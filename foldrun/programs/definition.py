@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_FILE_TYPES = (Path, Path | None)
 # Programs that were handed to `foldrun.run` as objects, so that their file is not executed again.
 handed_over: "dict[str, Program[..., Any]]" = {}
 
@@ -43,7 +44,7 @@ class Program(Generic[P, R]):
         """A JSON Schema for each argument, as a flow's `inputs:` would give it. A Path is a file input."""
         found = {}
         for name, (shape, default) in self._parameters().items():
-            found[name] = {"type": "file"} if shape in (Path, Path | None) else schema_of(shape)
+            found[name] = {"type": "file"} if shape in _FILE_TYPES else schema_of(shape)
             if default is not inspect.Parameter.empty:
                 found[name]["default"] = str(default) if isinstance(default, Path) else as_json(default)
         return found
@@ -52,10 +53,12 @@ class Program(Generic[P, R]):
         arguments = {}
         for name, (shape, _) in self._parameters().items():
             if name not in inputs:
-                continue  # it was added, with a default, after the run began
+                continue  # the argument was added, with a default, after the run began
+            if shape in _FILE_TYPES:
+                arguments[name] = files / name if inputs[name] else inputs[name]
+                continue
             try:
-                is_file = shape in (Path, Path | None)
-                arguments[name] = inputs[name] and files / name if is_file else as_object(inputs[name], shape)
+                arguments[name] = as_object(inputs[name], shape)
             except ValueError as error:
                 raise UserError(f"the input {name} is not valid: {error}") from None
         return arguments

@@ -53,9 +53,8 @@ class ProgramDriver(Driver):
             calls.ended = True
             outcome = main.result() if main.done() else DriverResult()
             if outcome.error:
-                await (
-                    calls.until_idle()
-                )  # calls in flight are paid for, so a resume should find their replies
+                # Calls in flight are paid for, so a resume should find their replies.
+                await calls.until_idle()
             elif outcome.result:
                 abandon(run, None, "was still at work when the program returned")
             return outcome

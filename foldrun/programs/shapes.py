@@ -19,7 +19,8 @@ def schema_of(shape: Any) -> dict[str, Json]:
     # Models follow a schema better when its top is the object itself, not a reference to it.
     if name := schema.pop("$ref", "").rpartition("/")[2]:
         schema = schema["$defs"][name] | schema
-        if f'/{name}"' not in msgspec.json.encode(schema).decode():
+        is_recursive = f'/{name}"' in msgspec.json.encode(schema).decode()
+        if not is_recursive:
             del schema["$defs"][name]
     return {key: value for key, value in schema.items() if key != "$defs" or value}
 

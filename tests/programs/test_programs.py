@@ -254,6 +254,18 @@ def test_fork_and_compact_are_refused_during_an_ask_and_a_dangling_ask_is_ended(
     assert "still at work" in outcome.step("writer")["error"]
 
 
+def test_compact_includes_an_ask_that_was_waiting_for_its_turn(project, model):
+    body = """
+        writer = await ctx.spawn("writer")
+        waiting = asyncio.create_task(writer.ask("SECOND"))
+        await writer.ask("FIRST")
+        await writer.compact()
+        await waiting
+        """
+    run(project, body)
+    assert len(model.requests) == 3 and "SECOND" in model.requests[-1].conversation
+
+
 def test_a_fork_in_a_worktree_gets_its_own_branch_from_the_work_so_far(project):
     body = """
         coder = await ctx.spawn("writer", worktree=True)
