@@ -129,13 +129,18 @@ def _first_case(workspace: Workspace, name: str) -> dict[str, object]:
         if "default" not in schema
     }
     values = {"inputs": inputs, "replies": replies.items(), "first": steps[0].name}
-    return {"kind": entry.kind, "target": entry.name, **values}
+    return {"kind": entry.kind, "target": _as_yaml(entry.name), **values}
+
+
+def _as_yaml(name: str) -> str:
+    is_plain = re.fullmatch(r"\w[\w-]*", name) and name.lower() != "null"
+    return name if is_plain else json.dumps(name, ensure_ascii=False)
 
 
 def _reply(step: Step) -> str:
     if step.json:
         return json.dumps(_example(step.schema or {"type": "array"}))
-    return (step.loop and step.loop.until) or "A sample reply."
+    return step.loop.until if step.loop and step.loop.until else "A sample reply."
 
 
 def _text(value: Json) -> str:
@@ -143,6 +148,7 @@ def _text(value: Json) -> str:
 
 
 def _example(schema: Json) -> Json:
+    """A value that fits the schema's types, though perhaps not its patterns or lengths."""
     if not isinstance(schema, dict):
         return "sample"
     if schema.get("enum"):

@@ -24,6 +24,12 @@ def test_new_refuses_a_name_that_is_taken_or_unusable(project, name):
     assert [file.read_text() for file in project.root.parent.rglob("agent.md")] == [before]
 
 
+def test_a_new_eval_names_a_flow_that_yaml_would_read_as_nothing(project):
+    project.flow("1. [[a]]\n", "null")
+    project.cli("new", "eval", "null")
+    assert project.drive("eval").record["passed"] == 1
+
+
 def test_init_gives_a_workspace_that_is_clean_and_runs(project, model):
     made = project.cli("init", "my desk", "--github", cwd=project.home)
     desk = project.home / "my desk"
