@@ -67,12 +67,20 @@ def taken_branches(flow: Flow, records: Iterable[StepRecord]) -> Iterator[tuple[
 
 
 def _is_plain_pipeline(step: Step) -> bool:
-    """Its first step already stands for it."""
+    """A pipeline with no condition is no branch of its own, since its first step runs whenever it does."""
     return is_pipeline(step) and not (step.case or step.when or step.otherwise)
 
 
 def _branch(step: Step, way: str = "") -> Branch:
-    route = f"case: {step.case}" if step.case else f"when: {step.when}" if step.when else ""
-    detail = way or route or ("else" if step.otherwise else "")
-    what = f"step {step.group}, {step.name}{f' ({detail})' if detail else ''}"
+    what = f"step {step.group}, {step.name}"
+    if detail := way or _route(step):
+        what += f" ({detail})"
     return Branch(step.span.path, step.span.line, what)
+
+
+def _route(step: Step) -> str:
+    if step.case:
+        return f"case: {step.case}"
+    if step.when:
+        return f"when: {step.when}"
+    return "else" if step.otherwise else ""

@@ -21,7 +21,7 @@ from foldrun.runs.read import record
 from foldrun.runs.request import is_program
 from foldrun.scaffold import file_name
 from foldrun.system.files import write_text
-from foldrun.workspace.names import fold
+from foldrun.workspace.names import DefinitionKind, fold
 from foldrun.workspace.parsing import parse
 from foldrun.workspace.plan import AgentStep, Flow, every_step
 from foldrun.workspace.resolving import eval_names, load_plan
@@ -47,32 +47,28 @@ def add_case(journal: Journal, run_name: str, name: str | None) -> Written:
     flow = load_plan(journal.root, spec.target)[0].flow
     if why := run.error and expectations.outage(journal.failed_steps(journal.number(run.id)), flow):
         raise UserError(f"run {run.id} got no reply from {why}", f"first: foldrun resume {run.id}")
-    kind, _, target = spec.target.partition(":")
-    name = file_name(name or target)
-    existing = [entry.path for entry in workspace.find("eval", name) if is_own(workspace, entry.path)]
-    path = next(iter(existing), f"evals/{name}.md")
-    head = read_text(journal.root / path) if existing else f"---\n{kind}: {encode(target)}\n---\n"
-    settings = parse("eval", path, head).settings
-    ref = settings.flow if kind == "flow" else settings.agent
-    if not ref or fold(target) not in (
-        fold(entry.name) for entry in workspace.find("flow" if kind == "flow" else "agent", ref.name)
-    ):
-        raise UserError(
-            f"{path} does not test {spec.target}", "name another: foldrun new eval NAME --from RUN"
-        )
+    name = file_name(name or spec.target.partition(":")[2])
+    path, head = _eval_file(workspace, name, spec.target)
+    if any(case.name == f"run {run.id}" for case in parse("eval", path, head).cases):
+        raise UserError(f"run {run.id} is already a case of {path}")
 
     notes: list[str] = []
+    if "[[" in (spec.task or ""):
+        notes.append("its task has [[brackets]], which were text in the run but are a link in a case")
     copies = {key: f"evals/inputs/{run.id}/{key}/{Path(file).name}" for key, file in spec.files.items()}
     inputs = [
         (key, copies.get(key, spec.inputs[key])) for key in spec.inputs if key in spec.stated or key in copies
     ]
     given = _given(journal, run, flow, notes)
-    lines = [f"## run {run.id}", *([_entry("task", spec.task, "")] if spec.task else [])]
+    lines = [f"## run {run.id}"]
+    if spec.task:
+        lines.append(_entry("task", spec.task, ""))
     for part, entries in (("inputs", inputs), ("given", given), ("expect", _expected(run, flow))):
         texts = [
             _entry(key, value if isinstance(value, str) else encode(value), "  - ") for key, value in entries
         ]
-        lines += [f"{part}:", *texts] if texts else []
+        if texts:
+            lines += [f"{part}:", *texts]
     text = head.rstrip("\n") + "\n\n" + "\n".join(lines) + "\n"
     if errors := parse("eval", path, text).errors:
         raise UserError(f"run {run.id} cannot be added to {path}: {errors[0].message}", errors[0].hint)
@@ -82,6 +78,22 @@ def add_case(journal: Journal, run_name: str, name: str | None) -> Written:
         notes.append(f"its input {key} is copied to {copy}")
     write_text(journal.root / path, text)
     return Written(name, path, notes)
+
+
+def _eval_file(workspace: Workspace, name: str, target: str) -> tuple[str, str]:
+    """The path and text of the eval of that name, or of a new one. It must test `target`."""
+    prefix, _, tested = target.partition(":")
+    kind: DefinitionKind = "flow" if prefix == "flow" else "agent"
+    existing = [entry.path for entry in workspace.find("eval", name) if is_own(workspace, entry.path)]
+    if not existing:
+        return f"evals/{name}.md", f"---\n{kind}: {encode(tested)}\n---\n"
+    path = existing[0]
+    text = read_text(workspace.root / path)
+    settings = parse("eval", path, text).settings
+    ref = settings.flow if kind == "flow" else settings.agent
+    if not ref or fold(tested) not in (fold(entry.name) for entry in workspace.find(kind, ref.name)):
+        raise UserError(f"{path} does not test {target}", "name another: foldrun new eval NAME --from RUN")
+    return path, text
 
 
 def _ended_run(journal: Journal, name: str) -> RunRecord:
@@ -144,7 +156,9 @@ def _said(
             elif name:
                 yield event.seq, name, decision.words
         elif answer and row and (reply := _REPLY_KEY.fullmatch(event.key)):
-            last = last if reply["judge"] and event.key.startswith(f"a{row.attempts}/") else {}
+            # An agent's reply supersedes all before it. Only the last attempt's judges add to that.
+            if not (reply["judge"] and event.key.startswith(f"a{row.attempts}/")):
+                last.clear()
             speaker = eval_names.JUDGE if reply["judge"] else row.agent
             last[reply["judge"] or ""] = (event.seq, speaker, answer.reply.message.text)
     # A step that failed must fail at each of its retries.

@@ -126,7 +126,7 @@ def test_failed_runs_are_added_to_the_flows_eval(project, model):
 @pytest.mark.parametrize(
     ("name", "reply", "error"),
     [
-        ("main", "x", "two cases are named"),
+        ("main", "x", "is already a case"),
         ("other", "x", "does not test"),
         ("main", Reply(status=401), "no reply"),
     ],
