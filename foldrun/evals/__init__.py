@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 
@@ -16,9 +17,18 @@ from foldrun.check.selection import is_own
 from foldrun.diagnostics import UserError
 from foldrun.evals import coverage
 from foldrun.evals.case_run import Variant, run_case, with_model
-from foldrun.evals.comparison import case_digest, compare
+from foldrun.evals.comparison import case_digests, compare
 from foldrun.evals.history import History
-from foldrun.evals.results import Branch, CaseResult, EvalReport, EvalResult, Setup, combined, total
+from foldrun.evals.results import (
+    Branch,
+    CaseResult,
+    Comparison,
+    EvalReport,
+    EvalResult,
+    Setup,
+    combined,
+    total,
+)
 from foldrun.journal.store import Journal
 from foldrun.runs.request import new_run_id
 from foldrun.workspace.names import quoted, suggest
@@ -44,7 +54,7 @@ class EvalFile(Struct, frozen=True, kw_only=True):
     entry: IndexEntry
     variants: list[Variant]  # the one under test, then that of `--against PROFILE`
     cases: list[EvalCase]  # with their tasks' links expanded
-    digests: dict[str, str]  # by case
+    digests: dict[str, tuple[str, str]]  # by case
     notes: list[str]
 
 
@@ -69,7 +79,7 @@ def load(root: Path, name: str | None, options: Options) -> list[EvalFile]:
             ),
             *table_cases(root, definition, flow, notes.append),
         ]
-        digests = {case.name: case_digest(case, flow, root) for case in cases}
+        digests = {case.name: case_digests(case, flow, root) for case in cases}
         files.append(EvalFile(entry=entry, variants=variants, cases=cases, digests=digests, notes=notes))
     return files
 
@@ -111,13 +121,13 @@ async def evaluate(root: Path, files: list[EvalFile], options: Options) -> EvalR
 
         try:
             await asyncio.gather(*(work() for _ in range(_CASES_AT_ONCE)))
-            report = _report(suites, options, round(time.monotonic() - began, 3))
-            for suite, result in zip(suites, report.evals, strict=True):
-                suite.history.finish(result.cases, options.setup)
-        finally:
+        except BaseException:
             for suite in suites:
-                suite.history.save()  # after Ctrl-C too, so that `--reuse` finds what was paid for
-    return report
+                suite.history.save(None, options.setup)  # so that `--reuse` finds what was paid for
+            raise
+    for suite in suites:
+        suite.history.save(suite.results[0], options.setup)
+    return _report(suites, options, round(time.monotonic() - began, 3))
 
 
 class _Suite:
@@ -127,7 +137,7 @@ class _Suite:
         self.file, self._journal, self._options = file, journal, options
         self.history = History(journal.folder, file.entry.path)
         self.reached: set[Branch] = set()
-        self._results: defaultdict[tuple[str, int], dict[int, CaseResult]] = defaultdict(dict)
+        self._samples: defaultdict[tuple[str, int], dict[int, CaseResult]] = defaultdict(dict)
 
     def runs(self) -> Iterator[tuple[EvalCase, int, int]]:
         """The sides take turns, so that a slow spell at a provider falls on both."""
@@ -137,17 +147,20 @@ class _Suite:
         reuses = self.history.runs_of(case.name, sample) if self._options.reuse else []
         self.history.add_run(case.name, sample, run_id := new_run_id())
         result, branches = await run_case(self._journal, self.file.variants[side], case, run_id, reuses)
-        self._results[case.name, side][sample] = result
-        self.reached.update(branches if side == 0 else ())
+        self._samples[case.name, side][sample] = result
+        if side == 0:
+            self.reached.update(branches)
 
-    def results(self, side: int) -> list[CaseResult]:
+    @cached_property
+    def results(self) -> list[list[CaseResult]]:
+        """For each side, a result for each case. Ask only once every run has ended."""
         return [
-            combined([run for _, run in sorted(self._results[name, side].items())], digest)
-            for name, digest in self.file.digests.items()
+            [
+                combined([run for _, run in sorted(self._samples[name, side].items())], *digests)
+                for name, digests in self.file.digests.items()
+            ]
+            for side in range(len(self.file.variants))
         ]
-
-    def baseline(self) -> list[CaseResult]:
-        return self.history.last.cases if self._options.against == LAST else self.results(1)
 
 
 def _report(suites: list[_Suite], options: Options, seconds: float) -> EvalReport:
@@ -157,15 +170,15 @@ def _report(suites: list[_Suite], options: Options, seconds: float) -> EvalRepor
             name=file.entry.name,
             path=file.entry.path,
             target=file.variants[0].plan.target,
-            cases=suite.results(0),
+            cases=suite.results[0],
         )
         for suite, file in zip(suites, files, strict=True)
     ]
     cases = [case for each in evals for case in each.cases]
     counts = Counter(case.status for case in cases)
     branches = {branch for file in files for branch in coverage.all_branches(file.variants[0].plan.flow)}
-    paid = cases + [case for suite in suites if len(suite.file.variants) > 1 for case in suite.results(1)]
-    report = EvalReport(
+    paid = [case for suite in suites for side in suite.results for case in side]
+    return EvalReport(
         passed=counts["passed"],
         failed=counts["failed"],
         errors=counts["error"],
@@ -176,21 +189,24 @@ def _report(suites: list[_Suite], options: Options, seconds: float) -> EvalRepor
         cost_usd=total(case.cost_usd for case in paid),
         reused_usd=total(case.reused_usd for case in paid),
         notes=[note for suite in suites for note in _notes(suite, options)],
+        against=_comparison(suites, options) if options.against else None,
     )
-    if options.against is None:
-        return report
+
+
+def _comparison(suites: list[_Suite], options: Options) -> Comparison:
     before: dict[str, CaseResult] = {}
     after: dict[str, CaseResult] = {}
-    for suite, result in zip(suites, evals, strict=True):
-        prefix = f"{result.name}: " if len(suites) > 1 else ""
-        before |= {prefix + case.name: case for case in suite.baseline()}
-        after |= {prefix + case.name: case for case in result.cases}
+    for suite in suites:
+        prefix = f"{suite.file.entry.name}: " if len(suites) > 1 else ""
+        baseline = suite.history.last.cases if options.against == LAST else suite.results[1]
+        before |= {prefix + case.name: case for case in baseline}
+        after |= {prefix + case.name: case for case in suite.results[0]}
     if options.against == LAST:
         setups = {str(suite.history.last.setup) for suite in suites if suite.history.last.cases}
         label = _label(LAST, " or ".join(sorted(filter(None, setups))))
     else:
-        label = str(files[0].variants[1].setup)
-    return replace(report, against=compare(before, after, (label, _label("now", str(options.setup)))))
+        label = str(suites[0].file.variants[1].setup)
+    return compare(before, after, (label, _label("now", str(options.setup))))
 
 
 def _label(when: str, setup: str) -> str:
@@ -199,9 +215,11 @@ def _label(when: str, setup: str) -> str:
 
 def _notes(suite: _Suite, options: Options) -> Iterator[str]:
     yield from suite.file.notes
+    last, path = suite.history.last, suite.file.entry.path
+    if last.cases and suite.history.is_outage(suite.results[0]):
+        yield f"{path} had too many errors, so its previous results stay as the last"
     if options.against != LAST:
         return
-    last, path = suite.history.last, suite.file.entry.path
     has_judge = any(check.key == "judge" for case in suite.file.cases for check in case.expect)
     if not last.cases:
         yield f"{path} has no previous results to compare with"

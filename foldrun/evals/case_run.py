@@ -1,7 +1,8 @@
 """One run of one case."""
 
+import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,11 @@ from foldrun.engine.run import Run
 from foldrun.engine.steps.verify import EXPECT
 from foldrun.evals import coverage, expectations
 from foldrun.evals.given import GivenReplies
-from foldrun.evals.results import Branch, CaseProblem, CaseResult, Setup, total
-from foldrun.journal.earlier_runs import EarlierRuns
+from foldrun.evals.results import Branch, CaseProblem, CaseResult, Setup, Status, total
+from foldrun.journal.earlier_runs import EarlierRuns, Recorded
+from foldrun.journal.events import Answered, B
+from foldrun.journal.keys import StepKey
+from foldrun.journal.records import RunRecord
 from foldrun.journal.store import Journal
 from foldrun.runs.execute import Driver, DriverResult
 from foldrun.runs.read import record
@@ -48,6 +52,29 @@ def with_model(part: Any, model: str) -> Any:
     return part
 
 
+class _EarlierSamples(EarlierRuns):
+    """Unlike a rerun, an eval also reuses the replies of a step that failed.
+
+    Asking again only where the model did badly would raise the pass rate with nothing changed.
+    """
+
+    def find(
+        self, digest: str, shape: type[B], step: StepKey, item_id: str, *, any_item: bool = True
+    ) -> Iterator[Recorded[B]]:
+        for found in super().find(digest, shape, step, item_id, any_item=any_item):
+            if shape is Answered and not found.completed and not self._lacks_verdict(found):
+                yield replace(found, completed=True)
+            else:
+                yield found
+
+    def _lacks_verdict(self, found: Recorded[B]) -> bool:
+        """A judge that gave none must be asked again, or the case would stay an error."""
+        if found.step == EXPECT:  # which fails for no other reason
+            return True
+        row = self.journal.step(found.run, found.step)
+        return row is not None and expectations.NO_VERDICT in (row.record.error or "")
+
+
 class _CaseDriver(Driver):
     """Walks a plan that is already made, so that all cases test the same files and none reads them again."""
 
@@ -60,7 +87,7 @@ class _CaseDriver(Driver):
         return self._variant.plan, []
 
     async def drive(self, run: Run, frame: Frame) -> DriverResult:
-        run.earlier.runs = EarlierRuns(run.log.journal, run.log.number, self._reuses)
+        run.earlier.runs = _EarlierSamples(run.log.journal, run.log.number, self._reuses)
         began = time.monotonic()
         ended = await super().drive(run, frame)
         self.result, self.seconds = ended.result, round(time.monotonic() - began, 3)
@@ -101,20 +128,37 @@ async def run_case(
         problems += expectations.of_result(case, run.result or "", driver.result.data, verdicts)
     if problems and (why := expectations.outage(journal.failed_steps(journal.number(run_id)), plan.flow)):
         problems = [CaseProblem("a reply from the model", why, line, error=True)]
-    is_error = any(each.error for each in problems)
+    if not problems:
+        # Each copy holds the table of cases, so keeping them all would take space as its length squared.
+        shutil.rmtree(journal.folder / "runs" / run_id / "test", ignore_errors=True)
+    status = _status(problems)
     judges = journal.step(journal.number(run_id), EXPECT)
     return CaseResult(
         name=case.name,
         line=line,
-        status="error" if is_error else "failed" if problems else "passed",
+        status=status,
         problems=problems,
         run=run.id,
-        reply=run.result if run.status == "completed" else f"the run {run.status}: {run.error}",
+        reply=_reply(run),
         seconds=driver.seconds,
         cost_usd=run.cost_usd,
         reused_usd=run.saved.reuse,
         judges_usd=total([judges.record.cost_usd, judges.state.worth]) if judges else 0.0,
         reused=any(step.reused for step in run.steps if step.key != EXPECT) or bool(run.saved.reuse),
-        passes=int(not problems),
-        failures=int(bool(problems) and not is_error),
+        passes=int(status == "passed"),
+        failures=int(status == "failed"),
     ), [branch for _, branch in taken]
+
+
+def _status(problems: list[CaseProblem]) -> Status:
+    if any(problem.error for problem in problems):
+        return "error"
+    return "failed" if problems else "passed"
+
+
+def _reply(run: RunRecord) -> str | None:
+    """The run's result, or why it has none, with the reply that was refused."""
+    if run.status == "completed":
+        return run.result
+    refused = [step.result for step in run.steps if step.status == "failed" and step.result]
+    return "\n".join([f"the run {run.status}: {run.error}", *refused[-1:]])

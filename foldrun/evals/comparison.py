@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import comb
 from pathlib import Path
 
+from foldrun.evals import labels
 from foldrun.evals.results import CaseResult, Change, Comparison, Side, total
 from foldrun.journal.stored import digest
 from foldrun.system.files import file_version
 from foldrun.workspace.names import fold
-from foldrun.workspace.parsing.assertions import argument_of
+from foldrun.workspace.parsing.assertions import FIELD, argument_of
 from foldrun.workspace.parsing.definitions import EvalCase
 from foldrun.workspace.plan import Flow
 
@@ -17,8 +18,8 @@ SIGNIFICANCE = 0.05
 _NEGLIGIBLE = 1e-16  # dropping totals less likely than this keeps thousands of cases quick
 
 
-def case_digest(case: EvalCase, flow: Flow, root: Path) -> str:
-    """Changes when the case asks or expects something else, but not when its columns or lines move."""
+def case_digests(case: EvalCase, flow: Flow, root: Path) -> tuple[str, str]:
+    """A result's `digest` and `meaning`. Neither changes when the case's columns or lines move."""
     files = {fold(name) for name, schema in flow.inputs.items() if schema.get("type") == "file"}
     inputs = [
         (fold(each.key), file_version(root / each.value) if fold(each.key) in files else each.value)
@@ -26,15 +27,26 @@ def case_digest(case: EvalCase, flow: Flow, root: Path) -> str:
     ]
     given = sorted(((fold(each.key), each.value) for each in case.given), key=lambda pair: pair[0])
     expect = [(check.key, argument_of(check)) for check in case.expect]
-    return digest(ascii([case.task and case.task.text, sorted(inputs), given, sorted(expect)]), 8)
+    meant = [(fold(key), labels.meaning(label) if key.startswith(FIELD) else label) for key, label in expect]
+    asked = [case.task and case.task.text, sorted(inputs), given]
+    return digest(ascii([*asked, sorted(expect)]), 8), digest(ascii([*asked, sorted(meant)]), 8)
+
+
+def _is_edited(pair: Change) -> bool:
+    before, after = pair.before, pair.after
+    if before.digest == after.digest:
+        return False
+    # Where a field holds text, a label's spelling does matter, and the same reply gets another verdict.
+    spelling_decided = before.reply == after.reply and before.status != after.status
+    return before.meaning != after.meaning or spelling_decided
 
 
 def compare(
-    before: Mapping[str, CaseResult], after: Mapping[str, CaseResult], labels: tuple[str, str]
+    before: Mapping[str, CaseResult], after: Mapping[str, CaseResult], sides: tuple[str, str]
 ) -> Comparison:
     pairs = [Change(name, before[name], case) for name, case in after.items() if name in before]
-    same = [pair for pair in pairs if pair.before.digest == pair.after.digest]
-    judged = [pair for pair in same if _verdicts(pair.before) and _verdicts(pair.after)]
+    same = [pair for pair in pairs if not _is_edited(pair)]
+    judged = [pair for pair in same if pair.before.verdicts and pair.after.verdicts]
     fixed = [pair for pair in judged if pair.before.failures and not pair.after.failures]
     broken = [pair for pair in judged if pair.after.failures and not pair.before.failures]
     p_value, surplus = exact_test((pair.before, pair.after) for pair in judged)
@@ -43,11 +55,11 @@ def compare(
         broken=[pair.name for pair in broken],
         added=[name for name in after if name not in before],
         removed=[name for name in before if name not in after],
-        edited=[pair.name for pair in pairs if pair.before.digest != pair.after.digest],
-        errors=[pair.name for pair in same if not (_verdicts(pair.before) and _verdicts(pair.after))],
+        edited=[pair.name for pair in pairs if _is_edited(pair)],
+        errors=[pair.name for pair in same if not (pair.before.verdicts and pair.after.verdicts)],
         compared=len(judged),
-        before=_side(labels[0], [pair.before for pair in judged]),
-        after=_side(labels[1], [pair.after for pair in judged]),
+        before=_side(sides[0], [pair.before for pair in judged]),
+        after=_side(sides[1], [pair.after for pair in judged]),
         p_value=p_value,
         within_chance=p_value >= SIGNIFICANCE,
         conclusion=_conclusion(p_value, surplus) if judged else "No case could be compared.",
@@ -66,7 +78,7 @@ def exact_test(pairs: Iterable[tuple[CaseResult, CaseResult]]) -> tuple[float, f
         passes, failures = before.passes + after.passes, before.failures + after.failures
         if not (passes and failures):
             continue
-        drawn, ways = _verdicts(after), comb(passes + failures, _verdicts(after))
+        drawn, ways = after.verdicts, comb(passes + failures, after.verdicts)
         seen, expected = seen + after.passes, expected + drawn * passes / (passes + failures)
         sums: defaultdict[int, float] = defaultdict(float)
         for count in range(max(0, drawn - failures), min(drawn, passes) + 1):
@@ -88,13 +100,9 @@ def _conclusion(p_value: float, surplus: float) -> str:
     return f"It is now {'better' if surplus > 0 else 'worse'} on these cases, by more than chance ({figure})."
 
 
-def _verdicts(case: CaseResult) -> int:
-    return case.passes + case.failures
-
-
 def _side(label: str, cases: Sequence[CaseResult]) -> Side:
     def per_run(dollars: float | None, case: CaseResult) -> float | None:
-        return None if dollars is None else dollars / _verdicts(case)
+        return None if dollars is None else dollars / case.verdicts
 
     whole = total(per_run(total([case.cost_usd, case.reused_usd]), case) for case in cases)
     judges = total(per_run(case.judges_usd, case) for case in cases)
@@ -102,9 +110,9 @@ def _side(label: str, cases: Sequence[CaseResult]) -> Side:
     return Side(
         label=label,
         passes=sum(case.passes for case in cases),
-        runs=sum(map(_verdicts, cases)),
+        runs=sum(case.verdicts for case in cases),
         # Every case weighs the same, so sides with unequal numbers of runs still compare.
-        pass_rate=sum(case.passes / _verdicts(case) for case in cases) / len(cases) if cases else None,
+        pass_rate=sum(case.passes / case.verdicts for case in cases) / len(cases) if cases else None,
         cost_usd=None if whole is None or judges is None else max(0.0, round(whole - judges, 10)),
         judges_usd=judges,
         seconds=None if any(case.reused for case in cases) else seconds,

@@ -1,16 +1,17 @@
 """What an eval keeps between runs, in a file of its own that `prune` leaves alone."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from foldrun.evals.results import CaseResult, Setup
 from foldrun.journal.stored import decode, digest, encode
 from foldrun.system.files import write_text
 
 _RUNS_KEPT = 8  # of each sample, so that undoing a recent change costs nothing
+_MOST_LOST = 0.1  # the share of cases that may lose their verdict; a large eval always has a few errors
 
 
 class Kept(Struct, frozen=True, kw_only=True):
@@ -22,25 +23,35 @@ class Kept(Struct, frozen=True, kw_only=True):
 class History:
     def __init__(self, folder: Path, eval_path: str) -> None:
         self._file = folder / "evals" / f"{digest(eval_path.encode(errors='replace'), 8)}.json"
-        self.last = Kept()
-        # A damaged file counts as none, and is replaced.
-        with suppress(FileNotFoundError, UnicodeError, msgspec.DecodeError):
-            self.last = decode(self._file.read_text(encoding="utf-8"), Kept)
-        self._setup, self._cases = self.last.setup, self.last.cases
-        self._runs = {name: dict(samples) for name, samples in self.last.runs.items()}
+        self.last = self._read()
+        self._new_runs: list[tuple[str, int, str]] = []
 
     def runs_of(self, case: str, sample: int) -> list[str]:
         """A sample reuses only its own earlier runs, so that no reply stands for two samples."""
         return self.last.runs.get(case, {}).get(sample, [])
 
     def add_run(self, case: str, sample: int, run_id: str) -> None:
-        samples = self._runs.setdefault(case, {})
-        samples[sample] = [run_id, *samples.get(sample, ())][:_RUNS_KEPT]
+        self._new_runs.append((case, sample, run_id))
 
-    def finish(self, cases: list[CaseResult], setup: Setup) -> None:
-        """Results with no verdict at all, as in an outage, do not replace the previous ones."""
-        if any(case.passes or case.failures for case in cases):
-            self._setup, self._cases = setup, cases
+    def is_outage(self, cases: list[CaseResult]) -> bool:
+        """Whether these results have too many errors to replace the previous ones."""
+        judged = {case.name for case in self.last.cases if case.verdicts}
+        unjudged = [case.name for case in cases if not case.verdicts]
+        return len(unjudged) == len(cases) or len(judged.intersection(unjudged)) > _MOST_LOST * len(cases)
 
-    def save(self) -> None:
-        write_text(self._file, encode(Kept(setup=self._setup, cases=self._cases, runs=self._runs)))
+    def save(self, cases: list[CaseResult] | None, setup: Setup) -> None:
+        """`cases` is None if the eval did not run to its end."""
+        kept = self._read()  # again, since another command may have run this eval meanwhile
+        runs = {name: dict(samples) for name, samples in kept.runs.items()}
+        for case, sample, run_id in self._new_runs:
+            samples = runs.setdefault(case, {})
+            samples[sample] = [run_id, *samples.get(sample, ())][:_RUNS_KEPT]
+        if cases is not None and not self.is_outage(cases):
+            kept = Kept(setup=setup, cases=cases)
+        write_text(self._file, encode(replace(kept, runs=runs)))
+
+    def _read(self) -> Kept:
+        try:
+            return decode(self._file.read_text(encoding="utf-8"), Kept)
+        except (FileNotFoundError, UnicodeError, msgspec.DecodeError):
+            return Kept()  # a damaged file counts as none, and is replaced

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Literal, TypeAlias
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from msgspec import Struct
 from msgspec.structs import replace
+
+Status: TypeAlias = Literal["passed", "failed", "error"]
 
 
 class CaseProblem(Struct, frozen=True):
@@ -33,7 +35,7 @@ class CaseResult(Struct, frozen=True, kw_only=True):
 
     name: str
     line: int
-    status: Literal["passed", "failed", "error"]
+    status: Status
     problems: list[CaseProblem]
     run: str | None = None
     reply: str | None = None
@@ -45,12 +47,20 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     passes: int = 0
     failures: int = 0  # any other runs were errors
     varies: bool = False
-    reused: bool = False  # some reply was
+    reused: bool = False  # whether any reply came from an earlier run
     digest: str = ""  # of what the case asks and expects
+    meaning: str = ""  # a digest too, but the same however the labels of its fields are spelt
+
+    @property
+    def verdicts(self) -> int:
+        return self.passes + self.failures
 
     @property
     def score(self) -> str:
-        return f"{self.passes} of {self.runs} passed{', varies' * self.varies}" if self.runs > 1 else ""
+        if self.runs == 1:
+            return ""
+        score = f"{self.passes} of {self.runs} passed"
+        return f"{score}, varies" if self.varies else score
 
 
 def total(dollars: Iterable[float | None]) -> float | None:
@@ -59,7 +69,7 @@ def total(dollars: Iterable[float | None]) -> float | None:
     return round(sum(known), 10) if len(known) == len(amounts) else None
 
 
-def combined(runs: Sequence[CaseResult], digest: str) -> CaseResult:
+def combined(runs: Sequence[CaseResult], digest: str, meaning: str) -> CaseResult:
     passes, failures = sum(run.passes for run in runs), sum(run.failures for run in runs)
     return replace(
         min(runs, key=lambda run: ("failed", "error", "passed").index(run.status)),
@@ -73,6 +83,7 @@ def combined(runs: Sequence[CaseResult], digest: str) -> CaseResult:
         varies=bool(passes and failures),
         reused=any(run.reused for run in runs),
         digest=digest,
+        meaning=meaning,
     )
 
 

@@ -6,7 +6,8 @@ import threading
 import pytest
 
 from foldrun.evals.comparison import exact_test
-from foldrun.evals.results import CaseResult
+from foldrun.evals.history import History
+from foldrun.evals.results import CaseResult, Setup
 from support.model import Reply
 from support.project import MODELS
 
@@ -57,6 +58,74 @@ def test_a_providers_error_breaks_nothing_and_an_outage_keeps_the_previous_resul
     assert evaluate(project, "--against", "last")["against"]["broken"] == ["b"]
 
 
+@pytest.mark.parametrize(("down", "fixed", "compared"), [("b", [], 9), ("bc", ["a"], 10)])
+def test_an_outage_in_over_a_tenth_of_the_cases_keeps_the_previous_results(
+    project, model, down, fixed, compared
+):
+    labelled(project, model, names="abcdefghij", wrong="a")
+    evaluate(project)
+    model.on("sorter", lambda request: Reply(status=400) if case_of(request) in down else "YES")
+    assert ("results stay" in str(evaluate(project)["notes"])) == bool(fixed)
+    model.on("sorter", "YES")
+    against = evaluate(project, "--against", "last")["against"]
+    assert (against["fixed"], against["compared"]) == (fixed, compared)
+
+
+def test_an_interrupted_command_does_not_undo_what_another_has_saved(tmp_path):
+    slow, quick = History(tmp_path, "e.md"), History(tmp_path, "e.md")
+    slow.add_run("a", 0, "slow")
+    quick.add_run("a", 0, "quick")
+    quick.save([result(1, 1)], Setup())
+    slow.save(None, Setup())
+    history = History(tmp_path, "e.md")
+    assert (history.last.cases, history.runs_of("a", 0)) == ([result(1, 1)], ["slow", "quick"])
+
+
+def test_labels_that_a_spreadsheet_has_respelt_are_still_compared(project, model):
+    labelled(project, model)
+    project.write("evals/labels.csv", "name,task,field v\na,TEXT-a,true\nb,TEXT-b,5.0\nc,TEXT-c,true\n")
+    values = {"a": "false", "b": "5", "c": '"true"'}
+    model.on("sorter", lambda request: f'{{"v": {values[case_of(request)]}}}')
+    evaluate(project)
+    project.write("evals/labels.csv", "name,task,field v\na,TEXT-a,TRUE\nb,TEXT-b,5\nc,TEXT-c,TRUE\n")
+    values["a"] = "true"
+    against = evaluate(project, "--against", "last")["against"]
+    assert [against[key] for key in ("fixed", "broken", "edited", "compared")] == [["a"], [], ["c"], 2]
+
+
+@pytest.mark.parametrize("option", ["output: json", "verify: contains: 1"])
+def test_reuse_gives_a_failed_step_no_second_chance(project, model, option):
+    project.flow(f"1. [[a]]\n   {option}\n")
+    project.write("evals/e.md", "---\nflow: main\n---\n## x\nexpect:\n- equals: [1]\n")
+    model.on("a", "[1]")
+    evaluate(project)
+    model.on("a", "just prose")
+    (change,) = evaluate(project, "--against", "last")["against"]["changes"]
+    assert change["after"]["reply"].endswith("\njust prose")
+    model.on("a", "[1]")
+    paid = len(model.requests)
+    report = evaluate(project, "--against", "last", "--reuse")
+    assert (report["failed"], report["against"]["fixed"], len(model.requests)) == (1, [], paid)
+
+
+@pytest.mark.parametrize(("option", "check"), [("verify: judge: polite", "ran: a"), ("", "judge: polite")])
+def test_reuse_asks_a_judge_again_if_it_gave_no_verdict(project, model, option, check):
+    project.flow(f"1. [[a]]\n   {option}\n")
+    project.write("evals/e.md", f"---\nflow: main\n---\n## x\nexpect:\n- {check}\n")
+    model.on(None, "Who can say?")
+    assert evaluate(project)["errors"] == 1
+    model.on(None, "PASS")
+    assert evaluate(project, "--reuse")["passed"] == 1
+
+
+def test_only_a_case_that_did_not_pass_keeps_its_copy_of_the_workspace(project, model):
+    labelled(project, model, names="ab", wrong="b", column="run")
+    project.write("evals/labels.csv", "name,task,run\na,TEXT-a,grep YES\nb,TEXT-b,grep YES\n")
+    passed, failed = evaluate(project)["evals"][0]["cases"]
+    assert passed["status"] == "passed"
+    assert [copy.parent.name for copy in project.root.glob(".foldrun/runs/*/test")] == [failed["run"]]
+
+
 def test_an_interrupted_eval_is_no_baseline_but_its_replies_are_reused(project, model):
     labelled(project, model, names="abcdefghi")
     evaluate(project)
@@ -72,7 +141,8 @@ def test_an_interrupted_eval_is_no_baseline_but_its_replies_are_reused(project, 
     process = project.start("eval")
     assert ninth.wait(30)
     process.send_signal(signal.SIGINT)
-    assert project.finish(process).code == 130
+    outcome = project.finish(process)
+    assert outcome.code == 130 and "--reuse" in outcome.err
     hold.set()
     labelled(project, model, names="abcdefghi")
     report = evaluate(project, "--against", "last", "--reuse")

@@ -119,12 +119,39 @@ def test_the_editor_offers_the_key(project, typed, offered):
         ('field tags: ["a", 1]', '{"tags":["a",1]}', True),
         ("field gone: null", "{}", False),
         ("field a: x", "x", False),
+        ("field ok: Yes", '{"ok": true}', True),
+        ("field ok: no", '{"ok": true}', False),
+        ("field ok: TRUE", '{"ok": "true"}', False),
+        ("field gone: NULL", '{"gone": null}', True),
+        ("field total: 12,5", '{"total": 12.5}', True),
+        ("field total: 12,5", '{"total": 125}', False),
+        ("field total: $1,234.50", '{"total": 1234.5}', True),
+        ("field total: \u22121.234,50\xa0€", '{"total": -1234.5}', True),
+        ("field total: 1 200", '{"total": 1200}', True),
+        ("field total: .5", '{"total": 0.5}', True),
+        ("field total: -", '{"total": 0}', False),
+        ("field total: 0.333333333333333", '{"total": 0.3333333333333333}', True),
+        ("field zip: 007", '{"zip": 7}', False),
+        ("field id: 12345678901234567891", '{"id": 12345678901234567890}', False),
+        ("field city: Orléans", '{"city": "Orle\u0301ans"}', True),
+        ("field Due Date: May", '{"due_date": "May"}', True),
+        ("field AB: x", '{"ab": "x", "a_b": "y"}', False),
     ],
 )
 def test_equals_and_field(assertion, result, holds):
     (case,) = parse("eval", "evals/e.md", f"---\nagent: a\n---\n## x\nexpect:\n- {assertion}\n").cases
     assert len(case.expect) == 1
     assert len(list(of_result(case, result, None, []))) == (not holds)
+
+
+@pytest.mark.parametrize(
+    ("label", "value", "doubt"),
+    [("1,200", 1200, "1200 or 1.2"), ("50%", 0.5, "0.5 or 50"), ("1,200", 7, None)],
+)
+def test_a_label_with_two_meanings_gives_no_verdict_unless_both_are_wrong(label, value, doubt):
+    (case,) = parse("eval", "evals/e.md", f"---\nagent: a\n---\n## x\nexpect:\n- field n: {label}\n").cases
+    (problem,) = of_result(case, json.dumps({"n": value}), None, [])
+    assert problem.error == bool(doubt) and (doubt or "7") in problem.got
 
 
 def test_the_manuals_comparison_runs(project, model):

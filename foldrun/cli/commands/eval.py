@@ -68,7 +68,11 @@ def evaluate(
     chosen = evals.load(root, name, options)
     # SIGTERM is handled like Ctrl-C, so that the runs are cancelled and end their child processes.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    report = asyncio.run(evals.evaluate(root, chosen, options))
+    try:
+        report = asyncio.run(evals.evaluate(root, chosen, options))
+    except KeyboardInterrupt:
+        click.echo("Interrupted. The previous results stay, and --reuse takes the replies so far.", err=True)
+        raise
     (print_json if as_json else print_report)(report)
     if junit:
         _write(junit, results.junit(report))

@@ -54,7 +54,9 @@ def _summary(report: EvalReport) -> str:
         saved = f", and reuse saved {dollars(report.reused_usd)}" if report.reused_usd else ""
         paid = "The cost is unknown" if report.cost_usd is None else f"It cost {dollars(report.cost_usd)}"
         parts.append(f"{paid}{saved}.")
-    return " ".join(parts + ["Every step and branch was reached."] * (not report.unreached))
+    if not report.unreached:
+        parts.append("Every step and branch was reached.")
+    return " ".join(parts)
 
 
 def _case_lines(screen: Screen, path: str, case: CaseResult) -> Iterator[str]:
@@ -77,7 +79,7 @@ def _comparison_lines(screen: Screen, against: Comparison) -> Iterator[str]:
         for when, case in (("before", change.before), ("now   ", change.after)):
             yield f"          {when}    {_excerpt(case.reply or '', 20)}{_score(case)}"
     for reason, names in _left_out(against):
-        more = f" and {len(names) - _NAMES_SHOWN:,} more" * (len(names) > _NAMES_SHOWN)
+        more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
         yield f"  not compared, {reason}: {', '.join(one_line(n, 60) for n in names[:_NAMES_SHOWN])}{more}"
     if rows := [[one_line(cell) for cell in row] for row in _figures(against)]:
         yield from ("", *(f"  {line}" for line in screen.table(rows, numeric=len(rows[0]) - 1)))
@@ -86,15 +88,18 @@ def _comparison_lines(screen: Screen, against: Comparison) -> Iterator[str]:
 
 def _figures(against: Comparison) -> list[list[str]]:
     """A heading, then a row for each side."""
-    has_judges = against.before.judges_usd != 0 or against.after.judges_usd != 0
+    if not against.compared:
+        return []
 
     def row(side: Side) -> list[str]:
         rate = f"{percent(side.pass_rate or 0)} ({side.passes:,} of {side.runs:,})"
         took = "reused" if side.seconds is None else duration(side.seconds)
-        return [side.label, rate, cost_phrase(side.cost_usd), took, *[dollars(side.judges_usd)] * has_judges]
+        return [side.label, rate, cost_phrase(side.cost_usd), took, dollars(side.judges_usd)]
 
-    heading = [plural(against.compared, "case"), "pass rate", "cost", "time", *["judges"] * has_judges]
-    return [heading, row(against.before), row(against.after)] if against.compared else []
+    heading = [plural(against.compared, "case"), "pass rate", "cost", "time", "judges"]
+    rows = [heading, row(against.before), row(against.after)]
+    has_judges = against.before.judges_usd != 0 or against.after.judges_usd != 0
+    return rows if has_judges else [cells[:-1] for cells in rows]
 
 
 def _left_out(against: Comparison) -> list[tuple[str, list[str]]]:
