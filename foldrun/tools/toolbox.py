@@ -120,7 +120,8 @@ class Toolbox:
             made = await asyncio.shield(self._connected[tool.span])
         if not tool.outward and (not isinstance(tool, ScriptTool) or tool.reuse):
             definition = partial(self.definition, tool, step_env.run_folder)
-            made = [replace(each, definition=definition) for each in made]
+            # A server's definition includes its command, which may be the very thing that is unusable.
+            made = [each if each.unavailable else replace(each, definition=definition) for each in made]
         if isinstance(tool, McpTool) and tool.only:
             made = [each for each in made if each.unavailable or _is_named(each, tool.only)]
         return [_for_test_run(each, tool) for each in made] if step_env.run_folder.test else made

@@ -38,9 +38,14 @@ def server_argv(tool: McpTool, run: RunFolder, *, anywhere: bool = False) -> lis
 
     run.complete_test_copy()
     command, *args = (located(expanded(word, run.secrets)) for word in (tool.command or "", *tool.args))
-    if " " in command and not args and not (run.root / command).exists():
+    if args or " " not in command or (run.root / command).exists():
+        return [command, *args]
+    try:
         return [located(word) for word in shlex.split(command)]  # a whole command line
-    return [command, *args]
+    except ValueError as error:
+        raise UserError(
+            f"the command of {tool.name} cannot be split into words: {error}", f"see {tool.span.path}"
+        ) from error
 
 
 def server_variables(tool: McpTool, run: RunFolder) -> tuple[dict[str, str], list[str]]:

@@ -166,3 +166,20 @@ def test_a_server_that_refuses_the_older_handshake_gets_the_newer(tmp_path):
     refusal = '{"jsonrpc": "2.0", "id": 1, "error": {"code": -32601, "message": "no"}}'
     args = ("-c", f"read -r _; echo '{refusal}'; exec {sys.executable} {SERVER}")
     assert use(tmp_path, lambda ask, tools: ask("a_b"), command="sh", args=args).text == "a_b"
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ("command: sh\nargs: ['${OPENAI_API_KEY}']", "provider's key"),
+        ("command: sh -c 'exit", "cannot be split into words: No closing quotation"),
+    ],
+    ids=["key", "quote"],
+)
+def test_a_step_goes_on_after_calling_a_server_whose_command_is_unusable(project, model, keys, cause):
+    project.write("tools/small.md", f"---\ndescription: Small.\n{keys}\n---\n")
+    project.agent("worker", "tools: [small]")
+    model.on("worker", call("small"), "done")
+    project.run("1. [[worker]] — work\n")
+    assert cause in model.of("worker")[-1].tool_results[0]
+    assert project.drive("rerun", "last").record["status"] == "completed"
