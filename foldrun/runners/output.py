@@ -90,7 +90,7 @@ class EventReader(OutputReader):
             event = json.loads(line)
             if isinstance(event, dict) and "type" in event:
                 return self.event(event)
-        except (ValueError, TypeError, KeyError, AttributeError):
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
             pass
         self._other_output = f"{self._other_output}\n{line.rstrip()}"[-LONGEST_ERROR:]
         return ()

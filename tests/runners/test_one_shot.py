@@ -41,6 +41,7 @@ def test_silence_and_crashes_are_failures(name):
 @pytest.mark.parametrize("name", ["omp", "openclaw", "hermes", "dsh", "grok"])
 def test_garbage_is_no_reply(name):
     assert "<html>" in report(name, "<html>").error
+    assert "[[[" in report(name, "[" * 100_000).error
 
 
 def test_hermes_fails_though_it_exits_0():
