@@ -1,9 +1,7 @@
 """A tool's JSON Schema, from whatever dialect it came in, as every provider takes it."""
 
 import re
-import warnings
 from collections.abc import Callable
-from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -11,8 +9,8 @@ from foldrun.messages import Json, ToolSpec
 from foldrun.tools.base import REST_OF, Tool, unique_identifier
 
 _Schema = dict[str, Json]
-_TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
-_COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
+TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
+COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 _UNIONS = ("allOf", "anyOf", "oneOf")
 _CONDITIONS = ("not", "if", "then", "else")
@@ -23,12 +21,14 @@ _MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "defini
 _VALUE_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("title", "description", "format", "pattern", "$ref"), (str,)),
     **dict.fromkeys(_BOUNDS, (int, float)),
-    **dict.fromkeys(_COUNTS, (int,)),
+    **dict.fromkeys(COUNTS, (int,)),
     **dict.fromkeys(("enum", "examples", "required", *_LISTS), (list,)),
     **dict.fromkeys(_ONE, (dict, bool)),
     **dict.fromkeys(_MAPS, (dict,)),
     "uniqueItems": (bool,),
 }
+# Sets that Python's `re` compiles but misreads: [[:alpha:]], a set inside a set, and operators such as &&.
+_EXTENDED_SET = re.compile(r"\[\[|\[[^\]]*?(?:\[:|--|&&|~~|\|\|)")
 _ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")  # Claude's rule
 
 
@@ -62,7 +62,7 @@ def repaired(schema: _Schema) -> _Schema:
 
 
 def lenient(schema: _Schema) -> _Schema:
-    """For checking calls to a server, which has the last word: this refuses nothing that it might take.
+    """A looser schema for checking calls, which refuses nothing that the tool's server might accept.
 
     With formats and some patterns unchecked, two choices of a oneOf may match, and a condition may mislead.
     """
@@ -102,56 +102,63 @@ def _current(schema: _Schema) -> _Schema:
     schema = {key: value for key, value in schema.items() if _is_usable(key, value)}
     stated = schema.get("type")
     types = [str(name).lower() for name in (stated if isinstance(stated, list) else [stated])]
-    if "type" in schema and types and set(types) <= set(_TYPES):
-        types = list(dict.fromkeys(types + ["null"] * (schema.pop("nullable", None) is True)))
+    if "type" in schema and types and set(types) <= set(TYPES):
+        if schema.pop("nullable", None) is True:
+            types.append("null")
+        types = list(dict.fromkeys(types))
         schema["type"] = types if len(types) > 1 else types[0]
     else:
         schema.pop("type", None)
     if "array" in types:
-        schema.setdefault("items", {})  # OpenAI refuses an array without
+        schema.setdefault("items", {})  # OpenAI refuses an array that has no `items`
     parts = schema.get("properties", {}).items()
     marked = [name for name, part in parts if isinstance(part, dict) and part.get("required") is True]
     if marked or "required" in schema:
         schema["required"] = list(dict.fromkeys([*map(str, schema.get("required", ())), *marked]))
-    if not all(map(_is_portable, schema.get("patternProperties", ()))):
+    if not all(map(is_portable, schema.get("patternProperties", ()))):
         del schema["patternProperties"]
         schema.pop("additionalProperties", None)
-    if not _is_portable(schema.get("pattern", "")):
-        note = f"Must match /{schema.pop('pattern')}/."
-        return _noted(schema, note)
+    if not is_portable(schema.get("pattern", "")):
+        pattern = schema.pop("pattern")
+        return _noted(schema, f"Must match /{pattern}/.")
     return schema
 
 
 def _is_usable(keyword: str, value: Json) -> bool:
     if keyword not in _VALUE_TYPES:
         return True
-    if type(value) not in _VALUE_TYPES[keyword] or (keyword in _COUNTS and value < 0):
+    if type(value) not in _VALUE_TYPES[keyword] or (keyword in COUNTS and value < 0):
         return False
     return bool(value) or keyword not in ("multipleOf", *_LISTS)
 
 
-def _is_portable(pattern: str) -> bool:
-    """Whether Python reads the pattern. It lacks some of JavaScript's syntax, and so do providers."""
-    with warnings.catch_warnings(action="error"):  # it only warns of [[:alpha:]], and misreads it
-        try:
-            re.compile(pattern)
-        except (re.error, OverflowError, Warning):
-            return False
+def is_portable(pattern: str) -> bool:
+    """Whether Python reads the pattern rightly. It lacks some of JavaScript's syntax, and so do providers."""
+    if _EXTENDED_SET.search(re.sub(r"\\.", "x", pattern)):  # an escaped bracket opens no set
+        return False
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError):
+        return False
     return True
 
 
 def _without_dangling_reference(part: _Schema, root: _Schema) -> _Schema:
-    dangles = "$ref" in part and _target(part["$ref"], root) is None
+    dangles = "$ref" in part and not isinstance(target_of(part["$ref"], root), dict)
     return {key: value for key, value in part.items() if key != "$ref"} if dangles else part
 
 
-def _target(reference: str, root: _Schema) -> _Schema | None:
-    start, *steps = unquote(reference).split("/")
-    found: Json = root if start == "#" else None
-    for step in steps:
-        parts = {str(at): part for at, part in enumerate(found)} if isinstance(found, list) else found
-        found = parts.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(parts, dict) else None
-    return found if isinstance(found, dict) else None
+def target_of(reference: str, root: _Schema) -> Json:
+    """The part of `root` that a `$ref` points at, or None. No other document is fetched."""
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+
+    if not reference.startswith("#"):
+        return None
+    try:
+        return Registry().resolver_with_root(Resource.opaque(root)).lookup(reference).contents
+    except (Unresolvable, TypeError, ValueError):
+        return None
 
 
 def _flattened(schema: Json, root: _Schema, seen: tuple[str, ...] = ()) -> tuple[_Schema, list[list[str]]]:
@@ -166,7 +173,8 @@ def _flattened(schema: Json, root: _Schema, seen: tuple[str, ...] = ()) -> tuple
     properties, required = dict(flat.get("properties", {})), list(flat.get("required", ()))
     every, choices = list(schema.get("allOf", ())), []
     if (reference := schema.get("$ref")) and reference not in seen:
-        every, seen = [*every, _mapped(_target(reference, root), _current)], (*seen, reference)
+        every.append(_mapped(target_of(reference, root), _current))
+        seen += (reference,)
     for part in every:
         inner, inner_choices = _flattened(part, root, seen)
         for name, given in inner.get("properties", {}).items():

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -31,6 +33,18 @@ def offered(schema):
 )
 def test_older_dialects(old, new):
     assert repaired(old) == new
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("pattern", ["[[:alpha:]]", "[_[:digit:]]", "[a-z&&[^x]]", "[a-z~~x]"])
+def test_a_set_that_python_misreads_is_not_checked(pattern):
+    re.compile(pattern)  # Python warns of it only the first time
+    assert repaired({"pattern": pattern}) == {"description": f"Must match /{pattern}/."}
+
+
+@pytest.mark.parametrize("pattern", ["^--[a-z]+$", r"\[[0-9]+\]", "[a-z]||x", r"[\[\]-]", "[^[]"])
+def test_an_ordinary_pattern_is_kept(pattern):
+    assert repaired({"pattern": pattern}) == {"pattern": pattern}
 
 
 def test_a_union_at_the_top_becomes_one_object():

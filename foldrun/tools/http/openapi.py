@@ -5,13 +5,12 @@ import re
 from urllib.parse import quote
 
 from msgspec import Struct
-from referencing import Registry, Resource
-from referencing.exceptions import Unresolvable
 
 from foldrun.diagnostics import UserError
 from foldrun.messages import Json
 from foldrun.tools.base import REST_OF, unique_identifier
 from foldrun.tools.http.client import READING, ApiCall, as_text, content_of, header_value, pairs_of
+from foldrun.tools.schemas import COUNTS, TYPES, is_portable, target_of
 from foldrun.workspace.names import quoted, suggest
 from foldrun.workspace.plan import HttpTool
 from foldrun.workspace.text import DiagnosticError
@@ -25,15 +24,12 @@ _ENGINE_HEADERS = re.compile(
     r"(proxy-)?authorization|cookie|host|accept(-encoding)?|content-(type|length|encoding)|transfer-encoding"
     r"|connection|upgrade|expect|te|forwarded|x-forwarded-.*|x-(original|rewrite)-ur[il]|x-.*method(-override)?"
 )
-
-
-_TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
-_COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+# The keywords that hold no schema and are copied as they are, with the types that each may have.
 _PLAIN: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("description", "format"), (str,)),
     **dict.fromkeys(_BOUNDS, (int, float)),
-    **dict.fromkeys(_COUNTS, (int,)),
+    **dict.fromkeys(COUNTS, (int,)),
     **dict.fromkeys(("const", "default"), (str, int, float, bool, list, dict)),
     "enum": (list,),
     "uniqueItems": (bool,),
@@ -220,7 +216,9 @@ class _SchemaConverter:
         for keyword, becomes in (("allOf", "allOf"), ("oneOf", "anyOf"), ("anyOf", "anyOf")):
             if isinstance(schema.get(keyword), list) and schema[keyword]:
                 result[becomes] = [self._convert(inner, used) for inner in schema[keyword]]
-        if "items" in schema or "array" in result.get("type", ()):  # providers refuse an array without
+        if "prefixItems" in schema:
+            result["items"] = {}  # the prefix is left out, so the rule for what follows it must be too
+        elif "items" in schema or "array" in result.get("type", ()):  # providers require `items`
             result["items"] = self._convert(schema.get("items"), used)
         if "additionalProperties" in schema and "patternProperties" not in schema:
             extra = schema["additionalProperties"]
@@ -250,18 +248,16 @@ def _plain_keywords(schema: dict[str, Json]) -> dict[str, Json]:
     result = {
         keyword: value
         for keyword, value in schema.items()
-        if type(value) in _PLAIN.get(keyword, ()) and not (keyword in _COUNTS and value < 0)
+        if type(value) in _PLAIN.get(keyword, ()) and not (keyword in COUNTS and value < 0)
     }
     stated = schema["type"] if isinstance(schema.get("type"), list) else [schema.get("type")]
-    if types := [name for name in _TYPES if name in stated]:
+    if types := [name for name in TYPES if name in stated]:
         result["type"] = types if len(types) > 1 else types[0]
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         if schema.get(exclusive) is True and bound in result:  # as 3.0 writes it
             result[exclusive] = result.pop(bound)
-    try:
-        result["pattern"] = re.compile(schema["pattern"]).pattern
-    except (KeyError, TypeError, OverflowError, re.error):
-        return result  # Python lacks some of JavaScript's syntax, and the server checks it anyway
+    if isinstance(pattern := schema.get("pattern"), str) and is_portable(pattern):
+        result["pattern"] = pattern  # any other pattern is left for the server to check
     return result
 
 
@@ -278,15 +274,6 @@ def _parse_document(text: str) -> dict[str, Json]:
     return document
 
 
-def _look_up(document: dict[str, Json], reference: str) -> Json:
-    if not reference.startswith("#/"):
-        raise UserError(f"$ref {reference!r} points outside the document; bundle it into one file")
-    try:
-        return Registry().resolver_with_root(Resource.opaque(document)).lookup(reference).contents
-    except (Unresolvable, TypeError, ValueError):
-        raise UserError(f"$ref {reference!r} points at nothing") from None
-
-
 def _followed(document: dict[str, Json], part: Json) -> Json:
     """What `part` stands for, once any chain of references is followed."""
     seen = set()
@@ -294,7 +281,10 @@ def _followed(document: dict[str, Json], part: Json) -> Json:
         if reference in seen:
             raise UserError(f"$ref {reference!r} points only at itself")
         seen.add(reference)
-        target = _look_up(document, reference)
+        if not reference.startswith("#/"):
+            raise UserError(f"$ref {reference!r} points outside the document; bundle it into one file")
+        if (target := target_of(reference, document)) is None:
+            raise UserError(f"$ref {reference!r} points at nothing")
         beside = {key: value for key, value in part.items() if key != "$ref"}
         part = target | beside if isinstance(target, dict) else target
     return part

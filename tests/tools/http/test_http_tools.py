@@ -248,3 +248,19 @@ def test_the_manuals_example_runs(project, model, site):
     assert site.paths == ["/v2/leads"]
     assert "ANSWER" in answered
     assert "refused" in refused
+
+
+@pytest.mark.filterwarnings("error::FutureWarning")  # a user would see it on the terminal
+@pytest.mark.parametrize(
+    ("schema", "body"),
+    [
+        ({"type": "string", "pattern": "^[[:digit:]]+$"}, "42"),
+        ({"type": "array", "prefixItems": [{"type": "string"}], "items": False}, ["a"]),
+        ({"type": "array", "prefixItems": [{"type": "string"}], "items": {"type": "number"}}, ["a", 1]),
+    ],
+)
+def test_a_body_that_the_document_allows_is_sent(use, site, tmp_path, schema, body):
+    post = {"requestBody": {"content": {"application/json": {"schema": schema}}}}
+    put(tmp_path, "api.json", json.dumps({"openapi": "3.1.0", "paths": {"/a": {"post": post}}}))
+    use({"body": body}, openapi="api.json", methods=("POST",))
+    assert [json.loads(seen.body) for seen in site.seen] == [body]
