@@ -26,10 +26,10 @@ def inert(text: str, limit: int) -> str:
 
 
 def services_of(urls: str) -> "list[NotifyBase]":
-    """Nothing is contacted. The first call takes a while, since Apprise loads all its services."""
+    """The services that the URLs name. None is contacted, but Apprise is slow to load the first time."""
     import apprise
 
-    # Its warnings can quote a URL, and a URL is a credential.
+    # Apprise's warnings can quote a URL, and a URL is a credential.
     logger = logging.getLogger("apprise")
     logger.propagate = False
     if not logger.handlers:
@@ -46,7 +46,7 @@ async def send(service: "NotifyBase", title: str, body: str, kind: str) -> str |
     """Returns what went wrong, if anything. `kind` is failure, warning or success."""
     outcome: Future[str | None] = Future()
     outcome.set_running_or_notify_cancel()
-    # A daemon thread, because the process must be able to end while a service drags its answer out.
+    # A daemon thread, because the process must be able to end while a service is slow to answer.
     threading.Thread(
         target=lambda: outcome.set_result(_post(service, title, body, kind)), daemon=True
     ).start()

@@ -42,7 +42,7 @@ def cli_environment(runner: Runner, get: Callable[[str], str | None] = os.enviro
 
 
 async def probe(runner: Runner, *, version: bool, seconds: float) -> Probe:
-    """A CLI that is slow to answer is not called unusable: some take most of a minute to start."""
+    """Ask the CLI whether it is signed in. A slow one counts as usable, since some take a minute to start."""
     env = cli_environment(runner)
     program = shutil.which(runner.program, path=env.get("PATH"))
     if program is None:
@@ -55,9 +55,8 @@ async def probe(runner: Runner, *, version: bool, seconds: float) -> Probe:
     if reported and reported.code and not reported.timed_out:
         asked = " ".join((runner.program, *runner.version_arguments))
         return Probe(runner.name, True, problem=f"`{asked}` fails with exit code {reported.code}")
-    number = (
-        _VERSION.search(f"{reported.stdout}\n{reported.stderr}") if reported and not reported.code else None
-    )
+    printed = f"{reported.stdout}\n{reported.stderr}" if reported and not reported.code else ""
+    number = _VERSION.search(printed)
     signed_in = _is_signed_in(runner, auth, env)
     problem = None
     if signed_in is False:

@@ -55,12 +55,16 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 
 def may_be_key(name: str) -> bool:
-    """A quick test of a file's or folder's name. `is_key_file` has the last word on a file."""
+    """A quick test of a file's or folder's name. For a file that passes it, `is_key_file` decides."""
     return bool(_any_of(*KEY_FILES, *KEY_FOLDERS, *POSSIBLE_KEYS).match(name))
 
 
+def may_be_key_path(path: str) -> bool:
+    return any(map(may_be_key, path.split("/")))
+
+
 def is_key_file(file: Path, content: bytes | None = None) -> bool:
-    """Where the name does not decide, `content` does, which is by default read from the disk."""
+    """The name decides, or else the content, which is read from the disk unless it is given."""
     if any(part.casefold() in KEY_FOLDERS for part in file.parts):
         return True
     if _any_of(*KEY_FILES).match(file.name):
@@ -86,7 +90,8 @@ def passwords_in(url: str) -> Iterator[str]:
     for user, password in _LOGIN.findall(url):
         if user != "mailto":
             yield f"{unquote(user)}:{unquote(password)}"  # as Basic authentication sends it
-            yield from () if is_ordinary(password) else (password, unquote(password))
+            if not is_ordinary(password):
+                yield from (password, unquote(password))
 
 
 def secrets_in(name: str, value: str) -> Iterator[str]:
@@ -108,8 +113,8 @@ def secrets_in(name: str, value: str) -> Iterator[str]:
 
 
 def secrets_in_key_files(folder: Path, names: Iterable[str]) -> Iterator[str]:
-    """Of the key files among `names`, which are paths from `folder`."""
-    for file in (folder / name for name in names if any(map(may_be_key, name.split("/")))):
+    """The secrets in the key files among `names`, which are paths from `folder`."""
+    for file in (folder / name for name in names if may_be_key_path(name)):
         if os.path.isfile(file) and is_key_file(file):
             with suppress(OSError), file.open(encoding="utf-8", errors="replace") as opened:
                 yield from secrets_in_key_text(opened.read(_MOST_KEY_BYTES))
@@ -131,8 +136,9 @@ def _looks_random(text: str) -> bool:
 
 def split_git_config(file: Path) -> tuple[str, str]:
     """Two configs that together say what `file` does: one with no credential, and one with the rest."""
+    text = os.fsdecode(file.read_bytes()) if os.path.isfile(file) else ""
     clean, secret, header = [], [], ""
-    for line in os.fsdecode(file.read_bytes()).splitlines() if os.path.isfile(file) else ():
+    for line in text.splitlines():
         if is_header := line.lstrip().startswith("["):
             header = line
         if any(_git_secrets([header, line])):
@@ -150,7 +156,9 @@ def _git_secrets(lines: Iterable[str]) -> Iterator[str]:
     for found in (found for line in lines for found in _GIT_CREDENTIAL.finditer(line)):
         if login := found["login"]:
             user, _, password = login.partition(":")
-            yield from [user] if len(user) >= 20 else []  # a token may stand in for the user
-            yield from [password] if password else []
-        else:
-            yield from (found["value"] or found["inline"] or "").replace('"', "").split()[-1:]
+            if len(user) >= 20:  # a token may stand in for the user
+                yield user
+            if password:
+                yield password
+        elif words := (found["value"] or found["inline"] or "").replace('"', "").split():
+            yield words[-1]  # in a header, the words before it are the name and the scheme

@@ -66,7 +66,9 @@ def link_or_copy(file: Path, to: Path) -> None:
 def link_entries(folder: Path, source: Path, *, but: Collection[str] = ()) -> None:
     """Make `folder` look like `source`, with a link for each entry."""
     folder.mkdir(parents=True, exist_ok=True)
-    for name in os.listdir(source) if source.is_dir() else ():
+    if not source.is_dir():
+        return
+    for name in os.listdir(source):
         if name not in but:
             link(folder / name, source / name)
 
@@ -101,7 +103,7 @@ def content_version(content: bytes) -> str:
 
 
 def file_version(file: Path | str) -> str:
-    """Empty for anything that is not a regular file."""
+    """A text that changes when the file's content does. It is empty for anything but a regular file."""
     try:
         found = os.stat(file)
         if not stat.S_ISREG(found.st_mode):
@@ -121,7 +123,7 @@ def _cached_digest(file: Path | str, *signs_of_change: int) -> str:
 
 
 def folder_version(folder: Path, leave_out: Callable[[Path], bool] = lambda path: False) -> str:
-    """Skips what git and package managers generate, and each top-level entry that `leave_out` picks."""
+    """A digest of the folder's files, without generated ones and the top entries that `leave_out` picks."""
     versions = []
     for parent, folders, names in os.walk(folder):
         here = Path(parent)

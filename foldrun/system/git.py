@@ -23,7 +23,11 @@ class Repository(Struct, frozen=True):
 
 
 def repository_of(folder: Path) -> Repository | None:
-    """Links are checked in both directions, so a `.git` that a model wrote gives access to nothing else."""
+    """The repository that `folder` is in, if any.
+
+    A `.git` file counts only if it names a worktree that points back at it, or a submodule of a checkout
+    above. Otherwise a model could write one to gain access to another repository.
+    """
     for top in (folder, *folder.parents):
         entry = top / ".git"
         if top.name == ".foldrun" or entry.is_symlink() or (top != folder and top == real(Path.home())):
@@ -40,6 +44,7 @@ def repository_of(folder: Path) -> Repository | None:
 
 
 def pointed_to(file: Path) -> Path:
+    """The path that a `.git` or `gitdir` file holds."""
     text = os.fsdecode(file.read_bytes()) if file.is_file() else ""
     return real(file.parent / text.removeprefix("gitdir:").replace("\0", "").strip())
 
@@ -77,7 +82,9 @@ def git_problem(folder: Path, *arguments: str | Path, settings: tuple[str, ...] 
     """Run git with no hooks. The result is its complaint, or empty if it succeeded."""
     settings += ("core.hooksPath=/dev/null",)
     ran = git(folder, *(word for setting in settings for word in ("-c", setting)), *arguments)
-    return (" ".join(ran.stderr.split()) or f"exit {ran.returncode}") if ran.returncode else ""
+    if not ran.returncode:
+        return ""
+    return " ".join(ran.stderr.split()) or f"exit {ran.returncode}"
 
 
 def ask_git(folder: Path, *arguments: str | Path) -> str:
@@ -85,11 +92,15 @@ def ask_git(folder: Path, *arguments: str | Path) -> str:
     return git(folder, *arguments).stdout if shutil.which("git") else ""
 
 
+def ls_files(folder: Path, *options: str, paths: Iterable[str | Path] = ()) -> list[str]:
+    """The entries that `git ls-files` prints. `paths` limits them, and is never read as patterns."""
+    return ask_git(folder, "--literal-pathspecs", "ls-files", "-z", *options, "--", *paths).split("\0")[:-1]
+
+
 def included_configs(repository: Repository) -> list[Path]:
-    """The files that its config includes, each of which can make git run a program."""
-    if b"[include" not in (
-        config.read_bytes().lower() if (config := repository.common / "config").is_file() else b""
-    ):
+    """The files that the repository's config includes, each of which can make git run a program."""
+    config = repository.common / "config"
+    if not (config.is_file() and b"[include" in config.read_bytes().lower()):
         return []
     listed = ask_git(repository.top, "config", "-z", "--path", "--get-regexp", r"^include(if\..*)?\.path$")
     return [real(repository.common / entry.partition("\n")[2]) for entry in listed.split("\0")[:-1]]
@@ -108,7 +119,8 @@ def config_file(scratch: Path, ignored: str, settings: str = "") -> str:
     """A git config with this ignore list. It holds an absolute path, so a moved run needs a new one."""
     folder = scratch / hashlib.sha256(os.fsencode(f"{scratch}{ignored}{settings}")).hexdigest()[:12]
     if not (folder / "config").exists():
-        files.write_text(ignore := folder / "ignore", ignored)
+        ignore = folder / "ignore"
+        files.write_text(ignore, ignored)
         files.write_text(folder / "config", f"{settings}[core]\nexcludesFile = {_quoted(str(ignore))}\n")
     return str(folder / "config")
 

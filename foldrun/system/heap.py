@@ -3,7 +3,7 @@
 import sys
 from contextlib import suppress
 
-WORTH_TRIMMING_KB = 150_000  # below this peak, it would only cost a small run time
+WORTH_TRIMMING_KB = 150_000  # a process whose peak is lower has too little to give back
 
 
 def trim_heap() -> None:

@@ -5,15 +5,15 @@ import shutil
 import zlib
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatch
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from foldrun.diagnostics import UserError
 from foldrun.system import files
-from foldrun.system.credentials import is_key_file, may_be_key, secrets_in_key_text
-from foldrun.system.git import ask_git, git_bytes
+from foldrun.system.credentials import is_key_file, may_be_key_path, secrets_in_key_text
+from foldrun.system.git import ask_git, git_bytes, ls_files
 from foldrun.system.secrets import MASK
 
 NOT_SECRET = "foldrun.notSecret"  # in git's config: patterns of committed key files that commands may read
@@ -30,14 +30,14 @@ class KeyBlob(NamedTuple):
 
 @lru_cache(64)
 def key_blobs(repository: Path, run: Path) -> list[KeyBlob]:
-    """From every ref and reflog, and the index. `run` is in the cache's key, so that each run asks anew."""
+    """Every version of a key file in any ref, reflog or the index. `run` makes each run search anew."""
     if not shutil.which("git"):
         return []
     everything = ("--all", "--reflog", "--indexed-objects", "--missing=allow-any", "--ignore-missing")
     listed = os.fsdecode(git_bytes(repository, "rev-list", "--objects", *everything))
-    named = (line.partition(" ")[::2] for line in listed.split("\n"))
-    is_likely = lru_cache(None)(lambda path: any(map(may_be_key, path.split("/"))))
-    paths = {name: path for name, path in named if path and is_likely(path)}
+    named = (line.partition(" ") for line in listed.split("\n"))
+    is_likely = cache(may_be_key_path)  # a path is listed once for each of its versions
+    paths = {name: path for name, _, path in named if path and is_likely(path)}
     blobs = []
     for name, content in _contents(repository, paths):
         if content.strip() and is_key_file(Path(paths[name]), content):
@@ -50,7 +50,9 @@ def _contents(repository: Path, names: Collection[str]) -> Iterator[tuple[str, b
     printed = git_bytes(repository, "cat-file", "--batch", lines=names) if names else b""
     at = 0
     while at < len(printed):
-        name, kind, *size = printed[at : (end := printed.index(b"\n", at))].decode().split()
+        # A header is followed by the content and a line break, unless it says that the object is missing.
+        end = printed.index(b"\n", at)
+        name, kind, *size = printed[at:end].decode().split()
         at = end + 1 + (int(size[0]) + 1 if size else 0)
         if kind == "blob":
             yield name, printed[end + 1 : at - 1]
@@ -66,10 +68,11 @@ def harmless_patterns(repository: Path) -> list[str]:
 
 @lru_cache(64)
 def hidden_blobs(repository: Path, run: Path) -> list[KeyBlob]:
+    """The versions of key files that a confined command may not read."""
     if not (blobs := key_blobs(repository, run)):
         return []
     # Git stores equal contents once, and a .env may be an unchanged copy of .env.example.
-    staged = (entry.partition("\t") for entry in ask_git(repository, "ls-files", "-sz").split("\0")[:-1])
+    staged = (entry.partition("\t") for entry in ls_files(repository, "--stage"))
     contents = {blob.id for blob in blobs}
     public = {
         name
@@ -81,7 +84,7 @@ def hidden_blobs(repository: Path, run: Path) -> list[KeyBlob]:
 
 
 def refuse_readable_keys(repository: Path, run: Path, reader: str) -> None:
-    """For a sandbox that cannot show one file in place of another."""
+    """Raise if the history holds a secret. It is for sandboxes that cannot use `objects_without`."""
     if blob := next((b for b in hidden_blobs(repository, run) if b.secrets or b.is_binary), None):
         raise UserError(
             f"git's history holds the key file {blob.path}, which cannot be kept from {reader}",

@@ -17,9 +17,8 @@ WORKDIR_ALIASES = ("outputs", "inputs", "workspace")  # linked or mounted into a
 SHOWN_IN_WORKSPACE = ("state", "storage", "memory", "knowledge", "skills", "scripts", "outputs")
 DELIVERED_ASIDE = ".outputs-delivered"  # the workspace's outputs/ moves here while a run's link has its name
 DELIVERY_LOCK = ".foldrun/delivered.lock"  # held while the workspace's outputs/ is filled or renamed
-UNCHECKED_LINKS = (
-    "unchecked"  # in .foldrun/: a file for each confined command whose links are not yet checked
-)
+# This folder of .foldrun/ has a file for each confined command whose links are not yet checked.
+UNCHECKED_LINKS = "unchecked"
 RESULTS = "tool-results"  # the folder with the whole text of tool results that were cut
 
 DEFINITIONS = ("AGENTS.md", "agents", "flows", "tools", "skills", "evals", "knowledge", ".agents", ".claude")
@@ -79,9 +78,8 @@ class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
     @cached_property
     def aliases(self) -> dict[str, Path]:
         """The first segments of a path that lead out of the working folder, and where each leads."""
-        aliases = {"workspace": self.root} | {
-            name: self.run / name for name in ("outputs", "inputs", RESULTS)
-        }
+        aliases = {"workspace": self.root}
+        aliases |= {name: self.run / name for name in ("outputs", "inputs", RESULTS)}
         if self.library:
             aliases["library"] = self.library
         if not self.workdir:
@@ -128,7 +126,7 @@ class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
         return min(exact, folded, self._access_by_name(file, lowered, depth))
 
     def hides_key(self, file: Path) -> bool:
-        """outputs/ starts empty, so a prod.env or an .npmrc there is the run's own work."""
+        """Whether it is a key file to hide. A prod.env or an .npmrc in outputs/ is the run's own work."""
         return is_key_file(file) and (file.name == ".env" or not file.is_relative_to(self.run / "outputs"))
 
     def shown(self, file: Path) -> str:
@@ -140,9 +138,8 @@ class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
 
     def keeps_state(self, file: Path) -> bool:
         """Whether the file is in state/ or a memory/, where each write builds on those before it."""
-        return is_under(
-            file, self.root / "state", self.root / "memory", self.folder and self.folder / "memory"
-        )
+        own_memory = self.folder / "memory" if self.folder else None
+        return is_under(file, self.root / "state", self.root / "memory", own_memory)
 
     def missing(self, path: str) -> UserError:
         """The error for a path that names nothing, with the one that was probably meant."""
@@ -213,11 +210,9 @@ class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
             )
         if file != target and self.access(target):
             raise UserError(f"{path} is a symlink that leads outside the workspace")
-        alias = next((name for name in reversed(target.parts) if name in self.aliases), None)
-        tail = target.parts[target.parts.index(alias) :] if alias else ()
-        hint = (
-            f"did you mean {'/'.join(tail)}?" if tail else "paths start with storage/, outputs/ or workspace/"
-        )
+        hint = "paths start with storage/, outputs/ or workspace/"
+        if alias := next((name for name in reversed(target.parts) if name in self.aliases), None):
+            hint = f"did you mean {'/'.join(target.parts[target.parts.index(alias) :])}?"
         raise UserError(f"{path} is outside the workspace", hint)
 
 

@@ -61,7 +61,7 @@ class ChildProcess(asyncio.SubprocessProtocol):
         self.exited = asyncio.Event()
         self.over = asyncio.Event()  # it has exited, or has overflowed and must be ended
         self.drained = asyncio.Event()  # both pipes have closed
-        self._news = asyncio.Event()
+        self._news = asyncio.Event()  # there is more output, a pipe has closed, or it has exited
         self._has_room = asyncio.Event()  # on stdin
         self._has_room.set()
 
@@ -123,15 +123,16 @@ class ChildProcess(asyncio.SubprocessProtocol):
         text = secrets.mask(self._stderr.decode(errors="replace"))
         return f"[earlier output dropped]\n{text[secrets.margin :]}" if self._stderr_cut else text
 
-    async def lines(self, patience: float | None) -> list[str]:
-        """Take the lines printed since the last call. Waits up to `patience` seconds if there are none."""
+    async def lines(self, seconds: float | None) -> list[str]:
+        """Take the lines printed since the last call. Waits up to `seconds` if there are none."""
         if not self._lines_end and not self.is_over:
-            await within(patience, self._news)
+            await within(seconds, self._news)
         self._news.clear()
         text = self.stdout[: self._lines_end].decode(errors="replace")
         del self.stdout[: self._lines_end]
         self._lines_end = 0
-        return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n") if text]
+        lines = text.removesuffix("\n").split("\n") if text else []
+        return [line.removesuffix("\r") for line in lines]
 
     def write(self, text: str) -> None:
         if not self._stdin.is_closing():
@@ -144,7 +145,7 @@ class ChildProcess(asyncio.SubprocessProtocol):
                 self._stdin.write(part)
                 await self._has_room.wait()
         except OSError:
-            self.over.set()  # it must not take a part of its input for the whole
+            self.over.set()  # end the process, or it would take a part of its input for the whole
             raise
         self.close_stdin()
 
@@ -230,7 +231,7 @@ async def run_process(
                 await within(_GRACE, process.drained)
         finally:
             if not feeding.cancel():
-                feeding.result()
+                feeding.result()  # raises if the input could not be read
     stdout = secrets.mask(process.stdout.decode("utf-8-sig", errors="replace"))
     stderr = process.masked_stderr(secrets)
     if process.overflowed:

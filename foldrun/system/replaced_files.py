@@ -1,4 +1,4 @@
-"""Keeps a person's version of a file that an agent replaces, and knows an agent's own from it."""
+"""Records which files agents wrote, so that a person's version can be kept before an agent replaces it."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ def is_agents_own(file: Path, run: RunFolder) -> bool:
     version, _, run_id = (mark.read_text() if mark.exists() else "").partition(" ")
     if version == files.file_version(file):
         return True
-    # One of the run's commands, such as a formatter, may have gone over what the run wrote.
+    # One of the run's commands, such as a formatter, may have changed the file after the agent wrote it.
     return run_id == run.id and run.was_running_a_process(file.stat().st_ctime)
 
 
@@ -26,7 +26,7 @@ def mark_as_agents_own(file: Path, run: RunFolder) -> None:
 
 
 def keep_version(file: Path, run: RunFolder) -> Path:
-    """Copy the file to where pruning does not reach. A version that is there already is not copied again."""
+    """Copy the file to .foldrun/replaced/, which is never pruned. Each version is copied once."""
     copy = run.root / ".foldrun/replaced" / files.file_digest(file)[:12] / file.name
     if not copy.exists():
         with files.replacing(copy) as draft:

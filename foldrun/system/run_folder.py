@@ -1,4 +1,4 @@
-"""A run's own folder, .foldrun/runs/<id>/, made when first needed, and the delivery of its outputs."""
+"""A run's own folder, .foldrun/runs/<id>/, made when first needed, and what its steps share."""
 
 import asyncio
 import json
@@ -10,16 +10,14 @@ import time
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-import msgspec
 
 from foldrun.diagnostics import UserError
 from foldrun.messages import Json
 from foldrun.system import files
-from foldrun.system.paths import DELIVERED_ASIDE, DELIVERY_LOCK, UNCHECKED_LINKS, is_run_link, real
+from foldrun.system.delivery import Delivery, deliver
+from foldrun.system.paths import UNCHECKED_LINKS, real
 from foldrun.system.processes import INHERITED_VARIABLES, most_processes
 from foldrun.system.secrets import Secrets
 
@@ -30,11 +28,6 @@ if TYPE_CHECKING:
 
 _CLOCK_SLACK = 0.02  # seconds; file times come from a coarser clock than time.time()
 _INPUTS_LIMIT = 100_000  # bytes; Linux starts no process that has a variable over 128 KiB
-
-
-class Delivery(msgspec.Struct, frozen=True):
-    copied: list[str]  # paths from the workspace root, such as outputs/digest.md
-    notes: list[str]  # each backup that was made, and each file that was left behind
 
 
 class RunFolder:
@@ -81,7 +74,7 @@ class RunFolder:
 
     def deliver(self, *, replace: bool = True, only: Container[Path] | None = None) -> Delivery:
         """Copy the outputs to the workspace's outputs/; without `replace`, only the files that it lacks."""
-        return Delivery([], []) if self.test else _deliver(self.outputs, self.root, replace, only)
+        return Delivery([], []) if self.test else deliver(self.outputs, self.root, replace, only)
 
     def version_of_inputs(self, inputs: dict[str, Json]) -> list[str]:
         """The version of each file input, since its name stays the same when its content changes."""
@@ -140,7 +133,7 @@ class RunFolder:
             self.warn(self.secrets.mask(problem))
 
     def complete_test_copy(self) -> None:
-        """Call this before any process starts, since it could write through a link to a real file."""
+        """Call this before a process starts, or it could write to a real file through a link in the copy."""
         if self.test:
             self._copy.complete()
 
@@ -165,7 +158,7 @@ class RunFolder:
         return True
 
     def remove_stray_links(self) -> None:
-        """Call this just before anything unconfined works, which would follow what a sandbox left."""
+        """Call this before an unconfined process works, or it could follow a link that a sandbox left."""
         with suppress(FileNotFoundError):
             if os.listdir(folder := self.path.parents[1] / UNCHECKED_LINKS):
                 from foldrun.system.sandbox.links import check_unfinished
@@ -175,7 +168,7 @@ class RunFolder:
 
     async def aclose(self) -> None:
         """Leave no copy of a key, and copy the branches once more for the steps that were cut short."""
-        if "_copy" in vars(self):
+        if "_copy" in vars(self):  # the cached property has been used
             self._copy.remove_keys()
         for tree in list(self._worktrees.values()):
             await self.copy_branch(tree)
@@ -215,77 +208,3 @@ class RunFolder:
             "FOLDRUN_DATE": self._date,
             **given,
         }
-
-
-def _deliver(source: Path, root: Path, replace: bool, only: Container[Path] | None) -> Delivery:
-    delivery = Delivery([], [])
-    entries = list(_entries(source)) if os.path.lexists(source) else []
-    if not (entries := [file for file in entries if only is None or file in only]):
-        return delivery
-    ledger_file = root / ".foldrun" / "delivered.json"
-    with files.lock(root / DELIVERY_LOCK):
-        folder = DELIVERED_ASIDE if is_run_link(root / "outputs") else "outputs"
-        ledger = _read_ledger(ledger_file)
-        for file in entries:
-            name = ("outputs" / file.relative_to(source)).as_posix()
-            target = folder / file.relative_to(source)
-            try:
-                obstacle = _obstacle(file, root, target)
-                if not (obstacle or replace) and (root / target).exists():
-                    obstacle = "a replay replaces no file"
-                if not obstacle:
-                    _copy_out(file, root / target, name, ledger, delivery)
-            except OSError as error:
-                obstacle = error.strerror or str(error)
-            if obstacle:
-                delivery.notes.append(f"{name} was not copied: {obstacle}. It is at {file}")
-        files.write_text(ledger_file, msgspec.json.encode(ledger).decode())
-    return delivery
-
-
-def _entries(path: Path) -> Iterator[Path]:
-    if not files.is_real_folder(path):
-        yield path
-    else:
-        for child in sorted(path.iterdir()):
-            yield from _entries(child)
-
-
-def _read_ledger(file: Path) -> dict[str, str]:
-    """The digest of each file as foldrun last wrote it. A file with another digest was edited by a person."""
-    try:
-        return msgspec.json.decode(file.read_bytes(), type=dict[str, str])
-    except (FileNotFoundError, msgspec.DecodeError):
-        return {}
-
-
-def _obstacle(file: Path, root: Path, name: Path) -> str | None:
-    if file.is_symlink() or not file.is_file():
-        return "it is a symlink" if file.is_symlink() else "it is not a regular file"
-    for part in (*reversed(name.parents[:-1]), name):
-        if (root / part).is_symlink():
-            return f"the workspace's {part.as_posix()} is a symlink"
-    if (root / name).exists() and not (root / name).is_file():
-        return "the workspace has a folder of that name"
-    return None
-
-
-def _copy_out(file: Path, target: Path, name: str, ledger: dict[str, str], delivery: Delivery) -> None:
-    digest = files.file_digest(file)
-    key = ascii(name)  # a file's name need not be valid Unicode, and JSON must be
-    present = files.file_digest(target) if target.exists() else None
-    if present != digest:
-        with files.replacing(target) as draft:
-            shutil.copy(file, draft)
-            if present not in (None, ledger.get(key)):
-                backup = _free_backup_name(target)
-                target.rename(backup)
-                kept = Path(name).with_name(backup.name).as_posix()
-                delivery.notes.append(f"{name} had been edited, so that version is kept as {kept}")
-    ledger[key] = digest
-    delivery.copied.append(name)
-
-
-def _free_backup_name(file: Path) -> Path:
-    names = (file.with_name(f"{file.stem}.backup-{number}{file.suffix}") for number in count(1))
-    return next(name for name in names if not os.path.lexists(name))

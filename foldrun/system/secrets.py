@@ -19,10 +19,11 @@ SHORT = 8  # a shorter value matches only as a whole word
 
 _PLAIN_RUN = re.compile(r"[A-Za-z0-9]+")
 _JSON_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
+_OTHER_SPELLINGS = {" ": [r"\+"], "\n": [r"\r\n"]}  # in a form's data, and on Windows
 # An escape such as \n or %20 ends in a letter or digit, yet a word may start after it.
 _WORD_START = r"(?:(?<!\w)|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2}))"
 _LINE_WRAP = r"(?:\r?\n|\\n)?"
-_LONGEST_REMEMBERED = 20_000  # characters
+_LONGEST_CACHED = 20_000  # characters
 _LONGEST_SPELLING = 12  # of one character: four percent-encoded bytes, or two \u escapes
 
 
@@ -31,7 +32,8 @@ class SecretPattern:
 
     def __init__(self, text: str, *, whole_word: bool = False, wraps: bool = False) -> None:
         self._text, self._whole_word, self._wraps = text, whole_word, wraps
-        # A line break can split one of two neighbouring stretches, never both, so either one is a clue.
+        # Base64 may be wrapped. A line break splits at most one of two short neighbouring stretches,
+        # so a text that holds the secret holds one of them whole.
         stretch = min(16, len(text) // 2)
         stretches = (text[:stretch], text[stretch : 2 * stretch]) if wraps else (text,)
         # Letters and digits are never escaped, so looking for them rules most text out with no regex.
@@ -88,7 +90,7 @@ def _spellings(character: str) -> str:
         "(?i:" + "".join(rf"\\u{unit}" for unit in units) + ")",
         re.escape("\\" + _JSON_ESCAPES.get(character, character)),
         re.escape(character),
-        *{" ": [r"\+"], "\n": [r"\r\n"]}.get(character, []),
+        *_OTHER_SPELLINGS.get(character, ()),
     ]
     return f"(?:{'|'.join(spellings)})"
 
@@ -100,8 +102,8 @@ class Secrets:
         self._provider_keys: set[str] = set()
         self._patterns: list[SecretPattern] = []
         self._long_patterns: list[SecretPattern] = []
-        # Each item of a pipeline brings the same instructions. Patterns are only added, so their count
-        # tells when a remembered result is out of date.
+        # Results are cached, since every item of a fan-out brings the same instructions. Patterns are only
+        # added, so their count is part of the cache's key.
         self._masked = lru_cache(32)(lambda text, count: mask(text, self._patterns))
         self._has_searched = False
         self._searched_folders: set[Path] = set()
@@ -131,6 +133,7 @@ class Secrets:
             self.protect(self.get(name) or "")
 
     def protect(self, value: str) -> None:
+        """Mask this value from now on."""
         value = value.strip()
         if value and value not in self._protected:
             self._protected.add(value)
@@ -151,12 +154,12 @@ class Secrets:
     @cached_property
     def dotenv_has_others(self) -> bool:
         """Whether .env holds a secret besides the providers' keys."""
-        others = ((name, value) for name, value in self._dotenv.items() if name not in KEY_VARIABLES)
-        return any(found for name, value in others for found in credentials.secrets_in(name, value or ""))
+        others = (name for name in self._dotenv if name not in KEY_VARIABLES)
+        return any(any(credentials.secrets_in(name, self._dotenv[name] or "")) for name in others)
 
     def mask(self, text: str) -> str:
         self._protect_undeclared()
-        if len(text) > _LONGEST_REMEMBERED:
+        if len(text) > _LONGEST_CACHED:
             return mask(text, self._patterns)
         return self._masked(text, len(self._patterns))
 
@@ -184,6 +187,7 @@ class Secrets:
             self.protect(value)
 
     def protect_key_files(self, folder: Path) -> None:
+        """Mask the secrets in the key files at the top of `folder`."""
         if folder not in self._searched_folders:
             self._searched_folders.add(folder)
             names = (file.name for file in folder.glob("*") if file.name != ".env")
@@ -191,12 +195,11 @@ class Secrets:
                 self.protect(value)
 
     def protect_committed_key_files(self, checkout: Path) -> None:
-        """At any depth, as they are on the disk."""
-        from foldrun.system.git import ask_git
+        """Mask the secrets that are now in the key files that git tracks, at any depth."""
+        from foldrun.system.git import ls_files
 
         if checkout not in self._searched_checkouts:
-            names = ask_git(checkout, "ls-files", "-z").split("\0")
-            for value in credentials.secrets_in_key_files(checkout, names):
+            for value in credentials.secrets_in_key_files(checkout, ls_files(checkout)):
                 self.protect(value)
             self._searched_checkouts.add(checkout)
 
@@ -204,14 +207,16 @@ class Secrets:
         """A script can print any secret of .env or of git's config, whether or not the run uses it."""
         if self._has_searched:
             return
-        found = [s for name, value in self._dotenv.items() for s in credentials.secrets_in(name, value or "")]
+        found: list[str] = []
+        for name, value in self._dotenv.items():
+            found += credentials.secrets_in(name, value or "")
         for name, value in os.environ.items():
             if name.upper().endswith("_PROXY"):
                 found += credentials.passwords_in(value)
             elif name in KEY_VARIABLES or (len(value) >= SHORT and credentials.is_secret_name(name)):
                 found += credentials.secrets_in(name, value)
-        for value in found:
-            self.protect(value)
+        for secret in found:
+            self.protect(secret)
         self.protect_git_config(self._root / ".git/config")
         self.protect_key_files(self._root)
         self._has_searched = True

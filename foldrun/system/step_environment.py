@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from foldrun.diagnostics import UserError
 from foldrun.system import files
-from foldrun.system.paths import GIT_CONTROLS, SHARED_FOLDERS, Access, PathPolicy, PathRule, is_under, real
+from foldrun.system.paths import SHARED_FOLDERS, PathPolicy, real
 from foldrun.system.processes import Finished, Stdin, run_process, with_note
 from foldrun.system.run_folder import RunFolder
 
@@ -50,7 +50,7 @@ class StepEnvironment:
             library=run.library,
             run=run.path,
             folder=run.located(self._folder) if self._folder else None,
-            # Parked runs have files under this name, so it cannot change.
+            # The name .benches cannot change, since runs that are parked have files under it.
             start_folder=run.path / "work" / ".benches" / re.sub(r"[^\w-]", "+", self.name),
             workdir=run.located_workdir(self._workdir) if self._workdir else None,
         )
@@ -80,12 +80,11 @@ class StepEnvironment:
         try:
             env, notes = self.environment(secrets)
             async with AsyncExitStack() as stack:
-                await stack.enter_async_context(self.run_folder.process_slots)
-                await self._mask_key_history()
+                await stack.enter_async_context(self.process_slot())
                 env |= await stack.enter_async_context(self._paths_in_workdir(confined))
                 env |= variables or {}
                 cwd, undone = self.cwd, list[str]()
-                stack.callback(self._mend_links)
+                stack.callback(self._restore_links)
                 stack.enter_context(self.run_folder.running_a_process())
                 if confined:
                     from foldrun.system.sandbox import confinement
@@ -147,86 +146,23 @@ class StepEnvironment:
                 files.link(start_folder / name, root / name)
         return start_folder
 
-    @property
-    def cli_rules(self) -> list[PathRule]:
-        """The policy for a coding CLI's own sandbox, in which git has to work too."""
-        from foldrun.system.git import included_configs
-        from foldrun.system.worktrees import borrowed_by
-
-        policy = self.policy
-        # A sandbox fails on a rule for a path below a file, and a worktree's .git is one.
-        rules = [rule for rule in policy.rules if not rule.path.parent.is_file()]
-        if not (repository := self._repository()):
-            return rules
-        top, folders = (
-            repository.top,
-            (repository.common, repository.own),
-        )  # Codex locks any that is not named
-        fixed = borrowed_by(repository.common, policy.run)
-        fixed += [*self._git_controls(), *filter(policy.access, included_configs(repository))]
-        fixed += [top / ".git"] * (top / ".git").is_file() + [top] * (
-            top != policy.workdir and not policy.access(top)
-        )
-        # A sandbox would put a stand-in at a control that is missing, which git cannot read.
-        return [
-            *(rule for rule in rules if not is_under(rule.path, *folders)),
-            *(PathRule(folder, policy.access(self.cwd)) for folder in folders),
-            *(PathRule(path, Access.READ) for path in fixed if path.exists()),
-        ]
-
-    def _git_controls(self) -> list[Path]:
-        repository = self._repository()
-        folders = {repository.common, repository.own} if repository else ()
-        return sorted(folder / name for folder in folders for name in GIT_CONTROLS)
-
-    @asynccontextmanager
-    async def cli_at_work(self) -> AsyncIterator[None]:
-        """A coding CLI confines its own commands, and what they leave is checked as for `Bash`."""
-        notes: list[str] = []
-        async with AsyncExitStack() as stack:
-            stack.callback(lambda: [*map(self.run_folder.warn, notes)])
-            await stack.enter_async_context(self.run_folder.process_slots)
-            await self._mask_key_history()
-            self.run_folder.remove_stray_links()  # the CLI itself and its MCP servers are not confined
-            stack.enter_context(self.run_folder.running_a_process())
-            if self.sandbox and sys.platform != "win32":
-                from foldrun.system.sandbox.bubblewrap import undo_writes
-                from foldrun.system.sandbox.links import checking_links
-                from foldrun.system.sandbox.rules import SandboxRules
-                from foldrun.system.sandbox.tracked_keys import passed_over_by_git
-
-                rules = SandboxRules(self.policy, ())
-                stack.enter_context(passed_over_by_git(rules))
-                stack.enter_context(undo_writes(self._git_controls(), self.policy.run / "refused", notes))
-                stack.enter_context(checking_links(rules, self.run_folder.environment["PATH"], notes))
-            yield
-
-    async def refuse_keys_in_git(self, cli: str, *, has_shell: bool) -> None:
-        """A coding CLI's own sandbox can hide a file, but not a part of git's config or history."""
-        from foldrun.system.credentials import secrets_in_git_config
-        from foldrun.system.key_history import refuse_readable_keys
-        from foldrun.system.worktrees import source_of
-
-        if not (self.sandbox and (repository := self._repository())):
-            return
-        if any(secrets_in_git_config(config := repository.common / "config")):
-            raise UserError(
-                f"{config} holds a credential, which cannot be kept from {cli}",
-                "add worktree: true, or move the credential to a credential helper",
-            )
-        if has_shell:
-            run = self.policy.run
-            await asyncio.to_thread(refuse_readable_keys, source_of(repository, run), run, cli)
-
-    def _repository(self) -> "Repository | None":
+    def repository(self) -> "Repository | None":
+        """The git repository that the workdir is in."""
         if not self._workdir:
             return None
         from foldrun.system.git import repository_of
 
         return repository_of(self.cwd)
 
+    @asynccontextmanager
+    async def process_slot(self) -> AsyncIterator[None]:
+        """Waits until another process may start, and masks the keys that it could find in git's history."""
+        async with self.run_folder.process_slots:
+            await self._mask_key_history()
+            yield
+
     async def _mask_key_history(self) -> None:
-        if repository := self._repository():
+        if repository := self.repository():
             from foldrun.system.key_history import key_blobs
             from foldrun.system.worktrees import source_of
 
@@ -248,9 +184,11 @@ class StepEnvironment:
             return nullcontext({})
         return self.run_folder.workdir_links.setdefault(self.cwd, WorkdirLinks(self.policy, self.cwd)).held()
 
-    def _mend_links(self) -> None:
+    def _restore_links(self) -> None:
         """Restore the links that a command such as `rm -rf outputs; mkdir outputs` has replaced."""
-        for name in () if self._workdir else ("outputs", *SHARED_FOLDERS):
+        if self._workdir:
+            return
+        for name in ("outputs", *SHARED_FOLDERS):
             at, target = self.cwd / name, self.policy.aliases[name]
             if real(at) != real(target):
                 files.reclaim(at, target)
@@ -271,5 +209,5 @@ class StepEnvironment:
 
 @cache
 def system_shell() -> str:
-    """Bash where there is one, since people write `[[` and `pipefail` without thinking of it."""
+    """Bash if it is installed, since people write `[[` and `pipefail`, which sh may lack."""
     return shutil.which("bash") or "sh"

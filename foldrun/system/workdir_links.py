@@ -10,7 +10,7 @@ from tempfile import NamedTemporaryFile
 
 from foldrun.system import files
 from foldrun.system.credentials import split_git_config
-from foldrun.system.git import ask_git, config_file, config_variables, ignore_list, repository_of
+from foldrun.system.git import config_file, config_variables, ignore_list, ls_files, repository_of
 from foldrun.system.paths import (
     DELIVERED_ASIDE,
     DELIVERY_LOCK,
@@ -31,7 +31,8 @@ class WorkdirLinks:
 
     def __init__(self, policy: PathPolicy, workdir: Path) -> None:
         self._policy, self._workdir = policy, workdir
-        self._users, self._opening, self._open = 0, asyncio.Lock(), ExitStack()
+        self._users = 0  # how many processes need the links now
+        self._opening, self._open = asyncio.Lock(), ExitStack()
         self._env: dict[str, str] = {}
 
     @asynccontextmanager
@@ -40,7 +41,7 @@ class WorkdirLinks:
         async with self._opening:
             if not self._users:
                 with ExitStack() as stack:
-                    await _lock(self._workdir, fcntl.LOCK_EX, stack)
+                    await _lock_and_clear(self._workdir, fcntl.LOCK_EX, stack)
                     self._env = stack.enter_context(self._links())
                     self._open = stack.pop_all()
             self._users += 1
@@ -82,7 +83,7 @@ class WorkdirLinks:
 
     @contextmanager
     def _git_variables(self, ignored: list[Path]) -> Iterator[dict[str, str]]:
-        """In a worktree they also lend the real repository's credentials, so that a script can push."""
+        """Make git ignore the links and, in a worktree, use the real repository's credentials to push."""
         if not (repository := repository_of(self._workdir)):
             yield {}
             return
@@ -91,22 +92,22 @@ class WorkdirLinks:
         origin = None if self._policy.real_root else origin_of(repository.common, run)
         with ExitStack() as stack:
             if origin and (secret := split_git_config(origin / "config")[1]):
-                lent = stack.enter_context(NamedTemporaryFile(buffering=0))
-                lent.write(os.fsencode(secret))
-                configs.append(lent.name)
+                config = stack.enter_context(NamedTemporaryFile(buffering=0))
+                config.write(os.fsencode(secret))
+                configs.append(config.name)
             yield config_variables(repository, configs)
 
     def _covers_delivered_outputs(self) -> bool:
         """Under `workdir: .`, outputs/ is moved aside, or a check would read an earlier run's files."""
         is_delivered = self._workdir == self._policy.root and files.is_real_folder(self._workdir / "outputs")
-        return is_delivered and not ask_git(self._workdir, "ls-files", "--", "outputs")
+        return is_delivered and not ls_files(self._workdir, paths=["outputs"])
 
 
 @asynccontextmanager
 async def without_links(workdir: Path) -> AsyncIterator[dict[str, str]]:
     """Keeps every run's links out of the workdir, so that a sandbox can mount on their names."""
     with ExitStack() as stack:
-        await _lock(workdir, fcntl.LOCK_SH, stack)
+        await _lock_and_clear(workdir, fcntl.LOCK_SH, stack)
         yield {}
 
 
@@ -125,14 +126,14 @@ def _delivery_lock(workdir: Path) -> AbstractContextManager[object]:
     return files.lock(workdir / DELIVERY_LOCK) if (workdir / ".foldrun").is_dir() else nullcontext()
 
 
-async def _lock(workdir: Path, mode: int, stack: ExitStack) -> None:
-    """Locks the folder itself, so no lock file is left in it. It polls, so the wait can be cancelled."""
+async def _lock_and_clear(workdir: Path, mode: int, stack: ExitStack) -> None:
+    """Lock the folder itself, so that no lock file is left in it, then remove any links that a crash left."""
     handle = os.open(workdir, os.O_RDONLY)
     stack.callback(os.close, handle)
     while True:
         try:
             fcntl.flock(handle, mode | fcntl.LOCK_NB)
         except BlockingIOError:
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.02)  # unlike a blocking wait, this can be cancelled
         else:
             return _remove_links(workdir)

@@ -19,21 +19,12 @@ _INSTALLED = (".venv", "venv", "node_modules")  # these stay links
 class WorkspaceCopy:
     def __init__(self, root: Path, folder: Path) -> None:
         self._root, self._folder, self._ledger = root, folder, folder / "copied.json"
-        # Both lists have the paths as they were at the start, since the workspace may have moved.
+        # Both sets hold paths as they were when the run began, since the workspace may have moved.
         self._copied, self._keys = _read_paths(self._ledger), _read_paths(folder / "keys.json")
         self._first_root = next((path.parent for path in self._copied if path.name == "AGENTS.md"), root)
         if not self._copied:
             self._copy([root / name for name in _COPIED])
-        for key in self._keys:
-            original = (
-                root / os.path.relpath(key, self._first_root) if key.is_relative_to(self._first_root) else key
-            )
-            if (
-                original.is_file()
-                and self.of(original).parent.is_dir()
-                and not os.path.lexists(self.of(original))
-            ):
-                shutil.copy2(original, self.of(original))
+        self._restore_keys()
 
     def of(self, original: Path) -> Path:
         first = self._as_at_first(original)
@@ -62,16 +53,26 @@ class WorkspaceCopy:
             if real(copy := self._folder / key.relative_to(key.anchor)).is_relative_to(self._folder):
                 copy.unlink(missing_ok=True)
 
+    def _restore_keys(self) -> None:
+        """Copy the key files again when a run is resumed, since `remove_keys` took them out."""
+        for key in self._keys:
+            is_inside = key.is_relative_to(self._first_root)
+            original = self._root / key.relative_to(self._first_root) if is_inside else key
+            copy = self.of(original)
+            if original.is_file() and copy.parent.is_dir() and not os.path.lexists(copy):
+                shutil.copy2(original, copy)
+
     def _as_at_first(self, path: Path) -> Path:
-        has_stayed = not path.is_relative_to(self._root) and not self._copied.isdisjoint(
-            (path, *path.parents)
-        )
+        """Where `path` was when the run began, which differs only if the workspace has moved since."""
+        is_outside = not path.is_relative_to(self._root)
+        has_stayed = is_outside and not self._copied.isdisjoint((path, *path.parents))
         if has_stayed or self._root == self._first_root:
             return path
         return Path(os.path.normpath(self._first_root / os.path.relpath(path, self._root)))
 
     def _is_copied(self, path: Path) -> bool:
-        return not self._copied.isdisjoint((first := self._as_at_first(path), *first.parents))
+        first = self._as_at_first(path)
+        return not self._copied.isdisjoint((first, *first.parents))
 
     def _copy(self, sources: list[Path]) -> None:
         try:
@@ -81,7 +82,7 @@ class WorkspaceCopy:
                 self._fill(source, self.of(source), source, follow=True)
         except OSError as error:
             raise UserError(f"cannot make the test run's copy: {error}") from error
-        self._copied.update([*map(self._as_at_first, sources)])
+        self._copied.update([self._as_at_first(source) for source in sources])
         for file, paths in ((self._folder / "keys.json", self._keys), (self._ledger, self._copied)):
             files.write_text(file, json.dumps(sorted(map(str, paths))))
 
@@ -100,7 +101,7 @@ class WorkspaceCopy:
     def _fill(self, source: Path, copy: Path, top: Path, *, follow: bool = False) -> None:
         if source.name == ".foldrun" or source.parts[-2:] == (".git", "worktrees"):
             return
-        # The copy itself is met if .foldrun is a link.
+        # If .foldrun is a link to a folder in the workspace, the walk can reach the copy itself.
         if source == self._folder or self._as_at_first(source) in self._copied:
             return
         if copy.is_symlink() or copy.is_file():
@@ -125,6 +126,7 @@ class WorkspaceCopy:
                 self._keys.add(self._as_at_first(source))
 
     def _retargeted(self, link: Path, copy: Path, top: Path) -> Path:
+        """Where the copy of a link leads: to the copy of its target, if the target is copied too."""
         text, target = link.readlink(), real(link)
         named = Path(os.path.normpath(link.parent / text))
         if not text.is_absolute() and is_under(named, top, self._root):

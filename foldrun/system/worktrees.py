@@ -21,7 +21,7 @@ from foldrun.catalog.key_files import KEY_FILES, KEY_FOLDERS
 from foldrun.diagnostics import UserError
 from foldrun.system import files
 from foldrun.system.credentials import split_git_config
-from foldrun.system.git import Repository, git, git_problem, pointed_to, repository_of
+from foldrun.system.git import Repository, git, git_problem, ls_files, pointed_to, repository_of
 from foldrun.system.paths import real
 
 _OWN = "run.git"
@@ -47,11 +47,11 @@ def make_worktree(workdir: Path, run: Path, key: str, *, root: Path, test: bool)
             "run git init and commit, or remove worktree:",
         )
     top, prefix, common = (str(workdir), "", "") if from_snapshot else found.stdout.split("\n")[:3]
-    name, source = f"{run.name}-{_slug(key)}" if key else run.name, real(workdir / common)
-    branch, start = f"foldrun/{name}", "HEAD"
+    name = f"{run.name}-{_slug(key)}" if key else run.name
+    source, branch, start = real(workdir / common), f"foldrun/{name}", "HEAD"
     with files.lock(run / "worktrees" / "lock"):
-        # 0.1.0 made worktrees in the real repository, and in test.git for a test run.
         usual = run / "worktrees" / f"{_slug(Path(top).name)}-{files.short_digest(top, 8)}"
+        # A run that 0.1.0 began has its worktrees in the real repository, or in test.git for a test run.
         repository = usual / "test.git" if test else source
         if not (checkout := _relink(repository, run).get(name)):
             start = "HEAD" if from_snapshot else _commit(workdir, "HEAD")
@@ -94,7 +94,8 @@ def copy_branch(tree: Worktree) -> str | None:
     repository = tree.checkout.with_name(_OWN)
     with files.lock(tree.checkout.parents[1] / "lock"):
         last = record.read_text()
-        if (tip := _latest_work(tree, last)) and tip == last:
+        tip = _latest_work(tree, last)
+        if tip and tip == last:
             return None
         # Only commits that came from here may be overwritten, as they are after an amend.
         force = "+" if _commit(tree.origin, ref) == last else ""
@@ -105,9 +106,10 @@ def copy_branch(tree: Worktree) -> str | None:
             problem = git_problem(
                 tree.origin, "fetch", *options, repository, f"{force}{tip}:{ref}", settings=settings
             )
-        if not problem:
-            files.write_text(record, tip)
-    return problem and f"the branch {tree.branch} lacks the latest work in {tree.checkout}: {problem}"
+        if problem:
+            return f"the branch {tree.branch} lacks the latest work in {tree.checkout}: {problem}"
+        files.write_text(record, tip)
+    return None
 
 
 def _latest_work(tree: Worktree, last: str) -> str:
@@ -116,10 +118,10 @@ def _latest_work(tree: Worktree, last: str) -> str:
     tip, head = _commit(repository, f"refs/heads/{tree.branch}"), _commit(tree.checkout, "HEAD")
     if tip == head or not tip:
         return head
-    further = (
-        at for at in (head, last) if not git(repository, "merge-base", "--is-ancestor", tip, at).returncode
-    )
-    return next(further, tip)
+    for commit in (head, last):
+        if git(repository, "merge-base", "--is-ancestor", tip, commit).returncode == 0:
+            return commit
+    return tip
 
 
 def _record(checkout: Path) -> Path:
@@ -133,15 +135,19 @@ def _commit(folder: Path, name: str) -> str:
 def _own_repository(source: Path, usual: Path, root: Path, test: bool) -> Path:
     """Find or make the run's repository for `source`, which may have moved with the workspace."""
     relative = os.path.relpath(source, root) if source.anchor == root.anchor else str(source)
-    places = [str(source), relative]
     known = {file.parent: json.loads(file.read_bytes()) for file in usual.parent.glob("*/origin.json")}
-    home = next((home for at in (0, 1) for home in known if known[home][at] == places[at]), usual)
-    repository, is_repository = home / _OWN, (source / "objects").is_dir() and (source / "HEAD").is_file()
-    files.write_text(home / "origin.json", json.dumps(places))
+    matches = [home for home, (absolute, _) in known.items() if absolute == str(source)]
+    matches += [home for home, (_, from_root) in known.items() if from_root == relative]
+    home = matches[0] if matches else usual
+    repository = home / _OWN
+    is_repository = (source / "objects").is_dir() and (source / "HEAD").is_file()
+    files.write_text(home / "origin.json", json.dumps([str(source), relative]))
     if not repository.exists():
-        shutil.rmtree(draft := home / "draft", ignore_errors=True)
+        draft = home / "draft"
+        shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
-        (_clone if is_repository else _snapshot)(source, draft)
+        fill = _clone if is_repository else _snapshot
+        fill(source, draft)
         draft.rename(repository)
     if is_repository:
         _write_path(repository / "objects/info/alternates", "", source / "objects")
@@ -187,7 +193,7 @@ def _add(repository: Path, checkout: Path, branch: str, start: str) -> None:
     words: tuple[str | Path, ...] = ("-b", branch, checkout, start) if is_new else (checkout, branch)
     _git_or_fail(repository, "worktree", "add", "--quiet", *words)
     # The sandbox hides even a committed .env, which git must not take for a change.
-    if keys := git(checkout, "ls-files", "-z", "--", ":(glob)**/.env").stdout.split("\0")[:-1]:
+    if keys := [name for name in ls_files(checkout) if name.rpartition("/")[2] == ".env"]:
         _git_or_fail(checkout, "update-index", "--skip-worktree", "--", *keys)
     _record(checkout).touch()
 

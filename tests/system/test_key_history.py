@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from foldrun.diagnostics import UserError
+from foldrun.system.sandbox.coding_cli import refuse_keys_in_git
 from foldrun.system.step_environment import StepEnvironment
 from support.shell import git, needs_sandbox, sh
 from support.step_envs import put, run_folder, step_env_in
@@ -86,7 +87,7 @@ def test_a_template_is_whole_though_a_key_file_equals_it(repo):
 
 def test_a_coding_cli_that_could_read_keys_in_git_is_refused(repo):
     def start(worktree, has_shell, run_id="r1"):
-        asyncio.run(step_env_of(repo, worktree, run_id).refuse_keys_in_git("codex", has_shell=has_shell))
+        asyncio.run(refuse_keys_in_git(step_env_of(repo, worktree, run_id), "codex", has_shell=has_shell))
 
     start(False, has_shell=False)
     with pytest.raises(UserError, match=r"history holds the key file .* foldrun\.notSecret"):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from foldrun.system.paths import Access
+from foldrun.system.sandbox.coding_cli import cli_rules
 from foldrun.system.step_environment import StepEnvironment
 from support.shell import git, needs_sandbox, sh
 from support.step_envs import put, run_folder, step_env_in
@@ -126,7 +127,7 @@ def test_a_shallow_clone_gets_its_branch(repo, tmp_path):
 
 def test_a_coding_cli_may_commit_but_not_write_the_real_repository(repo):
     work = Work(repo)
-    rules, own = dict(work.step_env.cli_rules), work.tree.checkout.with_name("run.git")
+    rules, own = dict(cli_rules(work.step_env)), work.tree.checkout.with_name("run.git")
     assert rules[own] is Access.WRITE
     assert rules[own / "config"] is rules[repo / ".git/objects"] is Access.READ
 

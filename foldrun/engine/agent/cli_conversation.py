@@ -38,10 +38,10 @@ from foldrun.runners.output import (
 from foldrun.system.cli_probe import cli_environment
 from foldrun.system.files import folder_version
 from foldrun.system.git import git
-from foldrun.system.paths import Access, logins_folder
+from foldrun.system.paths import Access, PathRule, logins_folder
 from foldrun.system.processes import ChildProcess, child_process
+from foldrun.system.sandbox.coding_cli import cli_at_work, cli_rules, refuse_keys_in_git
 from foldrun.system.sandbox.rules import toolchains
-from foldrun.system.step_environment import StepEnvironment
 from foldrun.tools.mcp import expanded, server_argv, server_variables
 from foldrun.workspace.plan import CliStep, Limits, McpTool
 from foldrun.workspace.resolving.runner_calls import planned_call, runner_of
@@ -127,8 +127,8 @@ class CliConversation(Conversation):
         tools = set() if tools_refused else {*self._planned.tools} & {"Bash", *READ_TOOLS, *WRITE_TOOLS}
         has_shell = "Bash" in tools or (bool(tools) and self._runner.reads_by_shell)
         if tools and not self._step.trusted:
-            await step_env.refuse_keys_in_git(self._runner.name, has_shell=has_shell)
-        async with step_env.cli_at_work():
+            await refuse_keys_in_git(step_env, self._runner.name, has_shell=has_shell)
+        async with cli_at_work(step_env):
             return await self._take_turn(
                 await self._call_for(prompt, tools_refused=tools_refused), tools_refused
             )
@@ -211,6 +211,7 @@ class CliConversation(Conversation):
         first_run = run.folder.path.with_name(run.spec.lineage or run.log.id)
         granted = () if tools_refused or run.spec.test else planned.servers
         servers = tuple([await self._connected(server) for server in granted])
+        rules = cli_rules(step_env)
         return replace(
             planned,
             prompt=prompt,
@@ -218,10 +219,10 @@ class CliConversation(Conversation):
             tools=() if tools_refused else planned.tools,
             servers=servers,
             cwd=step_env.cwd,
-            readable=_folders(step_env, Access.READ),
-            writable=_folders(step_env, Access.WRITE),
-            locked=_locked(step_env),
-            hidden=tuple({r.path: r for r in step_env.cli_rules if not r.access and r.path.exists()}),
+            readable=_folders(rules, Access.READ),
+            writable=_folders(rules, Access.WRITE),
+            locked=_locked(rules),
+            hidden=tuple({r.path: r for r in rules if not r.access and r.path.exists()}),
             toolchains=_programs(self._runner),
             entries=_entries,
             settings=_user_settings(self._runner),
@@ -304,14 +305,13 @@ def _entries(folder: Path) -> list[Path]:
     return sorted(entry for entry in folder.iterdir() if not entry.is_symlink())
 
 
-def _locked(step_env: StepEnvironment) -> tuple[Path, ...]:
-    writable = _folders(step_env, Access.WRITE)
-    fixed = (rule.path for rule in step_env.cli_rules if rule.access is Access.READ)
+def _locked(rules: list[PathRule]) -> tuple[Path, ...]:
+    writable = _folders(rules, Access.WRITE)
+    fixed = (rule.path for rule in rules if rule.access is Access.READ)
     return tuple(path for path in fixed if any(parent in writable for parent in path.parents))
 
 
-def _folders(step_env: StepEnvironment, access: Access) -> tuple[Path, ...]:
-    rules = step_env.cli_rules
+def _folders(rules: list[PathRule], access: Access) -> tuple[Path, ...]:
     return tuple(dict.fromkeys(rule.path for rule in rules if rule.access is access and rule.path.is_dir()))
 
 

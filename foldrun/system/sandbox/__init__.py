@@ -11,11 +11,11 @@ from pathlib import Path
 from foldrun.diagnostics import UserError
 from foldrun.system.paths import SHARED_FOLDERS, PathPolicy
 from foldrun.system.sandbox import bubblewrap, seatbelt
-from foldrun.system.sandbox.links import checking_links
+from foldrun.system.sandbox.links import links_checked
 from foldrun.system.sandbox.rules import Confinement, SandboxRules
-from foldrun.system.sandbox.tracked_keys import passed_over_by_git
+from foldrun.system.sandbox.tracked_keys import skipped_by_git
 
-_WAY_OUT = "or write sandbox: off to run it with all of your own rights"
+_OR_TURN_OFF = "or write sandbox: off to run it with all of your own rights"
 
 
 @asynccontextmanager
@@ -32,9 +32,9 @@ async def confinement(
         env = {name: value for name, value in env.items() if not name.upper().endswith("_PROXY")}
     confine = seatbelt.confine if sys.platform == "darwin" else bubblewrap.confine
     with (
-        passed_over_by_git(rules),
+        skipped_by_git(rules),
         confine(rules, cwd, env, network) as confined,
-        checking_links(rules, env["PATH"], confined.notes),
+        links_checked(rules, env["PATH"], confined.notes),
     ):
         yield confined
 
@@ -48,13 +48,16 @@ def require_sandbox() -> None:
 @cache
 def _problem() -> tuple[str, str] | None:
     if sys.platform not in ("darwin", "linux"):
-        return "this system has no sandbox for shell commands", f"run foldrun under WSL 2, {_WAY_OUT}"
+        return "this system has no sandbox for shell commands", f"run foldrun under WSL 2, {_OR_TURN_OFF}"
     sandbox = seatbelt if sys.platform == "darwin" else bubblewrap
     try:
         ran = subprocess.run(
             sandbox.probe(), env={}, stdin=subprocess.DEVNULL, capture_output=True, timeout=20
         )
-        why = ran.returncode and (ran.stderr.decode(errors="replace").strip() or f"exit {ran.returncode}")
     except (OSError, subprocess.TimeoutExpired) as error:
         why = str(error)
-    return (f"no sandbox works on this machine: {why}", f"{sandbox.HOW_TO_GET}, {_WAY_OUT}") if why else None
+    else:
+        if not ran.returncode:
+            return None
+        why = ran.stderr.decode(errors="replace").strip() or f"exit {ran.returncode}"
+    return f"no sandbox works on this machine: {why}", f"{sandbox.HOW_TO_GET}, {_OR_TURN_OFF}"

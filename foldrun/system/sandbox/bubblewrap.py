@@ -43,7 +43,7 @@ def probe() -> list[str]:
 
 
 def read_only(folder: Path, but: Sequence[Path], cwd: Path) -> list[str]:
-    """Goes before a program that keeps the whole machine, except for writing in `folder`."""
+    """The words to put before a program so that it cannot write in `folder`. It is otherwise unconfined."""
     argv = [_program(), "--dev-bind", "/", "/", "--ro-bind", str(folder), str(folder)]
     for path in map(str, but):
         argv += ["--bind", path, path]
@@ -74,7 +74,7 @@ def _free_aliases(rules: SandboxRules) -> list[str]:
         path = workdir / name
         is_delivered = path == rules.policy.root / "outputs" and is_real_folder(path)
         is_unused = not os.path.lexists(path) or is_placeholder(path)
-        if is_unused or (is_delivered and not rules.git("ls-files", "--", path)):
+        if is_unused or (is_delivered and not rules.tracked([path])):
             free.append(name)
     return free
 
@@ -89,7 +89,7 @@ def _command(
     for path in (Path("/etc", name) for name in _HOST_SECRETS):
         if os.path.exists(path) and real(path) == path:
             mounts[path] = _mount(path, Access.NONE)
-    sealed = [Path("/")]
+    sealed = [Path("/")]  # these become read-only once all that is below them is mounted
     for path, access in _mounted_paths(rules):
         mounts[path] = _mount(path, access)
         if mounts[path] == ["--tmpfs"]:
@@ -121,9 +121,11 @@ def _mount(path: Path, access: Access) -> list[str]:
 
 def _mounted_paths(rules: SandboxRules) -> Iterator[tuple[Path, Access]]:
     for path in rules.guarded():
+        if rules.paths[path] is not Access.READ or not path.exists():
+            continue
         # Each parent is mounted too, because a mount point cannot be renamed. Otherwise `mv .git old` would
         # let a command make a new .git with its own hooks.
-        for above in path.parents if rules.paths[path] is Access.READ and path.exists() else ():
+        for above in path.parents:
             if above in rules.paths:
                 break
             yield above, Access.WRITE
@@ -133,6 +135,7 @@ def _mounted_paths(rules: SandboxRules) -> Iterator[tuple[Path, Access]]:
 
 
 def _programs(rules: SandboxRules, env: Mapping[str, str], network: bool) -> list[Path]:
+    """The system's folders, and whatever else programs need that those folders and the rules leave out."""
     wanted = [*toolchains(env["PATH"]), *rules.programs]
     if network:
         wanted += [

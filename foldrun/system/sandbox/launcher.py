@@ -1,5 +1,6 @@
 """Starts a program inside bubblewrap and records how it ended: `launcher.py REPORT NAMES PROGRAM...`.
 
+NAMES lists the variables to pass on, joined by `=`, which no name can hold.
 bubblewrap turns death by a signal, and a program that cannot start, into ordinary exit codes.
 This file runs as a script, and imports nothing of foldrun's so that it starts quickly.
 """

@@ -35,7 +35,7 @@ def _links_in(folder: str, skipped_names: tuple[str, ...]) -> set[_Link]:
     return found
 
 
-class _Grant(Struct):
+class _Reach(Struct):
     """What one command could reach, and the links that were there when it began."""
 
     shared: list[str]  # the writable folders that scripts use too
@@ -61,7 +61,8 @@ class _Grant(Struct):
         for link, target, _ in sorted(self.links(find) - self.before):
             if not self.allows(Path(link), Path(target)):
                 with suppress(FileNotFoundError):
-                    if not os.access(folder := os.path.dirname(link), os.W_OK):
+                    folder = os.path.dirname(link)
+                    if not os.access(folder, os.W_OK):  # the command may have made it read-only
                         os.chmod(folder, os.stat(folder).st_mode | stat.S_IRWXU)
                     text = os.readlink(link)
                     os.unlink(link)
@@ -69,31 +70,31 @@ class _Grant(Struct):
 
 
 @contextmanager
-def checking_links(rules: SandboxRules, search_path: str, notes: list[str]) -> Iterator[None]:
+def links_checked(rules: SandboxRules, search_path: str, notes: list[str]) -> Iterator[None]:
     """Removes a command's stray links when it ends.
 
-    While it runs, its grant is kept in a file, so that `check_unfinished` can remove them after a crash.
+    While it runs, what it may reach is kept in a file, so `check_unfinished` can do that after a crash.
     """
     policy = rules.policy
     writable = [path for path, access in policy.rules if access is Access.WRITE and real(path) == path]
     programs = {str(real(path)): Access.READ for path in (*SYSTEM, *toolchains(search_path))}
-    grant = _Grant(
+    reach = _Reach(
         [str(path) for path in writable if path != policy.workdir],
         str(policy.workdir) if policy.workdir in writable else None,
         programs | {str(path): access for path, access in rules.paths.items()},
     )
-    grant.before = grant.links()
+    reach.before = reach.links()
     file = policy.run.parents[1] / UNCHECKED_LINKS / os.urandom(8).hex()
     with files.replacing(file) as draft:
         # msgspec refuses file names that are not valid Unicode, so json writes this.
-        draft.write_text(json.dumps(msgspec.to_builtins(grant)))
+        draft.write_text(json.dumps(msgspec.to_builtins(reach)))
         held = draft.open("rb")
         fcntl.flock(held, fcntl.LOCK_EX)
     with held:
         try:
             yield
         finally:
-            notes += grant.remove_stray_links()
+            notes += reach.remove_stray_links()
             file.unlink(missing_ok=True)
 
 
@@ -102,6 +103,6 @@ def check_unfinished(folder: Path) -> Iterator[str]:
     find = cache(_links_in)  # parallel commands share their folders, so each is searched once
     for file in folder.glob("[!.]*"):
         with suppress(FileNotFoundError, BlockingIOError), file.open("rb") as opened:
-            yield from msgspec.convert(json.load(opened), _Grant).remove_stray_links(find)
-            fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield from msgspec.convert(json.load(opened), _Reach).remove_stray_links(find)
+            fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)  # raises while the command is still running
             file.unlink()

@@ -44,11 +44,13 @@ def _walk(top: str, skipped: Collection[str], skipped_names: Collection[str]) ->
         try:
             stat = os.lstat(folder)
             # A command could hide a link in a folder that it made unreadable, so that is made readable.
-            if not skipped_names and ~stat.st_mode & 0o500:
+            if not skipped_names and stat.st_mode & 0o500 != 0o500:
                 os.chmod(folder, stat.st_mode | 0o500)
             stamp = (stat.st_dev, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
-            if not (listing := listings.get(folder)) or listing.stamp != stamp:
-                listing = listings[folder] = _list(folder, stamp if _is_safe_to_cache(stamp[-1]) else None)
+            listing = listings.get(folder)
+            if not listing or listing.stamp != stamp:
+                may_cache = _is_safe_to_cache(stat.st_ctime_ns)
+                listing = listings[folder] = _list(folder, stamp if may_cache else None)
         except OSError:
             continue
         folders += [entry.path for entry in listing.folders if entry.name not in skipped_names]

@@ -22,8 +22,8 @@ def _writable(run: RunFolder, env: dict[str, str]) -> list[Path]:
     return [run.path, *(path for path in personal if run.root in path.parents and path.is_dir())]
 
 
-def read_only_server(run: RunFolder, argv: Sequence[str], cwd: Path, env: dict[str, str]) -> list[str]:
-    """The command line of a process that foldrun talks to, and whose exact ending does not matter."""
+def read_only_argv(run: RunFolder, argv: Sequence[str], cwd: Path, env: dict[str, str]) -> list[str]:
+    """The command line that guards `argv`. On Linux, a signal or a failed start becomes an exit code."""
     if sys.platform == "darwin":
         return [*seatbelt.read_only(run.root, _writable(run, env)), *argv]
     return [*_IGNORE_SIGTERM, *bubblewrap.read_only(run.root, _writable(run, env), cwd), *argv]
@@ -32,14 +32,14 @@ def read_only_server(run: RunFolder, argv: Sequence[str], cwd: Path, env: dict[s
 async def run_read_only(
     run: RunFolder, argv: Sequence[str], cwd: Path, env: dict[str, str], stdin: Stdin, timeout: float | None
 ) -> Finished:
-    writable = _writable(run, env)
+    """As `run_process`. On Linux the program is started by launcher.py, which reports how it really ended."""
     if sys.platform == "darwin":
-        argv = [*seatbelt.read_only(run.root, writable), *argv]
-        return await run_process(argv, cwd, env, run.secrets, stdin=stdin, timeout=timeout)
+        guarded = read_only_argv(run, argv, cwd, env)
+        return await run_process(guarded, cwd, env, run.secrets, stdin=stdin, timeout=timeout)
     with NamedTemporaryFile("r", dir=run.path, prefix=".ending-") as report:
         launcher = [sys.executable, "-IS", str(Path(__file__).with_name("launcher.py")), report.name]
-        prefix = [*_IGNORE_SIGTERM, *bubblewrap.read_only(run.root, writable, cwd), *launcher, "=".join(env)]
-        finished = await run_process([*prefix, *argv], cwd, env, run.secrets, stdin=stdin, timeout=timeout)
+        guarded = read_only_argv(run, [*launcher, "=".join(env), *argv], cwd, env)
+        finished = await run_process(guarded, cwd, env, run.secrets, stdin=stdin, timeout=timeout)
         kind, _, number = report.read().partition(" ")
     if kind == "errno":
         raise cannot_start(argv[0], OSError(int(number), os.strerror(int(number))))

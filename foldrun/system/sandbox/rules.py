@@ -17,6 +17,7 @@ from foldrun.system.git import (
     config_file,
     ignore_list,
     included_configs,
+    ls_files,
     repository_of,
 )
 from foldrun.system.key_history import (
@@ -39,7 +40,7 @@ _BESIDE_BIN = (
     *("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg"),
     *("versions", "version", "installs", "plugins", "conf", "ssl", "registry"),
 )
-_OF_GO = ("src", "pkg", "go.env", "VERSION")
+_BESIDE_GO_BIN = ("src", "pkg", "go.env", "VERSION")
 
 
 class Confinement(Struct, frozen=True):
@@ -77,9 +78,6 @@ class SandboxRules:
             if access < Access.WRITE and self.access(path.parent) is Access.WRITE
         ]
 
-    def git(self, *arguments: str | Path) -> str:
-        return ask_git(self.repository.top, *arguments) if self.repository else ""
-
     def git_variables(self, mounted: Sequence[str] = ()) -> dict[str, str]:
         """Gives git a config in place of the hidden ~/.gitconfig: it names the committer, and ignores mounts.
 
@@ -113,7 +111,7 @@ class SandboxRules:
                     self.paths[common / name] = Access.READ
         if top != self.policy.workdir:
             self.paths[self.policy.workdir / ".git"] = Access.READ
-        if hooks := self.git("config", "--path", "core.hooksPath").strip():
+        if hooks := ask_git(top, "config", "--path", "core.hooksPath").strip():
             self._guard(real(top / hooks))
         for path in included_configs(repository):
             self._guard(path)
@@ -132,10 +130,12 @@ class SandboxRules:
             )
 
     def _guard(self, path: Path) -> None:
+        """Make the path read-only, if it could be written."""
         if self.access(path) is Access.WRITE:
             self.paths[path] = Access.READ
 
     def _guard_git(self, entry: Path) -> None:
+        """Guard whatever in a `.git` can make git run a program, and hide the credentials in its config."""
         if not is_real_folder(entry):
             self._guard(entry)
             return
@@ -168,22 +168,24 @@ class SandboxRules:
                     self.paths.setdefault(path, Access.NONE)
             elif self.policy.hides_key(path):
                 keys.append(path)
-        tracked = self._tracked([*keys, *map(real, keys)])
+        tracked = self.tracked([*keys, *map(real, keys)])
         patterns = harmless_patterns(self.repository.common) if self.repository and tracked else []
         for path in keys:
             if path.is_symlink() and real(path) in tracked:
-                continue  # it goes by the name of the file that it leads to
+                continue  # the name of the tracked file that it leads to decides
             name = tracked.get(path)
             if path in self.paths or not (name and is_declared_harmless(name, patterns)):
                 self.paths[path] = Access.NONE
-                self.tracked_keys += [name] if name else []
+                if name:
+                    self.tracked_keys.append(name)
 
-    def _tracked(self, paths: list[Path]) -> dict[Path, str]:
-        """The paths that git tracks, each with its name there."""
-        if not (self.repository and (inside := [p for p in paths if p.is_relative_to(self.repository.top)])):
+    def tracked(self, paths: list[Path]) -> dict[Path, str]:
+        """The files at or below `paths` that git tracks, each with its name in the checkout."""
+        if not self.repository:
             return {}
-        listed = self.git("--literal-pathspecs", "ls-files", "-z", "--", *inside)
-        return {self.repository.top / name: name for name in listed.split("\0") if name}
+        top = self.repository.top
+        inside = [path for path in paths if path.is_relative_to(top)]
+        return {top / name: name for name in ls_files(top, paths=inside)} if inside else {}
 
     def _hide_home(self, home: Path) -> None:
         if self.paths.get(home):  # the workspace or workdir is the home folder itself
@@ -243,5 +245,5 @@ def _with_libraries(folder: Path) -> list[Path]:
         return [folder]
     if prefix.name == ".local":  # its share/ holds every application's data
         return [folder, prefix / "lib"]
-    names = (*_BESIDE_BIN, *(_OF_GO if (prefix / "go.env").exists() else ()))
+    names = (*_BESIDE_BIN, *(_BESIDE_GO_BIN if (prefix / "go.env").exists() else ()))
     return [folder, *(prefix / name for name in names)]

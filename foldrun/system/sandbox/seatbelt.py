@@ -10,7 +10,7 @@ from foldrun.system.sandbox.rules import SYSTEM, Confinement, SandboxRules, tool
 
 HOW_TO_GET = "run foldrun outside any other sandbox, since sandbox-exec cannot be nested"
 _PROGRAM = "/usr/bin/sandbox-exec"
-_OF_MACOS = ("/System", "/Library", "/Applications", "/private/var/db", "/private/var/select", "/dev")
+_MACOS_SYSTEM = ("/System", "/Library", "/Applications", "/private/var/db", "/private/var/select", "/dev")
 _BASE = """(version 1)
 (deny default)
 (allow process-exec process-fork sysctl-read file-read-metadata ipc-posix-sem)
@@ -36,7 +36,7 @@ def probe() -> list[str]:
 
 
 def read_only(folder: Path, but: Sequence[Path]) -> list[str]:
-    """Goes before a program that keeps the whole machine, except for writing in `folder`."""
+    """The words to put before a program so that it cannot write in `folder`. It is otherwise unconfined."""
     lines, parameters = ["(version 1)", "(allow default)"], []
     for number, path in enumerate((folder, *but)):
         parameters.append(f"-DP{number}={path}")
@@ -54,7 +54,7 @@ def confine(rules: SandboxRules, cwd: Path, env: dict[str, str], network: bool) 
 
 def _command(rules: SandboxRules, env: Mapping[str, str], network: bool, temp: Path) -> list[str]:
     """Paths are passed as parameters, so no file name can change the profile."""
-    programs = map(real, (*SYSTEM, *map(Path, _OF_MACOS), *toolchains(env["PATH"])))
+    programs = map(real, (*SYSTEM, *map(Path, _MACOS_SYSTEM), *toolchains(env["PATH"])))
     paths = {path: Access.READ for path in programs if not rules.access(path)}
     paths |= {**rules.paths, temp: Access.WRITE}
     lines, parameters = [_BASE, _NETWORK if network else ""], []

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from foldrun.system.files import short_digest
-from foldrun.system.git import Repository, git
+from foldrun.system.git import Repository, git, ls_files
 from foldrun.system.sandbox.rules import SandboxRules
 
 if sys.platform != "win32":
@@ -14,10 +14,10 @@ if sys.platform != "win32":
 
 
 @contextmanager
-def passed_over_by_git(rules: SandboxRules) -> Iterator[None]:
+def skipped_by_git(rules: SandboxRules) -> Iterator[None]:
     """Marks the files `skip-worktree`. The last command to end, in any run, takes the marks off again.
 
-    A ledger lists them meanwhile, so that the next command does that after a crash.
+    A ledger lists the marked files, so that after a crash the next command takes the marks off.
     """
     repository, names = rules.repository, rules.tracked_keys
     ledger = rules.policy.run.parents[1] / "skipped" / short_digest(str(repository and repository.top), 12)
@@ -27,7 +27,7 @@ def passed_over_by_git(rules: SandboxRules) -> Iterator[None]:
     ledger.parent.mkdir(parents=True, exist_ok=True)
     with ledger.open("a+b", buffering=0) as listed:
         fcntl.flock(listed, fcntl.LOCK_SH)
-        if unmarked := _with_tag(repository, names, "H"):  # a mark that the person has set is theirs
+        if unmarked := _with_tag(repository, names, "H"):  # a mark that the person set is left alone
             listed.write(os.fsencode("\0".join([*unmarked, ""])))
             git(repository.top, "update-index", "--skip-worktree", "--", *unmarked)
         try:
@@ -43,7 +43,6 @@ def passed_over_by_git(rules: SandboxRules) -> Iterator[None]:
 
 
 def _with_tag(repository: Repository, names: list[str], tag: str) -> list[str]:
-    listed = (
-        git(repository.top, "--literal-pathspecs", "ls-files", "-tz", "--", *names).stdout if names else ""
-    )
-    return [entry[2:] for entry in listed.split("\0") if entry.startswith(tag)]
+    """Those of `names` that git lists with this tag: S for `skip-worktree`, H for an unmarked file."""
+    listed = ls_files(repository.top, "-t", paths=names) if names else []
+    return [entry[2:] for entry in listed if entry.startswith(tag)]

@@ -12,7 +12,7 @@ from msgspec import Struct
 from foldrun.diagnostics import UserError
 from foldrun.encoding import as_text, guess
 from foldrun.system.credentials import may_be_key
-from foldrun.system.git import ask_git, repository_of
+from foldrun.system.git import ls_files, repository_of
 from foldrun.system.paths import PathPolicy, real
 
 _ANY_NAME = "\x01"  # only a rule that ignores every name ignores this one
@@ -63,7 +63,7 @@ def _tracked_but_ignored(start: Path, policy: PathPolicy) -> dict[str, str]:
     repository = repository_of(policy.workdir or policy.root)
     if not (repository and start.is_relative_to(repository.top) and repository_of(start) == repository):
         return {}
-    names = ask_git(start, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard").split("\0")[:-1]
+    names = ls_files(start, "--cached", "--ignored", "--exclude-standard")
     return {str(start / n): n for n in names if (start / n).is_file() and policy.access(real(start / n))}
 
 

@@ -117,9 +117,9 @@ class StdioTransport:
         env = {**self._run.environment, "FOLDRUN_AGENT": f"tool:{self._tool.name}", **own}
         argv, root = server_argv(self._tool, self._run), self._run.located(self._run.root)
         if self._run.guards_workspace:
-            from foldrun.system.sandbox.read_only import read_only_server
+            from foldrun.system.sandbox.read_only import read_only_argv
 
-            argv = read_only_server(self._run, argv, root, env)
+            argv = read_only_argv(self._run, argv, root, env)
         received, read = anyio.create_memory_object_stream[SessionMessage](float("inf"))
         write, unsent = anyio.create_memory_object_stream[SessionMessage]()
         with received, read, write, unsent:
