@@ -117,7 +117,7 @@ def option(flag: str, value: str | None) -> tuple[str, ...]:
 
 
 def has_key(*names: str) -> SignInCheck:
-    """Without a key the answer is unknown, since the CLI may have a sign-in of its own."""
+    """A check for any of these variables. With none the answer is unknown: the CLI may be signed in."""
     return lambda code, output, env: True if any(map(env.get, names)) else None
 
 

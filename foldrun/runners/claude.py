@@ -31,7 +31,7 @@ KEY_NAMES = (
     *("CLAUDE_CODE_OAUTH_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_BEARER_TOKEN_BEDROCK"),
 )
 CREDENTIAL_PATHS = ("~/.ssh", "~/.aws", "~/.gnupg", "~/.netrc", "~/.claude/.credentials.json", "~/.codex")
-# All that its shell reads of the home folder, beside toolchains and the granted folders.
+# Its shell may read these in the home folder, besides toolchains and the granted folders.
 HOME_SETTINGS = ("~/.gitconfig", "~/.config/git/config", "~/.config/git/ignore", "~/.claude/shell-snapshots")
 COUNTS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
 SLASH_COMMAND = re.compile(r"/[\w.-]+:[\w.-]+(\s|$)")
@@ -48,7 +48,9 @@ def command(call: CliCall) -> CommandLine:
     argv += [f"--model={call.model}"] if call.model else []
     argv += [f"--effort={call.effort}"] if call.effort else []
     if call.session:
-        argv += [f"--resume={call.session}", *["--fork-session"] * call.fork]
+        argv.append(f"--resume={call.session}")
+        if call.fork:
+            argv.append("--fork-session")
     if call.fork or not call.session:
         argv += ["--session-id", call.new_session]
     return CommandLine(
@@ -103,7 +105,7 @@ def _permissions(call: CliCall) -> dict[str, list[str]]:
             allow.append(f"Edit({_pattern(call.cwd)}/*/**)")
     hidden = [_pattern(path) for top in call.hidden for path in _all_but(top, granted, call)]
     hidden += [f"{_pattern(folder)}/**/{name}" for folder in granted for name in (*KEY_FILES, *KEY_FOLDERS)]
-    # Scratch folders hold secrets. A pattern also hides those that are made after the listing above.
+    # Each run's scratch/ holds secrets. This pattern also hides those made after the listing above.
     hidden.append(f"{_pattern(call.scratch.parent.parent.parent)}/*/{call.scratch.parent.name}")
     deny = [f"{tool}({pattern})" for pattern in hidden for tool in ("Read", "Edit")]
     deny += [f"Edit({_pattern(path)})" for top in call.locked for path in _all_but(top, call.writable, call)]
@@ -156,7 +158,8 @@ class ClaudeReader(EventReader):
                 opened, self.model = self.open_session(event["session_id"]), event.get("model")
                 if failed := [each["name"] for each in event["mcp_servers"] if each["status"] == "failed"]:
                     self.error = f"it could not connect to the MCP server {failed[0]}"
-                return [CloseStdin()] if failed else opened
+                    return [CloseStdin()]
+                return opened
             case "user":
                 self._unechoed.discard(event.get("uuid", ""))
             case "assistant":
@@ -168,9 +171,8 @@ class ClaudeReader(EventReader):
     def _on_reply(self, message: dict[str, Json]) -> Signals:
         if message.get("model") not in (None, "<synthetic>"):
             self.model = message["model"]
-        calls = [
-            tool_called(b["name"], b.get("input")) for b in message["content"] if b["type"] == "tool_use"
-        ]
+        uses = (block for block in message["content"] if block["type"] == "tool_use")
+        calls = [tool_called(use["name"], use.get("input")) for use in uses]
         if not calls or message.get("id") == self._last_reply:  # each block of a reply is its own event
             return calls
         self._last_reply = message.get("id")

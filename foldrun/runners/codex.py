@@ -101,7 +101,7 @@ def _grants(call: CliCall) -> dict[str, Json]:
         "permissions.foldrun": profile,
         "features": dict.fromkeys(UNGRANTED_FEATURES, False) | {"shell_tool": has_shell},
         "agents.enabled": False,
-        "web_search": "live" if "WebFetch" in granted else "cached" if "WebSearch" in granted else "disabled",
+        "web_search": _web_search(granted),
         "shell_environment_policy.inherit": "core",  # so that no command sees a key
         "allow_login_shell": False,
         "project_doc_max_bytes": 0,  # the system prompt already has the workspace's AGENTS.md
@@ -109,8 +109,18 @@ def _grants(call: CliCall) -> dict[str, Json]:
     }
 
 
+def _web_search(granted: set[str]) -> str:
+    if "WebFetch" in granted:
+        return "live"
+    return "cached" if "WebSearch" in granted else "disabled"
+
+
 def _folders(call: CliCall) -> dict[str, Json]:
-    """Inside a denied folder, Codex's sandbox can open another for writing, but not for reading alone."""
+    """The sandbox's access for each path.
+
+    Inside a denied folder, Codex can open another for writing but not for reading alone. So a hidden folder
+    that holds a granted one is not denied but left unnamed, where no writable folder encloses it.
+    """
     writable = call.writable if {"Bash", *WRITE_TOOLS} & set(call.tools) else ()
     if writable and any(map(call.cwd.is_relative_to, call.hidden)):
         writable += (call.cwd,)  # it holds only links, and a patch's path is also checked as written
@@ -129,14 +139,11 @@ def _folders(call: CliCall) -> dict[str, Json]:
                 beside = (entry for entry in call.entries(parent) if not hidden.is_relative_to(entry))
                 rules = dict.fromkeys(beside, "read") | rules
     tops = [folder for folder in granted if not any(parent in granted for parent in folder.parents)]
+    keys = (*KEY_FILES, *(f"{folder}/*" for folder in KEY_FOLDERS))
     return {
         ":minimal": "read",
         **{str(path): access for path, access in rules.items()},
-        **{
-            f"{top}/**/{name}": "deny"
-            for top in tops
-            for name in (*KEY_FILES, *(f"{folder}/*" for folder in KEY_FOLDERS))
-        },
+        **{f"{top}/**/{name}": "deny" for top in tops for name in keys},
         "glob_scan_max_depth": ENV_FILE_DEPTH,
     }
 
@@ -145,7 +152,9 @@ def _server(
     server: GrantedServer, call: CliCall, env: dict[str, str], files: dict[Path, str]
 ) -> dict[str, Json]:
     table: dict[str, Json] = {"required": True, "default_tools_approval_mode": "approve"}
-    table |= {"disabled_tools": server.denied} | ({"enabled_tools": server.only} if server.only else {})
+    table["disabled_tools"] = server.denied
+    if server.only:
+        table["enabled_tools"] = server.only
     if server.url:
         headers = {name: _variable_for(value, env) for name, value in server.headers.items()}
         return table | {"url": server.url, "env_http_headers": headers}
@@ -192,8 +201,9 @@ class CodexReader(EventReader):
         if tool is None or item["id"] in self._seen:
             return ()
         self._seen.add(item["id"])
+        arguments = item["changes"][0] if item.get("changes") else item  # an edit lists its files
         # Codex does not say which tool calls came in one reply, so each counts as a reply.
-        return [tool_called(tool, next(iter(item.get("changes", ())), item)), ModelReplied()]
+        return [tool_called(tool, arguments), ModelReplied()]
 
 
 def is_signed_in(code: int | None, output: str, env: Mapping[str, str]) -> bool | None:

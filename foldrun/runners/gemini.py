@@ -32,8 +32,9 @@ def command(call: CliCall) -> CommandLine:
     argv += ["--policy", str(policy), "--allowed-mcp-server-names", "foldrun-none"]
     argv += [f"--model={call.model}"] if call.model else []
     argv += [f"--resume={call.session}"] if call.session else ["--session-id", call.new_session]
-    for folder in call.granted_folders if {*call.tools} - WEB else ():
-        argv += ["--include-directories", str(folder)]
+    if any(tool not in WEB for tool in call.tools):
+        for folder in call.granted_folders:
+            argv += ["--include-directories", str(folder)]
     prompt, instructions = call.prompt, call.system
     if "@" in prompt and "Read" not in call.tools:  # gemini attaches each @path, whatever the policy
         prompt, instructions = prompt.replace("@", "\\@"), f"{instructions}\n\n{ESCAPED_AT}"
@@ -46,9 +47,12 @@ def command(call: CliCall) -> CommandLine:
 
 
 def _policy(tools: Sequence[str]) -> str:
-    granted = (tool for tool in tools if tool in TOOLS)
-    allowed = (ALLOW.format(json.dumps(TOOLS[tool])) + WHOLE_SHELL * (tool == "Bash") for tool in granted)
-    return "\n".join([DENY_ALL, *allowed])
+    rules = [DENY_ALL]
+    for tool in tools:
+        if tool in TOOLS:
+            rule = ALLOW.format(json.dumps(TOOLS[tool]))
+            rules.append(rule + WHOLE_SHELL if tool == "Bash" else rule)
+    return "\n".join(rules)
 
 
 def cannot_enforce(tools: Sequence[str]) -> str | None:
@@ -71,7 +75,8 @@ class GeminiReader(EventReader):
             case "message" if event["role"] == "assistant":
                 self.text += event["content"]
             case "tool_use":
-                replied, self._is_new_reply = [ModelReplied()] * self._is_new_reply, False
+                replied = [ModelReplied()] if self._is_new_reply else []
+                self._is_new_reply = False
                 return [*replied, tool_called(event["tool_name"], event.get("parameters"))]
             case "tool_result":
                 self.text, self._is_new_reply = "", True

@@ -51,7 +51,7 @@ def _grok(call: CliCall) -> CommandLine:
 
 def _hermes(call: CliCall) -> CommandLine:
     argv = ("hermes", "-z", _prompt_argument(call), "--usage-file", str(call.scratch / HERMES_USAGE_FILE))
-    provider = call.model and call.provider  # hermes refuses a provider without a model
+    provider = call.provider if call.model else None  # hermes refuses a provider without a model
     return CommandLine(argv=argv + option("--model", call.model) + option("--provider", provider))
 
 

@@ -80,7 +80,8 @@ def command(call: CliCall) -> CommandLine:
     argv += ["--append-system-prompt", str(system), "--extension", str(extension)]
     argv += option("--tools", ",".join(tools)) or ["--no-tools"]
     argv += [] if call.servers else ["--no-mcp"]
-    argv += [*option("--model", call.model), *option("--provider", call.model and call.provider)]
+    if call.model:
+        argv += ["--model", call.model, *option("--provider", call.provider)]
     argv += option("--thinking", call.effort)
     # Resuming is a fork too. Otherwise pi would go back to the session's first folder, or start an empty one.
     argv += ["--session-id", call.new_session, *option("--fork", call.session)]
@@ -98,6 +99,7 @@ def _request(kind: str, **fields: Json) -> str:
 
 
 def _extension(call: CliCall) -> str:
+    # As in the extension, 0 is no access, 1 is reading and 2 is writing.
     ranked = ((1, (call.cwd, *call.readable)), (2, call.writable), (1, call.locked), (0, call.hidden))
     rules = [(str(path), access) for access, paths in ranked for path in paths]
     rules.sort(key=lambda rule: len(rule[0]))  # the extension applies the last rule that matches
@@ -161,7 +163,7 @@ class RpcReader(PiReader):
         self._sessions_folder = call.sessions
         self._session_name: str | None = None
         self._is_working = False
-        self._unanswered = 0  # steering messages
+        self._unanswered = 0  # steering messages that pi has not yet acknowledged
 
     def event(self, event: dict[str, Json]) -> Signals:
         match event["type"]:
@@ -190,10 +192,13 @@ class RpcReader(PiReader):
             is_own = Path(file).parent == self._sessions_folder
             self._session_name = event["data"]["sessionId"] if is_own else file
             return ()
-        self._unanswered -= event.get("id") == "steer"
+        if event.get("id") == "steer":
+            self._unanswered -= 1
         disposition = dig(event, "data", "disposition")
-        self._is_working |= disposition == "started"
-        self.finished |= disposition == "handled" and not self._is_working
+        if disposition == "started":
+            self._is_working = True
+        elif disposition == "handled" and not self._is_working:  # pi dealt with it and asked no model
+            self.finished = True
         return self._close_if_idle()
 
     def _close_if_idle(self) -> Signals:

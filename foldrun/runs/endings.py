@@ -13,7 +13,7 @@ from foldrun.journal.records import RunStatus, Savings
 from foldrun.journal.run_log import RunLog
 from foldrun.journal.stored import Ending, RunSpec
 from foldrun.system import files
-from foldrun.system.run_folder import Delivery
+from foldrun.system.delivery import Delivery
 
 REASONS_SHOWN = 8
 

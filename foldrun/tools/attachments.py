@@ -19,7 +19,7 @@ IMAGE_LIMIT = 3_750_000  # bytes; 5 MB as base64
 LONGEST_SIDE = 2000  # pixels; Claude's limit for every image of a request that holds more than twenty
 PDF_LIMIT = 20_000_000  # bytes
 MOST_PAGES = 600
-# Providers refuse an image whose stated type is wrong, so neither a suffix nor a server is believed.
+# Providers refuse an image whose stated type is wrong, so the type comes from the content alone.
 _SIGNATURE = re.compile(
     rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a.{0,7}[\0-\x08\x80-\xff])"
     rb"|(?P<webp>RIFF....WEBP)|(?P<pdf>%PDF-\d)",
@@ -33,8 +33,9 @@ logging.getLogger("pypdf").addHandler(logging.NullHandler())
 
 def media_type_of(data: bytes) -> str | None:
     """The type of an image or a PDF, from its first bytes."""
-    kind = (signature := _SIGNATURE.match(data)) and signature.lastgroup
-    return PDF if kind == "pdf" else kind and f"image/{kind}"
+    if not (signature := _SIGNATURE.match(data)):
+        return None
+    return PDF if signature.lastgroup == "pdf" else f"image/{signature.lastgroup}"
 
 
 def fit_attachment(data: bytes, name: str, *, most_pages: int = MOST_PAGES) -> Attachment:
@@ -81,8 +82,9 @@ def _fit_pdf(data: bytes, name: str, most_pages: int) -> bytes:
         raise UserError(f"{name} has {pages} pages, and the limit is {most_pages}", "have a script split it")
     if not reader.is_encrypted:
         return data
-    # It opens in any viewer with no password, as many bank statements do, yet Claude would refuse it.
-    PdfWriter(clone_from=reader).write(plain := BytesIO())
+    # Claude refuses an encrypted PDF even if its password is empty, as that of many bank statements is.
+    plain = BytesIO()
+    PdfWriter(clone_from=reader).write(plain)
     return plain.getvalue()
 
 
@@ -112,6 +114,7 @@ def _without_damaged_extras(data: bytes) -> bytes:
         return data
     kept, start = [], 8
     while (name := data[start + 4 : start + 8]).isalpha() and name != b"IDAT":
+        # A chunk is its length, name, content and checksum. A capital first letter means that it is required.
         end = start + 12 + int.from_bytes(data[start : start + 4])
         if name[:1].isupper() or zlib.crc32(data[start + 4 : end - 4]) == int.from_bytes(data[end - 4 : end]):
             kept.append(data[start:end])
@@ -133,5 +136,6 @@ def _opaque(image: "Image") -> "Image":
 
 
 def _saved(image: "Image", kind: str) -> bytes:
-    image.save(saved := BytesIO(), kind, quality=85)
+    saved = BytesIO()
+    image.save(saved, kind, quality=85)
     return saved.getvalue()

@@ -1,5 +1,6 @@
 """What every tool looks like to the agent loop, and shorthand for writing one."""
 
+import json
 import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -11,7 +12,7 @@ from foldrun.messages import Attachment, FileUse, Json, ToolSpec
 from foldrun.system.processes import Finished
 from foldrun.workspace.names import LONGEST_TOOL_NAME
 
-# Every tool takes this argument, to page through a result that was cut: open_document may not be offered.
+# Every tool takes this argument to page through a result that was cut, since an agent may have no Read.
 REST_OF = "rest_of_result"
 _SURROGATE_ESCAPE = re.compile(r"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGNORECASE)
 
@@ -61,8 +62,13 @@ def process_output(finished: Finished, subject: str) -> Output:
     if finished.code:
         # The cause goes first, so that cutting a long result cannot remove it.
         ending = "timed out" if finished.timed_out else f"exited with {finished.code}"
-        parts = [f"{subject} {ending}", stderr, finished.stdout.strip() and f"stdout:\n{finished.stdout}"]
+        stdout = f"stdout:\n{finished.stdout}" if finished.stdout.strip() else ""
+        parts = [f"{subject} {ending}", stderr, stdout]
     return Output("\n".join(filter(None, parts)) or "(no output)", is_error=bool(finished.code))
+
+
+def text_or_json(value: Json) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def whole_characters(json_text: str) -> str:
@@ -86,8 +92,10 @@ def unique_identifier(wanted: str, taken: set[str]) -> str:
 
 
 def spec(name: str, description: str, required: dict[str, Json], **optional: Json) -> ToolSpec:
-    parameters = {"type": "object", "properties": required | optional}
-    return ToolSpec(name, description, parameters | ({"required": list(required)} if required else {}))
+    parameters: dict[str, Json] = {"type": "object", "properties": required | optional}
+    if required:
+        parameters["required"] = list(required)
+    return ToolSpec(name, description, parameters)
 
 
 def text(description: str) -> Json:

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from foldrun.diagnostics import UserError
 from foldrun.messages import FileUse, Json
 from foldrun.system import files
-from foldrun.system.files import content_version, file_version
 from foldrun.system.paths import RESULTS
 from foldrun.system.step_environment import StepEnvironment
 from foldrun.tools.base import REST_OF, CutOff, Output, Tool, whole_characters
@@ -34,12 +33,13 @@ async def call_tool(
         given = _parse(arguments)
         if REST_OF in given:
             return Output(_rest(given, step_env))
+        given = _checked(given, tool)
         if file := file_of(tool, arguments):
-            output = await _on_file(tool, _checked(given, tool), file, step_env, versions_read or {})
+            output = await _on_file(tool, given, file, step_env, versions_read or {})
         elif idempotency_key and tool.send:
-            output = await tool.send(_checked(given, tool), idempotency_key)
+            output = await tool.send(given, idempotency_key)
         else:
-            output = await tool.run(_checked(given, tool))
+            output = await tool.run(given)
     except (UserError, OSError) as error:
         output = _as_output(error, tool)
     if output.attachments:
@@ -59,7 +59,7 @@ def file_of(tool: Tool, arguments: str) -> Path | None:
 
 def version_written(tool: Tool, arguments: str) -> str | None:
     """The version that the file will have after the call, where its arguments alone decide that."""
-    return content_version(tool.content(_parse(arguments))) if tool.content else None
+    return files.content_version(tool.content(_parse(arguments))) if tool.content else None
 
 
 async def _on_file(
@@ -71,20 +71,20 @@ async def _on_file(
 ) -> Output:
     path = step_env.policy.shown(file)
     if tool.read_only:
-        version = file_version(file)
+        version = files.file_version(file)
         try:
             output = await tool.run(given)
         except (UserError, OSError) as error:  # the step also depends on a file's being missing
             output = _as_output(error, tool)
         return replace(output, file=FileUse(path, version, version))
     with sole_writer(step_env):
-        before = file_version(file)
+        before = files.file_version(file)
         if tool.content and versions_read.get(path, before) != before:
             raise UserError(
                 f"nothing was written: {given['file_path']} has changed since you read it",
                 "read it again, and keep what has been added",
             )
-        return replace(await tool.run(given), file=FileUse(path, before, file_version(file)))
+        return replace(await tool.run(given), file=FileUse(path, before, files.file_version(file)))
 
 
 def sole_writer(step_env: StepEnvironment) -> AbstractContextManager[object]:
@@ -150,12 +150,10 @@ def _means_null(name: str, tool: Tool) -> bool:
     schema = tool.spec.parameters
     if name in schema.get("required", ()):
         return True
-    parts: dict[str, Json] = {
-        key: schema[key] for key in ("properties", "$defs", "definitions") if key in schema
-    }
-    return (
-        bool(tool.source) and name in parts.get("properties", ()) and not schema_errors(parts, {name: None})
-    )
+    if not tool.source or name not in schema.get("properties", ()):
+        return False
+    parts = {key: part for key, part in schema.items() if key in ("properties", "$defs", "definitions")}
+    return not schema_errors(parts, {name: None})
 
 
 def _cut(output: Output, step_env: StepEnvironment) -> Output:

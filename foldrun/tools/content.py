@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 from base64 import b64decode, b64encode
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -24,10 +25,10 @@ PAGE = 48_000  # characters; with its footer, a page is never cut as a long resu
 FILE_LIMIT = 50_000_000  # bytes
 PAGES_SHOWN = 100  # of a PDF; the most that Claude takes with a window of under a million tokens
 _IS_ATTACHED = " is attached."
-T = TypeVar("T")
-BLOCK = 1 << 20
+BLOCK = 2**20  # bytes
 READ_WHOLE = 4 * BLOCK  # bytes; a larger file's encoding is judged from its start
 _NOT_ASCII = bytes(range(128, 256))
+T = TypeVar("T")
 
 
 def file_size(file: Path, name: str, step_env: StepEnvironment) -> int:
@@ -57,8 +58,9 @@ def not_text(name: str) -> UserError:
 def file_text(file: Path, name: str, step_env: StepEnvironment) -> str:
     """A text file's content, masked whole so that no page ends halfway through a secret."""
     refuse_huge(file_size(file, name, step_env), name)
+    data = file.read_bytes()
     try:
-        text = as_text(data := file.read_bytes(), guess(data).likeliest)
+        text = as_text(data, guess(data).likeliest)
     except UserError as error:
         raise not_text(name) from error
     return step_env.secrets.mask(text)
@@ -127,28 +129,33 @@ async def in_thread(work: Callable[[Event], T]) -> T:
 
 
 def blocks(
-    file: str, secrets: Secrets, abandoned: Event, tell: Callable[[Guess], object] = bool
+    file: str, secrets: Secrets, abandoned: Event, on_guess: Callable[[Guess], None] = lambda found: None
 ) -> Iterator[str]:
     """Masked text in blocks of whole lines, unless a line is longer. Raises UserError if it is not text.
 
-    `tell` hears what the encoding was found to be.
+    `on_guess` is given the file's encoding before the first block.
     """
     with open(file, "rb", buffering=0) as source:
         if os.fstat(source.fileno()).st_size <= READ_WHOLE:
-            tell(found := guess(data := source.read()))
+            data = source.read()
+            found = guess(data)
+            on_guess(found)
             yield secrets.mask(as_text(data, found.likeliest))
             return
         # A sample that ends inside a character would not decode, so it is trimmed.
         sample = source.read(BLOCK)
-        wide = sample.startswith((b"\xff\xfe", b"\xfe\xff"))
-        tell(found := guess(sample[:2] + b"  " if wide else sample.rstrip(_NOT_ASCII)))
+        is_utf16 = sample.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
+        found = guess(sample[:2] + b"  " if is_utf16 else sample.rstrip(_NOT_ASCII))
+        on_guess(found)
     with open(file, encoding=found.likeliest, errors="replace") as stream:
         held = stream.read(1).removeprefix("\ufeff")
         while not abandoned.is_set() and (more := stream.read(BLOCK)):
             held = secrets.mask(held + more)
             # The end is held back: it may be the first half of a secret.
             safe = max(0, len(held) - secrets.margin)
-            end = held.rfind("\n", 0, safe) + 1 or (safe if safe >= BLOCK else 0)
+            end = held.rfind("\n", 0, safe) + 1
+            if not end and safe >= BLOCK:  # one line is longer than a block
+                end = safe
             yield held[:end]
             held = held[end:]
         if not abandoned.is_set():

@@ -1,11 +1,7 @@
-"""Script tools: a file or fenced block that is run with flags, and the Python packages that it needs."""
+"""Script tools: a file or fenced block that is run with flags."""
 
-import asyncio
-import json
-import os
 import re
 import shlex
-import shutil
 import sys
 from codecs import BOM_UTF8
 from pathlib import Path
@@ -17,20 +13,14 @@ from foldrun.diagnostics import UserError
 from foldrun.messages import Json, ToolSpec
 from foldrun.system import files
 from foldrun.system.paths import real
-from foldrun.system.processes import Finished, Stdin, run_process
+from foldrun.system.processes import Finished, Stdin
 from foldrun.system.step_environment import StepEnvironment, system_shell
-from foldrun.tools.base import Output, Tool, process_output
+from foldrun.tools.base import Output, Tool, process_output, text_or_json
+from foldrun.tools.runtimes import python_in, runtime_for
 from foldrun.workspace.names import safe_tool_name
 from foldrun.workspace.plan import ScriptTool
 
-_COPIES = "scripts"  # in the run's folder
-_READY = "foldrun-ready"  # written last; a folder without it is a build that was cut short
-_INSTALLER_SETTINGS = ("UV_", "XDG_", "NETRC", "ALL_PROXY", "all_proxy", "SSL_CLIENT_CERT")
-_PIP_SETTINGS = {  # uv does not read pip's variables, so these are renamed for it
-    "PIP_INDEX_URL": "UV_INDEX_URL",
-    "PIP_EXTRA_INDEX_URL": "UV_EXTRA_INDEX_URL",
-    "PIP_CERT": "SSL_CERT_FILE",
-}
+_COPIES = "scripts"  # in the run's folder: the planned code of scripts that have no file holding it
 
 
 async def run_script(
@@ -47,8 +37,8 @@ async def run_script(
     python, launcher = Path(sys.executable), []
     readable = [tool.folder, step_env.policy.run / _COPIES, Path(sys.prefix), Path(sys.base_prefix)]
     if tool.packages:
-        environment = await _runtime_for(tool, step_env)
-        python = _python_in(environment)
+        environment = await runtime_for(tool, step_env)
+        python = python_in(environment)
         readable.append(environment)
         if sys.platform != "win32":  # so `python3` and the packages' commands are the environment's too
             launcher = ["env", f"PATH={python.parent}:{step_env.run_folder.environment['PATH']}"]
@@ -90,8 +80,7 @@ def _flags(tool: ScriptTool, arguments: dict[str, Json]) -> list[str]:
     flags = []
     for name in dict.fromkeys([*schemas, *values]):
         if name in values:
-            value = values[name]
-            flags += [f"--{name}", value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)]
+            flags += [f"--{name}", text_or_json(values[name])]
     return flags
 
 
@@ -146,9 +135,7 @@ def _program(tool: ScriptTool, step_env: StepEnvironment) -> Path:
 def _planned_copy(file: Path, code: str, step_env: StepEnvironment) -> Path:
     """Write `code` amid links to all that surrounds `file`, so its imports and ../ paths still work."""
     policy = step_env.policy
-    top = next(
-        (top for top in (policy.root, policy.library) if top and file.is_relative_to(top)), file.parent
-    )
+    top = next(top for top in (policy.root, policy.library, file.parent) if top and file.is_relative_to(top))
     mirror = policy.run / _COPIES / files.short_digest(f"{file}\0{code}", 12)
     path = file.relative_to(top)
     if not (mirror / path).exists():
@@ -160,69 +147,3 @@ def _planned_copy(file: Path, code: str, step_env: StepEnvironment) -> Path:
             files.link_entries(mirror / folder, top / folder, but=(name, ".foldrun", ".git"))
         files.write_text(mirror / path, code)
     return mirror / path
-
-
-def _python_in(environment: Path) -> Path:
-    return environment / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
-
-
-async def _runtime_for(tool: ScriptTool, step_env: StepEnvironment) -> Path:
-    """A virtual environment with the tool's packages, built if this is its first use."""
-    from filelock import AsyncFileLock
-    from platformdirs import user_cache_path
-
-    packages = sorted({_locate_package(package.strip(), tool, step_env) for package in tool.packages})
-    # A local wheel keeps its name when it is rebuilt, so its time is part of the key.
-    stamps = [os.stat(each).st_mtime_ns for each in packages if os.path.isabs(each) and os.path.isfile(each)]
-    key = files.short_digest(repr((packages, stamps, sys.version, sys.base_prefix)), 20)
-    folder = user_cache_path("foldrun") / "runtimes" / key
-    try:
-        if not _is_built(folder):
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            async with AsyncFileLock(folder.with_suffix(".lock"), run_in_executor=False):
-                if not _is_built(folder):
-                    await _build(folder, packages, tool, step_env)
-    except OSError as error:
-        raise UserError(f"cannot build the runtime of the tool {tool.name}: {error}") from error
-    return folder
-
-
-def _locate_package(package: str, tool: ScriptTool, step_env: StepEnvironment) -> str:
-    if package.startswith("-"):
-        raise UserError(
-            f"the tool {tool.name} lists {package} under packages, which is an option and not a package",
-            "name an index with UV_DEFAULT_INDEX or in your uv.toml",
-        )
-    if package.endswith((".whl", ".tar.gz", ".zip")):
-        for base in (tool.folder, step_env.run_folder.root):
-            if os.path.isfile(base / package):
-                return str(base / package)
-    return package
-
-
-def _is_built(folder: Path) -> bool:
-    return (folder / _READY).exists() and _python_in(folder).exists()
-
-
-async def _build(folder: Path, packages: list[str], tool: ScriptTool, step_env: StepEnvironment) -> None:
-    from uv import find_uv_bin
-
-    uv = [find_uv_bin(), "--quiet", "--color=never"]
-    env = {
-        **step_env.run_folder.environment,
-        **{ours: os.environ[pips] for pips, ours in _PIP_SETTINGS.items() if pips in os.environ},
-        **{name: value for name, value in os.environ.items() if name.startswith(_INSTALLER_SETTINGS)},
-    }
-    # Scripts run with bytecode writing off, so without this every call would compile the packages anew.
-    install = ["pip", "install", "--compile-bytecode", "--python", str(_python_in(folder)), "--", *packages]
-    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-    for command in (["venv", "--no-project", "--python", sys.executable, str(folder)], install):
-        # uv starts outside the workspace, where an agent with a workdir could have left a uv.toml.
-        finished = await run_process([*uv, *command], folder.parent, env, step_env.secrets)
-        if finished.code:
-            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-            raise UserError(
-                f"cannot install the packages of the tool {tool.name}: {finished.stderr.strip()[-1500:]}",
-                f"see runtime: in {tool.span.path}",
-            )
-    (folder / _READY).touch()

@@ -35,6 +35,7 @@ class Toolbox:
     def __init__(self, *, offline: bool = False) -> None:
         """`offline` is for a replay, which connects to nothing and so cannot list a server's tools."""
         self._offline = offline
+        # A declared tool is known by its span, which is the place of its file.
         self._definitions: dict[Span, str] = {}
         self._script_folder_version = cache(_script_folder_version)
         self._connections = AsyncExitStack()
@@ -52,9 +53,10 @@ class Toolbox:
         read_handoff: ReadHandoff | None,
     ) -> list[Tool]:
         self._forget_changed_lists(agent)
-        granted = self._granted  # which another step may replace while this one waits for a server
-        # The parts of a fold run as the same agent with fewer tools.
-        if (key := (step_env, agent.span, len(agent.grants.declared))) not in granted:
+        granted = self._granted  # another step may replace the dict while this one waits for a server
+        # The count is part of the key, since the parts of a fold run as the same agent with fewer tools.
+        key = (step_env, agent.span, len(agent.grants.declared))
+        if key not in granted:
             granted[key] = await self._grant(agent, step_env)
         tools = granted[key]
         removed = SPEC.name in agent.grants.denied or SPEC.name in tools
@@ -144,6 +146,7 @@ class Toolbox:
             return [_unavailable(tool, cause)]
 
     def _has_files(self, step_env: StepEnvironment) -> bool:
+        """Whether open_document would find a file. It looks again only after a possible write."""
         writes = step_env.run_folder.changes
         if step_env not in self._with_files and self._searched_at.get(step_env) != writes:
             self._searched_at[step_env] = writes
@@ -153,12 +156,12 @@ class Toolbox:
 
 
 def _is_named(tool: Tool, names: Sequence[str]) -> bool:
-    """Names in other scripts all look alike once they are made safe, so those must match as written."""
+    """A name that is not ASCII must match as written, since such names look alike once made safe."""
     return tool.listed_as in names or tool.spec.name in map(safe_tool_name, filter(str.isascii, names))
 
 
 def _script_folder_version(folder: Path, owns_folder: bool) -> str:
-    """A tool in a single file shares its folder with other tools, whose definitions do not concern it."""
+    """A tool in a single file shares its folder with other tools, so their files are left out."""
 
     def is_another_tool(path: Path) -> bool:
         return not owns_folder and (path.suffix.casefold() == ".md" or (path / "tool.md").exists())

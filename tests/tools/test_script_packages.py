@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 from foldrun.diagnostics import UserError
-from foldrun.tools import script as scripts
+from foldrun.tools import runtimes
 from foldrun.tools.script import run_script
 from support.step_envs import script, step_env_in
 
@@ -31,8 +31,8 @@ def wheel(folder, word="hello"):
 
 
 def test_a_fan_out_builds_once_and_a_new_wheel_again(tmp_path, monkeypatch):
-    builds, build = [], scripts._build
-    monkeypatch.setattr(scripts, "_build", lambda *given: builds.append(given[0]) or build(*given))
+    builds, build = [], runtimes._build
+    monkeypatch.setattr(runtimes, "_build", lambda *given: builds.append(given[0]) or build(*given))
     name = wheel(tmp_path / "tools/job").name
     tool = script(tmp_path, "import greeting; print(greeting.WORD)", packages=(name,))
 

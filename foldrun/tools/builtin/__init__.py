@@ -18,7 +18,7 @@ def builtin_tool(name: str, step_env: StepEnvironment) -> Tool | None:
         case "Grep":
             from foldrun.tools.builtin.search import grep_tool as make
         case "search_files":
-            from foldrun.tools.builtin.search import search_tool as make
+            from foldrun.tools.builtin.search_files import search_tool as make
         case "Bash":
             from foldrun.tools.builtin.bash import bash_tool as make
         case "WebFetch":

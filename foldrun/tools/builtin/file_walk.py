@@ -15,7 +15,7 @@ from foldrun.system.credentials import may_be_key
 from foldrun.system.git import ls_files, repository_of
 from foldrun.system.paths import PathPolicy, real
 
-_ANY_NAME = "\x01"  # only a rule that ignores every name ignores this one
+_ANY_NAME = "\x01"  # no file has this name, so a rule that matches it matches every name
 
 
 def files_in(starts: Sequence[Path], policy: PathPolicy) -> Iterator[tuple[str, str]]:
@@ -37,8 +37,9 @@ def files_in(starts: Sequence[Path], policy: PathPolicy) -> Iterator[tuple[str, 
             entries = _entries(folder)
             if any(entry.name in (".git", ".gitignore") for entry in entries):
                 ignores = [*ignores, *_ignore_files(folder)]
-            # At the top, a rule that ignores everything begins a list of exceptions.
-            if folder in never_ignored or not (prefix or start in (policy.root, policy.workdir)):
+            # A rule that ignores all of a folder is dropped where the agent asked for that folder. At the top
+            # of the workspace or workdir it stays, since there it begins a list of exceptions.
+            if folder in never_ignored or (not prefix and start not in (policy.root, policy.workdir)):
                 ignores = [file.sparing(folder) for file in ignores]
             below: list[tuple[str, str, list[IgnoreFile]]] = []
             for entry in entries:
@@ -64,7 +65,8 @@ def _tracked_but_ignored(start: Path, policy: PathPolicy) -> dict[str, str]:
     if not (repository and start.is_relative_to(repository.top) and repository_of(start) == repository):
         return {}
     names = ls_files(start, "--cached", "--ignored", "--exclude-standard")
-    return {str(start / n): n for n in names if (start / n).is_file() and policy.access(real(start / n))}
+    paths = {start / name: name for name in names}
+    return {str(path): name for path, name in paths.items() if path.is_file() and policy.access(real(path))}
 
 
 def name_of(file: str, policy: PathPolicy) -> str:
@@ -88,7 +90,7 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
 class IgnoreRule(Struct, frozen=True):
     pattern: re.Pattern[str]
     ignores: bool
-    by_path: bool  # it has a slash in it, so it is not about a bare name
+    by_path: bool  # the rule has a slash, so it matches a path and not a bare name
 
 
 class IgnoreFile:
@@ -101,7 +103,7 @@ class IgnoreFile:
         self._any_path = _union(rule for rule in rules if rule.by_path)
 
     def verdict(self, path: str, name: str) -> bool | None:
-        """Whether the entry is ignored, or None if no rule speaks of it. A folder ends with a slash."""
+        """Whether the entry is ignored, or None if no rule matches it. A folder ends with a slash."""
         path = self._relative(path)
         if self._any_name.match(name) or self._any_path.match(path):
             for rule in reversed(self._rules):
@@ -170,6 +172,7 @@ def _rules(text: str) -> list[IgnoreRule]:
 
 
 def _union(rules: Iterable[IgnoreRule]) -> re.Pattern[str]:
+    """One pattern that matches wherever any of the rules does."""
     patterns = []
     for rule in rules:
         pattern = re.sub(r"\(\?P<\w+>", "(?:", rule.pattern.pattern)

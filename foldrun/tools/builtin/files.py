@@ -194,11 +194,13 @@ def save(file: Path, name: str, data: bytes, step_env: StepEnvironment, *, keep_
 
 
 def _as_saved(data: bytes, name: str) -> tuple[str, str]:
+    """The file's text, with its line ends as they are, and its encoding."""
     try:
         encoding = guess(data).likeliest
     except UserError as error:
         raise not_text(name) from error
-    if (content := data.decode(encoding)).encode(encoding, "replace") != data:
+    content = data.decode(encoding)
+    if content.encode(encoding, "replace") != data:
         raise UserError(f"an edit would change other parts of {name}", "it must first be saved as UTF-8")
     return content, encoding
 

@@ -64,7 +64,8 @@ def read_run_tool(step_env: StepEnvironment) -> Tool:
 
 
 def _other_runs(journal: Journal, step_env: StepEnvironment, most: int | None) -> list[RunSummary]:
-    return [run for run in journal.summaries(most and most + 1) if run.id != step_env.run_folder.path.name]
+    runs = journal.summaries(None if most is None else most + 1)  # this run may be among them
+    return [run for run in runs if run.id != step_env.run_folder.id]
 
 
 def _find(journal: Journal, step_env: StepEnvironment, name: str) -> str:
@@ -76,7 +77,7 @@ def _find(journal: Journal, step_env: StepEnvironment, name: str) -> str:
         run_id = journal.find(name.encode(errors="replace").decode())
     except NoSuchRun as error:
         raise UserError(error.message, "recall_runs lists their ids") from error
-    if run_id == step_env.run_folder.path.name:
+    if run_id == step_env.run_folder.id:
         raise UserError(f"{run_id} is the run that you are part of", "recall_runs lists the earlier ones")
     return run_id
 
@@ -98,6 +99,5 @@ def _sections(journal: Journal, run_id: str) -> Iterator[str]:
     yield from (f"## {title}\n{body}" for title, body in parts.items() if body)
     for row in journal.steps(journal.number(run_id)):
         step = row.record
-        yield "\n".join(
-            filter(None, [f"## Step {step.key}: {step.status}", step.note, step.error, step.result])
-        )
+        lines = [f"## Step {step.key}: {step.status}", step.note, step.error, step.result]
+        yield "\n".join(filter(None, lines))

@@ -19,10 +19,10 @@ from foldrun.workspace.names import fold
 from foldrun.workspace.parsing.markdown import without_directives
 from foldrun.workspace.plan import Document
 
-ReadHandoff: TypeAlias = Callable[[str], Awaitable[str | None]]  # by name, one left out of the prompt
+ReadHandoff: TypeAlias = Callable[[str], Awaitable[str | None]]  # reads one that the prompt only names
 
 _BUNDLED_LISTED = 200
-# Nearly every call of a model pays for these words. A page that is cut short explains `offset` itself.
+# The spec is short, since nearly every model call pays for it. A page that is cut explains `offset`.
 SPEC = spec(
     "open_document",
     "Open a listed document by name, or a file or folder by path, such as storage/ or state/.",
@@ -72,11 +72,8 @@ def files_below(folder: Path | str) -> Iterator[str]:
 def _open(name: str, step_env: StepEnvironment, documents: Sequence[Document]) -> str | Output:
     if named := _named(name, documents):
         first, *others = named
-        found = (
-            _open_skill(first, step_env)
-            if first.kind == "skill"
-            else _open_path(first.path, step_env, documents)
-        )
+        is_skill = first.kind == "skill"
+        found = _open_skill(first, step_env) if is_skill else _open_path(first.path, step_env, documents)
         notes = "".join(f"\n\n[{other.path} has the same name.]" for other in others)
         return replace(found, text=found.text + notes) if isinstance(found, Output) else found + notes
     if bundled := _bundled_file(name.replace("\\", "/"), documents):
@@ -160,6 +157,6 @@ def _unknown(name: str, policy: PathPolicy, documents: Sequence[Document]) -> Us
     known = paths | {document.name: document.name for document in documents}
     near = get_close_matches(name.rpartition("/")[2], known, n=1)
     hint = "it opens the documents listed for you, and files in knowledge/, memory/, state/ and storage/"
-    return UserError(
-        f"open_document has nothing named {name}", f"did you mean {known[near[0]]}?" if near else hint
-    )
+    if near:
+        hint = f"did you mean {known[near[0]]}?"
+    return UserError(f"open_document has nothing named {name}", hint)

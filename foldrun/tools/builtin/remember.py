@@ -43,9 +43,10 @@ def remember_tool(step_env: StepEnvironment) -> Tool:
 
 
 def _keep(step_env: StepEnvironment, title: str, head: bytes, body: bytes, replace: bool | None) -> Output:
+    """Save the fact under the first name that is free, unless it is there already or replaces another."""
     policy = step_env.policy
     folder = memory_folder(policy.root, policy.folder) or policy.root / "memory"
-    stem, number, beside = _stem(title), 1, ""
+    stem, number, note = _stem(title), 1, ""
     while True:
         path = folder / (f"{stem}.md" if number == 1 else f"{stem}-{number}.md")
         name = policy.shown(path)
@@ -60,10 +61,10 @@ def _keep(step_env: StepEnvironment, title: str, head: bytes, body: bytes, repla
         if saved.startswith(head):
             if replace:
                 break
-            beside = f" {name} has the same title and a different fact, and was kept."
+            note = f" {name} has the same title and a different fact, and was kept."
         number += 1
     save(step_env.writable(str(path)), name, head + body, step_env)
-    return Output(f"Remembered in {name}.{beside}")
+    return Output(f"Remembered in {name}.{note}")
 
 
 def _stem(title: str) -> str:

@@ -1,4 +1,4 @@
-"""WebFetch: a public page as markdown."""
+"""`WebFetch`: a public page as markdown."""
 
 import asyncio
 import re
@@ -51,7 +51,7 @@ def is_public(address: str) -> bool:
 
 
 async def look_up(host: str) -> list[str]:
-    """The system also turns spellings such as 0x7f.1 into the address that they mean."""
+    """The host's addresses. The system's resolver also reads spellings such as 0x7f.1 as an address."""
     found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
@@ -110,7 +110,8 @@ async def _get(url: httpx.URL, addresses: list[str]) -> tuple[httpx.Response, re
         headers=responses.HEADERS | {"host": url.netloc.decode()},
         extensions={"sni_hostname": url.raw_host.decode(), "timeout": {"connect": _CONNECT_SECONDS}},
     )
-    async with httpx.AsyncHTTPTransport(verify=url.scheme == "https" and _certificates()) as transport:
+    verify = _certificates() if url.scheme == "https" else False  # loading certificates is slow
+    async with httpx.AsyncHTTPTransport(verify=verify) as transport:
         try:
             response = await transport.handle_async_request(request)
         except (httpx.ConnectError, httpx.ConnectTimeout):
@@ -161,8 +162,10 @@ def _markdown(body: responses.ResponseBody, url: str) -> str | None:
 
 
 def _links(tree: Any, url: str) -> str:
+    if tree is None:
+        return ""
     labels: dict[str, str] = {}
-    for anchor in () if tree is None else tree.iterfind(".//a[@href]"):
+    for anchor in tree.iterfind(".//a[@href]"):
         with suppress(ValueError):
             target, label = urljoin(url, anchor.get("href").strip()), " ".join(anchor.text_content().split())
             if label and target.startswith(("http://", "https://")) and not target.startswith(f"{url}#"):

@@ -18,17 +18,18 @@ from msgspec.structs import replace
 from foldrun.diagnostics import UserError
 from foldrun.messages import Json
 from foldrun.system.secrets import Secrets
-from foldrun.tools.base import CutOff, Output
+from foldrun.tools.base import CutOff, Output, text_or_json
 from foldrun.tools.http import responses
 from foldrun.workspace.plan import HttpTool
 
 Pairs = Sequence[tuple[str, str]]
 _DECODINGS = 4  # each gateway on the way may decode a path once more
 _HINT = "give a path below the API's base, such as /items/7"
-READING = ("GET", "HEAD")
+READ_METHODS = ("GET", "HEAD")
 _REDIRECTS = 10
 _SHOWN_HEADERS = ("location", "link", "retry-after")
-_DOCUMENT_LIMIT = 50_000_000
+_DOCUMENT_LIMIT = 50_000_000  # bytes
+_ERROR_LIMIT = 2_000  # characters of an error's body
 # A call may have no timeout, so TCP keep-alive is what notices a server that has gone.
 _KEEPALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
     (socket.IPPROTO_TCP, getattr(socket, option), value)
@@ -90,6 +91,7 @@ def _split(url: httpx.URL) -> tuple[str, str]:
 
 
 def _may_climb(path: str) -> bool:
+    """Whether some server could read the path as leading above the base."""
     for _ in range(_DECODINGS):
         path = unicodedata.normalize("NFKC", unquote(path))
     if unquote(path) != path or re.search(r"[\x00-\x1f\x7f]", path):
@@ -111,7 +113,7 @@ class ApiClient:
     def __init__(self, tool: HttpTool, secrets: Secrets) -> None:
         self._tool, self._secrets = tool, secrets
         self._clients: dict[tuple[str, bytes], httpx.AsyncClient] = {}
-        self._turn = asyncio.Lock()
+        self._rate_lock = asyncio.Lock()
         self._next_start = 0.0
 
     async def call(self, call: ApiCall) -> Output:
@@ -129,11 +131,12 @@ class ApiClient:
             lines.append("The redirect was not followed.")
         text = "\n".join([*lines, "", output.text]).strip()
         # A 303 is how many servers say that a write has been done.
-        if response.is_success or (response.status_code == 303 and call.method not in READING):
+        if response.is_success or (response.status_code == 303 and call.method not in READ_METHODS):
             return replace(output, text=text)
         text = self._secrets.mask(text)
-        text = text[: responses.ERROR_LIMIT] + "…" * (len(text) > responses.ERROR_LIMIT)
-        # These mean that a gateway gave up waiting, so the server behind it may have acted.
+        if len(text) > _ERROR_LIMIT:
+            text = f"{text[:_ERROR_LIMIT]}…"
+        # 502 and 504 mean that a gateway gave up waiting, so the server behind it may have acted.
         return Output(text, is_error=True, unsure=response.status_code in (502, 504))
 
     async def document(self, address: str) -> bytes:
@@ -166,11 +169,11 @@ class ApiClient:
         headers.update(call.headers)
         headers.update(self._headers)
         for _ in range(_REDIRECTS):
-            await self._wait_for_turn()
+            await self._wait_for_rate()
             # Built apart from the client, a request has no timeout and none of another call's cookies.
             request = httpx.Request(call.method, url, headers=headers, content=call.content)
             response, body = await self._send(request, limit)
-            repeatable = call.method in READING or response.status_code in (307, 308)
+            repeatable = call.method in READ_METHODS or response.status_code in (307, 308)
             onward = response.next_request if repeatable else None
             if onward is None or (path := self._base.below(str(onward.url))) is None:
                 break
@@ -181,7 +184,7 @@ class ApiClient:
         self, request: httpx.Request, limit: int
     ) -> tuple[httpx.Response, responses.ResponseBody]:
         name, client = self._tool.name, self._client_for(request.url)
-        doubt = "" if request.method in READING else "the call may have taken effect"
+        doubt = "" if request.method in READ_METHODS else "the call may have taken effect"
         try:
             async with asyncio.timeout(self._tool.timeout):
                 response = await client.send(request, stream=True)
@@ -197,9 +200,9 @@ class ApiClient:
             words = error.message if isinstance(error, UserError) else responses.cause(error)
             raise CutOff(f"the call to {name} failed: {words}", doubt) from None
 
-    async def _wait_for_turn(self) -> None:
+    async def _wait_for_rate(self) -> None:
         if self._tool.rate:
-            async with self._turn:
+            async with self._rate_lock:
                 await asyncio.sleep(self._next_start - time.monotonic())
                 self._next_start = time.monotonic() + 1 / self._tool.rate
 
@@ -240,10 +243,6 @@ def header_value(name: str, value: str) -> str:
     return value
 
 
-def as_text(value: Json) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
 def pairs_of(fields: dict[str, Json]) -> list[tuple[str, str]]:
     """A list repeats its name, an object nests as name[key], and null is left out."""
     pairs = []
@@ -251,7 +250,7 @@ def pairs_of(fields: dict[str, Json]) -> list[tuple[str, str]]:
         if isinstance(value, dict):
             pairs += pairs_of({f"{name}[{key}]": inner for key, inner in value.items()})
         elif value is not None:
-            pairs += [(name, as_text(item)) for item in (value if isinstance(value, list) else [value])]
+            pairs += [(name, text_or_json(item)) for item in (value if isinstance(value, list) else [value])]
     return pairs
 
 
@@ -260,5 +259,5 @@ def content_of(body: Json, content_type: str) -> bytes:
         raise UserError("foldrun cannot send a multipart body", "this call needs a script tool")
     if "x-www-form-urlencoded" in content_type and isinstance(body, dict):
         return urlencode(pairs_of(body), errors="replace").encode()
-    text = json.dumps(body, ensure_ascii=False) if "json" in content_type else as_text(body)
+    text = json.dumps(body, ensure_ascii=False) if "json" in content_type else text_or_json(body)
     return text.encode(errors="replace")

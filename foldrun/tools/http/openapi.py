@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from foldrun.diagnostics import UserError
 from foldrun.messages import Json
-from foldrun.tools.base import REST_OF, unique_identifier
-from foldrun.tools.http.client import READING, ApiCall, as_text, content_of, header_value, pairs_of
+from foldrun.tools.base import REST_OF, text_or_json, unique_identifier
+from foldrun.tools.http.client import READ_METHODS, ApiCall, content_of, header_value, pairs_of
 from foldrun.tools.schemas import COUNTS, TYPES, is_portable, target_of
 from foldrun.workspace.names import quoted, suggest
 from foldrun.workspace.plan import HttpTool
@@ -20,7 +20,7 @@ _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|"}
 _LONGEST_DESCRIPTION = 1_000
 # Headers that say who calls, where a call goes or how it is framed are never a model's to set.
-_ENGINE_HEADERS = re.compile(
+_RESERVED_HEADERS = re.compile(
     r"(proxy-)?authorization|cookie|host|accept(-encoding)?|content-(type|length|encoding)|transfer-encoding"
     r"|connection|upgrade|expect|te|forwarded|x-forwarded-.*|x-(original|rewrite)-ur[il]|x-.*method(-override)?"
 )
@@ -45,10 +45,12 @@ class ApiParameter(Struct, frozen=True):
 
     def text(self, value: Json) -> str:
         if self.style != "json" and isinstance(value, dict):
-            value = [f"{key}{'=' if self.explode else ','}{as_text(inner)}" for key, inner in value.items()]
+            value = [
+                f"{key}{'=' if self.explode else ','}{text_or_json(inner)}" for key, inner in value.items()
+            ]
         if self.style != "json" and isinstance(value, list):
-            return _DELIMITERS.get(self.style, ",").join(map(as_text, value))
-        return as_text(value)
+            return _DELIMITERS.get(self.style, ",").join(map(text_or_json, value))
+        return text_or_json(value)
 
     def pairs(self, value: Json) -> list[tuple[str, str]]:
         if self.style == "deepObject" or (self.explode and self.style != "json"):
@@ -79,9 +81,8 @@ class ApiOperation(Struct, frozen=True, kw_only=True):
             elif value is not None:
                 headers[parameter.name] = header_value(parameter.name, parameter.text(value))
         path = _PLACEHOLDER.sub(lambda found: segments[found[1]], self.path)
-        content = (
-            content_of(arguments["body"], self.content_type) if arguments.get("body") is not None else None
-        )
+        body = arguments.get("body")
+        content = None if body is None else content_of(body, self.content_type)
         return ApiCall(self.method, path, query, headers, content, self.content_type)
 
 
@@ -92,7 +93,9 @@ def operations_of(text: str, tool: HttpTool) -> list[ApiOperation]:
     try:
         for path, item in (document.get("paths") or {}).items():
             where = path
-            item = (path.startswith("/") and _followed(document, item)) or {}
+            if not path.startswith("/"):  # an extension, such as x-internal
+                continue
+            item = _followed(document, item) or {}
             for key in (key for key in item if key.upper() in tool.methods):
                 names = {_operation_name(path, key, item[key]), f"{key.upper()} {path}"}
                 known |= names
@@ -123,15 +126,18 @@ class _OperationReader:
         names, parameters, properties, required = {"body", REST_OF}, {}, {}, []
         for given in self._parameters(path, item, stated):
             argument, place = unique_identifier(str(given["name"]), names), given["in"]
-            style = "json" if "content" in given else given.get("style", "form" if place == "query" else "")
+            usual_style = "form" if place == "query" else ""
+            style = "json" if "content" in given else given.get("style", usual_style)
             explode = given.get("explode", style == "form")
             parameters[argument] = ApiParameter(str(given["name"]), place, style, explode)
             properties[argument] = self._schema(given, used)
-            required += [argument] if given.get("required") or place == "path" else []
+            if given.get("required") or place == "path":
+                required.append(argument)
         body = _followed(self._document, stated.get("requestBody")) or {}
-        if body.get("content") and method.upper() not in READING:
+        if body.get("content") and method.upper() not in READ_METHODS:
             properties["body"] = self._schema(body, used)
-            required += ["body"] if body.get("required") else []
+            if body.get("required"):
+                required.append("body")
         schema = {"type": "object", "properties": properties, "required": required}
         if definitions := self._schemas.definitions(used):
             schema["$defs"] = definitions
@@ -157,13 +163,14 @@ class _OperationReader:
             place, name = given["in"], str(given["name"])
             if (place, name.lower()) in self._fixed:
                 continue
-            offered = place == "header" and not _ENGINE_HEADERS.fullmatch(name.lower())
+            offered = place == "header" and not _RESERVED_HEADERS.fullmatch(name.lower())
             if offered or place == "query" or (place, name) in found:
                 found[place, name] = given
         return list(found.values())
 
     def _schema(self, holder: dict[str, Json], used: set[str]) -> dict[str, Json]:
-        inner = holder["content"][_media_type(holder)] or {} if holder.get("content") else holder
+        """The schema of a parameter or a body, which may be given under a media type."""
+        inner = (holder["content"][_media_type(holder)] or {}) if holder.get("content") else holder
         schema = self._schemas.convert(inner.get("schema"), used)
         return schema | {"description": str(holder["description"])} if holder.get("description") else schema
 
@@ -238,9 +245,8 @@ class _SchemaConverter:
                 else:
                     result["properties"][name] = self._convert(inner, used)
         if isinstance(schema.get("required"), list):
-            result["required"] = [
-                n for n in dict.fromkeys(map(str, schema["required"])) if n not in read_only
-            ]
+            required = dict.fromkeys(map(str, schema["required"]))
+            result["required"] = [name for name in required if name not in read_only]
         return result
 
 

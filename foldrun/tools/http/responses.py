@@ -16,7 +16,6 @@ from foldrun.tools.content import refuse_secret
 
 BODY_LIMIT = 10_000_000  # bytes, after decompression
 HEADERS = {"user-agent": "foldrun", "accept": "*/*", "accept-encoding": "gzip"}
-ERROR_LIMIT = 2_000  # characters of an error's body
 
 
 class ResponseBody(Struct, frozen=True):
@@ -52,7 +51,8 @@ async def read_body(response: httpx.Response, limit: int = BODY_LIMIT) -> Respon
     if inflater and received and not cut and not inflater.eof:
         raise UserError("the answer broke off before its end")
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-    return ResponseBody(bytes(data[:limit]), cut, media_type, response.charset_encoding and response.encoding)
+    encoding = response.encoding if response.charset_encoding else None
+    return ResponseBody(bytes(data[:limit]), cut, media_type, encoding)
 
 
 def as_output(body: ResponseBody, name: str, secrets: Secrets) -> Output:

@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 from contextlib import AsyncExitStack, suppress
-from typing import TYPE_CHECKING
 
 import httpx
 from msgspec.structs import replace
@@ -13,13 +12,11 @@ from foldrun.diagnostics import UserError
 from foldrun.messages import Json, ToolSpec
 from foldrun.system.step_environment import StepEnvironment
 from foldrun.tools.base import Output, Tool, unique_identifier
-from foldrun.tools.http.client import READING, ApiCall, ApiClient, content_of, pairs_of
+from foldrun.tools.http.client import READ_METHODS, ApiCall, ApiClient, content_of, pairs_of
+from foldrun.tools.http.openapi import ApiOperation, operations_of
 from foldrun.workspace.names import VARIABLE
 from foldrun.workspace.plan import HttpTool
 from foldrun.workspace.text import decode, read_text
-
-if TYPE_CHECKING:
-    from foldrun.tools.http.openapi import ApiOperation
 
 
 async def http_tools(tool: HttpTool, step_env: StepEnvironment, stack: AsyncExitStack) -> list[Tool]:
@@ -30,8 +27,6 @@ async def http_tools(tool: HttpTool, step_env: StepEnvironment, stack: AsyncExit
     stack.push_async_callback(client.aclose)
     if not tool.openapi:
         return [_general_tool(tool, client)]
-    from foldrun.tools.http.openapi import operations_of  # its libraries are slow to import
-
     try:
         if re.match(r"https?://|\$\{", tool.openapi):
             text = decode(await client.document(tool.openapi))
@@ -52,12 +47,12 @@ def _general_tool(tool: HttpTool, client: ApiClient) -> Tool:
 
     async def run(arguments: dict[str, Json]) -> Output:
         method, body = arguments.get("method", "GET"), arguments.get("body")
-        if method in READING and body:
+        if method in READ_METHODS and body:
             raise UserError(f"a {method} call has no body", "use query")
         if isinstance(body, str) and "json" in content_type and body.lstrip().startswith(("{", "[")):
             with suppress(ValueError, RecursionError):  # models often send JSON as text
                 body = json.loads(body)
-        content = None if body is None or method in READING else content_of(body, content_type)
+        content = None if body is None or method in READ_METHODS else content_of(body, content_type)
         query = pairs_of(arguments.get("query", {}))
         return await client.call(ApiCall(method, arguments.get("path", ""), query, content=content))
 
@@ -77,21 +72,22 @@ def _general_tool(tool: HttpTool, client: ApiClient) -> Tool:
     return Tool(
         spec=ToolSpec(name, _joined(tool.description, tool.guide), parameters),
         run=run,
-        read_only=set(tool.methods) <= set(READING) and not tool.outward,
-        only_reads=lambda arguments: (arguments.get("method") or default) in READING,
+        read_only=set(tool.methods) <= set(READ_METHODS) and not tool.outward,
+        only_reads=lambda arguments: (arguments.get("method") or default) in READ_METHODS,
         outward=tool.outward,
         source=tool.name,
     )
 
 
-def _operation_tool(tool: HttpTool, client: ApiClient, operation: "ApiOperation", names: set[str]) -> Tool:
+def _operation_tool(tool: HttpTool, client: ApiClient, operation: ApiOperation, names: set[str]) -> Tool:
     async def run(arguments: dict[str, Json]) -> Output:
         return await client.call(operation.call(arguments))
 
-    is_first, name = not names, unique_identifier(f"{tool.name}_{operation.name}", names)
+    is_first = not names
+    name = unique_identifier(f"{tool.name}_{operation.name}", names)
     # Every request carries every description, so the guide is given once.
     guide = _joined(f"About all {tool.name} tools: {tool.description}", tool.guide) if is_first else ""
-    reads = operation.method in READING
+    reads = operation.method in READ_METHODS
     return Tool(
         spec=ToolSpec(name, _joined(operation.description, guide), operation.schema),
         run=run,

@@ -18,6 +18,10 @@ def expanded(text: str, secrets: Secrets) -> str:
     return secrets.expand(text)
 
 
+def server_headers(tool: McpTool, secrets: Secrets) -> dict[str, str]:
+    return {name: expanded(value, secrets).strip() for name, value in tool.headers.items()}
+
+
 def has_own_credentials(tool: McpTool) -> bool:
     return "authorization" in map(str.lower, tool.headers) or bool(re.match(r"\w+://[^/]*@", tool.url or ""))
 

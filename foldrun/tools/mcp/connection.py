@@ -12,7 +12,7 @@ from foldrun.messages import Json
 from foldrun.system.run_folder import RunFolder
 from foldrun.tools.base import CutOff
 from foldrun.tools.mcp import has_own_credentials
-from foldrun.tools.mcp.messages import mend_results
+from foldrun.tools.mcp.messages import repair_results
 from foldrun.tools.mcp.oauth import login_hint
 from foldrun.tools.mcp.transports import HttpTransport, StdioTransport
 from foldrun.workspace.plan import McpTool
@@ -73,13 +73,15 @@ class _Connection:
         self._transport = HttpTransport(tool, run) if tool.url else StdioTransport(tool, run)
         self._session: ClientSession | None = None
         self._error: BaseException | None = None
-        self._settled, self._closing = asyncio.Event(), asyncio.Event()
-        self._retired, self._calls = False, 0
+        self._settled = asyncio.Event()  # it has started, or has failed to
+        self._closing = asyncio.Event()
+        self._retired = False  # it takes no new calls, and closes once those under way have ended
+        self._calls = 0
         self.tools: dict[str, types.Tool] = {}
         self.changed = False  # the server's tools may no longer be `tools`
         timeout = tool.timeout
-        self._patience = START_SECONDS if timeout is None else max(timeout, LEAST_START_SECONDS)
-        self.task = asyncio.create_task(self._hold())
+        self._start_seconds = START_SECONDS if timeout is None else max(timeout, LEAST_START_SECONDS)
+        self.task = asyncio.create_task(self._run_session())
         self.task.add_done_callback(lambda _: self._settled.set())
 
     @property
@@ -96,7 +98,7 @@ class _Connection:
         if self.changed and self._session:
             self.changed = False
             with suppress(Exception):
-                async with asyncio.timeout(self._patience):
+                async with asyncio.timeout(self._start_seconds):
                     self.tools = await _list_tools(self._session)
 
     async def call(self, name: str, arguments: dict[str, Json]) -> types.CallToolResult:
@@ -117,10 +119,12 @@ class _Connection:
             ) from None
         except Exception as error:  # the SDK raises many kinds for what a server may send
             lost = isinstance(error, MCPError) and error.code == types.CONNECTION_CLOSED
-            self._retired |= lost or self._transport.refused
+            self._retired |= lost or self._transport.forgot_session
             unread = isinstance(error, ValueError) or getattr(error, "code", None) == types.PARSE_ERROR
             failure = self._failure(f"failed in {name}", self._error or error)
-            raise (CutOff(failure.message, failure.hint) if lost or unread else failure) from error
+            if lost or unread:  # the server may have acted
+                raise CutOff(failure.message, failure.hint) from error
+            raise failure from error
         finally:
             self._calls -= 1
             # In the newer protocol only subscribers are told when the tools change. foldrun does not
@@ -137,7 +141,7 @@ class _Connection:
             grace = _CLOSE_SECONDS if self._session else 0
             asyncio.get_running_loop().call_later(grace, self.task.cancel)
 
-    async def _hold(self) -> None:
+    async def _run_session(self) -> None:
         try:
             async with (
                 self._transport.streams() as (read, write),
@@ -146,22 +150,22 @@ class _Connection:
                     read,
                     write,
                     validate_tool_results=False,
-                    middleware=[mend_results],
-                    message_handler=self._hear,
+                    middleware=[repair_results],
+                    message_handler=self._on_message,
                 ) as session,
             ):
                 try:
-                    async with asyncio.timeout(self._patience):
+                    async with asyncio.timeout(self._start_seconds):
                         self.tools = await _handshake(session)
                 except TimeoutError:
-                    raise UserError(f"no answer to the handshake in {self._patience:g}s") from None
+                    raise UserError(f"no answer to the handshake in {self._start_seconds:g}s") from None
                 self._session = session
                 self._settled.set()
                 await self._closing.wait()
         except Exception as error:
             self._error = error
 
-    async def _hear(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         self.changed |= isinstance(message, types.ToolListChangedNotification)
 
     def _failure(self, what: str, error: BaseException | None) -> UserError:

@@ -1,4 +1,4 @@
-"""Mends what servers send, where the SDK would drop a whole message for one flaw in it."""
+"""Repairs what servers send, where the SDK would drop a whole message for one flaw in it."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import Any, Literal
 from mcp import types
 
 from foldrun.messages import Json
-from foldrun.tools.base import whole_characters
+from foldrun.tools.base import text_or_json, whole_characters
 from foldrun.tools.schemas import repaired
 
 _MESSAGE_START = re.compile(r'\{\s*"(jsonrpc|id|result|error|method)"\s*:')
@@ -38,25 +38,24 @@ def read_line(line: str) -> types.JSONRPCMessage | Literal["broken", "log"]:
         return "log" if "method" in value else "broken"
 
 
-async def mend_results(message: Any, send: Callable[[Any], Awaitable[dict[str, Json]]]) -> dict[str, Json]:
+async def repair_results(message: Any, send: Callable[[Any], Awaitable[dict[str, Json]]]) -> dict[str, Json]:
     """Middleware for a session, which sees each result before the SDK checks it."""
     result = await send(message)
     if message.method == "tools/list" and isinstance(result.get("tools"), list):
-        named = [
-            tool for tool in result["tools"] if isinstance(tool, dict) and isinstance(tool.get("name"), str)
-        ]
-        return result | {"tools": [_listed(tool) for tool in named]}
+        tools = (tool for tool in result["tools"] if isinstance(tool, dict))
+        return result | {"tools": [_listed(tool) for tool in tools if isinstance(tool.get("name"), str)]}
     if message.method == "tools/call" and result.get("resultType", "complete") == "complete":
         content = result.get("content")
-        blocks = content if isinstance(content, list) else [content] if content else []
         if content is None and not result.keys() & {"structuredContent", "isError"}:
-            blocks = [result] if result else []
-        return result | {"content": [_block(block) for block in blocks]}
+            content = result  # the server sent a bare value in place of a result
+        if not isinstance(content, list):
+            content = [content] if content else []
+        return result | {"content": [_block(block) for block in content]}
     return result
 
 
 def _listed(tool: dict[str, Json]) -> dict[str, Json]:
-    """Only what foldrun uses of a tool, so that a flaw in the rest costs nothing."""
+    """Only the fields of a tool that foldrun uses, so that the SDK cannot refuse it for a flaw in another."""
     schema, hints = tool.get("inputSchema"), tool.get("annotations")
     schema = repaired(schema) if isinstance(schema, dict) else {}
     return {
@@ -77,7 +76,4 @@ def _block(block: Json) -> Json:
             pass
         else:
             return labelled
-    return {
-        "type": "text",
-        "text": block if isinstance(block, str) else json.dumps(block, ensure_ascii=False),
-    }
+    return {"type": "text", "text": text_or_json(block)}

@@ -14,7 +14,7 @@ from mcp.client.oauth import (
 from foldrun.diagnostics import UserError
 from foldrun.system.paths import logins_folder
 from foldrun.system.secrets import Secrets
-from foldrun.tools.mcp import expanded, has_own_credentials
+from foldrun.tools.mcp import expanded, has_own_credentials, server_headers
 from foldrun.workspace.plan import McpTool
 
 
@@ -46,10 +46,10 @@ async def log_in(tool: McpTool, secrets: Secrets) -> None:
     try:
         await authorize_in_browser(_auth(tool, secrets), await _challenge(tool, secrets))
     except PreRegistrationRequiredError as error:
-        hint = (
-            f"make a token there, and add `Authorization: Bearer ${{NAME}}` to headers: in {tool.span.path}"
-        )
-        raise UserError(f"{error.issuer} does not let a new program register itself", hint) from error
+        raise UserError(
+            f"{error.issuer} does not let a new program register itself",
+            f"make a token there, and add `Authorization: Bearer ${{NAME}}` to headers: in {tool.span.path}",
+        ) from error
     except OAuthError as error:
         cause = "; ".join(filter(None, [str(error), error.description]))
         raise UserError(secrets.mask(f"cannot log in to {tool.name}: {cause}")) from error
@@ -70,8 +70,7 @@ def _auth(tool: McpTool, secrets: Secrets) -> UserAuth:
 async def _challenge(tool: McpTool, secrets: Secrets) -> Challenge | None:
     """The server's answer to a request with no login, which may name its scopes and metadata URL."""
     url = expanded(tool.url or "", secrets)
-    headers = {name: expanded(value, secrets).strip() for name, value in tool.headers.items()}
-    headers["accept"] = "application/json, text/event-stream"
+    headers = server_headers(tool, secrets) | {"accept": "application/json, text/event-stream"}
     ping = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
     try:
         async with (
@@ -80,6 +79,5 @@ async def _challenge(tool: McpTool, secrets: Secrets) -> Challenge | None:
         ):
             return Challenge.from_response(response, url)
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise UserError(
-            secrets.mask(f"cannot reach {tool.url}: {str(error) or type(error).__name__}")
-        ) from error
+        cause = str(error) or type(error).__name__
+        raise UserError(secrets.mask(f"cannot reach {tool.url}: {cause}")) from error

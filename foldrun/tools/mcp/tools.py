@@ -41,7 +41,7 @@ def _offered(entry: types.Tool, name: str, server: McpServer, tool: McpTool) -> 
     description = server.secrets.mask(entry.description or "")
     if not entry.name.isascii():  # `name` has lost those letters
         description = f"{entry.name}: {description}"
-    parameters = _masked(entry.input_schema, server)
+    parameters = _masked(entry.input_schema, server.secrets)
     read_only = bool(entry.annotations and entry.annotations.read_only_hint)
     spec = ToolSpec(name, description, parameters)
     return Tool(
@@ -55,12 +55,12 @@ def _offered(entry: types.Tool, name: str, server: McpServer, tool: McpTool) -> 
     )
 
 
-def _masked(value: Json, server: McpServer) -> Json:
+def _masked(value: Json, secrets: Secrets) -> Json:
     if isinstance(value, dict):
-        return {key: _masked(inner, server) for key, inner in value.items()}
+        return {key: _masked(inner, secrets) for key, inner in value.items()}
     if isinstance(value, list):
-        return [_masked(inner, server) for inner in value]
-    return server.secrets.mask(value) if isinstance(value, str) else value
+        return [_masked(inner, secrets) for inner in value]
+    return secrets.mask(value) if isinstance(value, str) else value
 
 
 def _output(result: types.CallToolResult, secrets: Secrets) -> Output:

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -16,7 +16,7 @@ from mcp.shared.message import SessionMessage
 from foldrun.system.processes import STDOUT_LIMIT, ChildProcess, child_process, within
 from foldrun.system.run_folder import RunFolder
 from foldrun.tools.base import whole_characters
-from foldrun.tools.mcp import expanded, server_argv, server_variables
+from foldrun.tools.mcp import expanded, server_argv, server_headers, server_variables
 from foldrun.tools.mcp.messages import read_line
 from foldrun.tools.mcp.oauth import stored_login
 from foldrun.workspace.plan import McpTool
@@ -25,6 +25,7 @@ _GRACE = 0.5  # seconds for a server to exit, after its stdin closes and again a
 _LOG_SHOWN = 600  # characters
 # Seconds to wait for a valid answer after an unreadable one, which may have been only a log line.
 ANSWER_GRACE = 2.0
+_REQUEST_ID = re.compile(r'(?:^\{|"2\.0", ?)"id": ?(\d{1,18})')  # in an answer that is not valid JSON
 
 
 class HttpTransport:
@@ -35,11 +36,8 @@ class HttpTransport:
         self._status = 200  # of the latest POST
 
     @property
-    def refused(self) -> bool:
-        """Whether the server has forgotten the session, as after a restart.
-
-        Servers say so with 400 or 404.
-        """
+    def forgot_session(self) -> bool:
+        """Servers answer 400 or 404 for a session that they no longer know, as after a restart."""
         return self._status in (400, 404)
 
     @property
@@ -49,10 +47,10 @@ class HttpTransport:
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[tuple[Any, Any]]:
         url = expanded(self._tool.url or "", self._secrets)
-        headers = {name: expanded(value, self._secrets).strip() for name, value in self._tool.headers.items()}
-        headers["accept-encoding"] = "identity"  # so that the bytes can be mended before the SDK reads them
+        headers = server_headers(self._tool, self._secrets)
+        headers["accept-encoding"] = "identity"  # so that the bytes can be repaired before the SDK reads them
         auth = await stored_login(self._tool, self._secrets)
-        hooks: dict[str, list[Any]] = {"response": [self._note]}
+        hooks: dict[str, list[Any]] = {"response": [self._on_response]}
         async with (
             httpx2.AsyncClient(headers=headers, auth=auth, timeout=None, event_hooks=hooks) as http,
             streamable_http_client(url, http_client=http, max_sse_event_size=STDOUT_LIMIT) as streams,
@@ -63,7 +61,7 @@ class HttpTransport:
         status = f"HTTP {self._status} from " if self._status >= 400 else ""
         return f"{cause} ({status}{self._tool.url})"
 
-    async def _note(self, response: httpx2.Response) -> None:
+    async def _on_response(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             self._status = response.status_code
         scheme, _, token = response.request.headers.get("authorization", "").partition(" ")
@@ -96,7 +94,7 @@ class _WholeCharacters(httpx2.AsyncByteStream):
 class StdioTransport:
     """Used in place of the SDK's stdio transport, which hides its process and so gives no way to end it."""
 
-    refused = unauthorized = False
+    forgot_session = unauthorized = False
 
     def __init__(self, tool: McpTool, run: RunFolder) -> None:
         self._tool, self._run = tool, run
@@ -126,6 +124,7 @@ class StdioTransport:
             async with child_process(argv, root, env, grace=_GRACE) as process:
                 self._process = process
                 sending = asyncio.create_task(self._send(unsent, process))
+                # Reading a task's exception keeps asyncio from printing it.
                 sending.add_done_callback(lambda task: task.cancelled() or task.exception())
                 receiving = asyncio.create_task(self._receive(process, received))
                 try:
@@ -175,10 +174,10 @@ class StdioTransport:
             with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
                 received.send_nowait(SessionMessage(message))
 
-        def give_up(requests: set[types.RequestId], line: str) -> None:
+        def give_up(requests: Collection[types.RequestId], line: str) -> None:
             cause = f"its answer cannot be read: {self._run.secrets.mask(line)[:_LOG_SHOWN]}"
             error = types.ErrorData(code=types.PARSE_ERROR, message=cause)
-            for request in requests & self._unanswered:
+            for request in self._unanswered.intersection(requests):
                 deliver(types.JSONRPCError(jsonrpc="2.0", id=request, error=error))
 
         for line in lines:
@@ -186,11 +185,7 @@ class StdioTransport:
                 deliver(message)
             elif message == "broken":
                 # An answer that names no request may be to any that is waiting.
-                named: set[types.RequestId] = set(
-                    map(int, re.findall(r'(?:^\{|"2\.0", ?)"id": ?(\d{1,18})', line))
-                )
-                asyncio.get_running_loop().call_later(
-                    ANSWER_GRACE, give_up, named or {*self._unanswered}, line
-                )
+                requests = {int(found) for found in _REQUEST_ID.findall(line)} or self._unanswered.copy()
+                asyncio.get_running_loop().call_later(ANSWER_GRACE, give_up, requests, line)
             else:  # a banner or a stray print counts as stderr
                 process.pipe_data_received(2, f"{line}\n".encode())

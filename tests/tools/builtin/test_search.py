@@ -9,7 +9,8 @@ from foldrun.system.secrets import MASK
 from foldrun.tools import content
 from foldrun.tools.builtin import search
 from foldrun.tools.builtin.files import read_tool, write_tool
-from foldrun.tools.builtin.search import MOST_LINES, glob_tool, grep_tool, search_tool
+from foldrun.tools.builtin.search import MOST_LINES, glob_tool, grep_tool
+from foldrun.tools.builtin.search_files import search_tool
 from support.builtins import SECRET, refusal, told
 from support.shell import git
 from support.step_envs import put, step_env_in
@@ -105,7 +106,7 @@ def test_secrets_cannot_be_probed(root, step_env):
 
 
 def test_bad_patterns_and_floods_end_with_a_reason(root, step_env, monkeypatch):
-    monkeypatch.setattr(search, "PATIENCE", 0.05)
+    monkeypatch.setattr(search, "SPARE_SECONDS", 0.05)
     put(root, "storage/a", "a" * 60 + "!\n" + "row\n" * 2000)
     assert "too long" in refusal(grep_tool, step_env, pattern="(a|aa)+$")
     assert "not a valid" in refusal(grep_tool, step_env, pattern="f(")
