@@ -195,4 +195,5 @@ def _missing_partners(settings: Settings) -> Iterator[tuple[str, str, str, Sever
     elif settings.trigger == "manual" and (key := next(filter(settings.get, ("schedule", "after")), None)):
         yield "trigger", f"{key}: starts this flow in spite of trigger: manual", "remove one", "warning"
     elif "on" in settings and "after" not in settings:
-        yield "on", "on: starts nothing without after:", "add after: [[flow]]", "warning"
+        hint = "indent it under notify:, beside to:" if "notify" in settings else "add after: [[flow]]"
+        yield "on", "on: starts nothing without after:", hint, "warning"

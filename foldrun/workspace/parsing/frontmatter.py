@@ -165,6 +165,8 @@ def _unused_key(kind: DefinitionKind, written: Scalar, foreign: bool) -> Diagnos
     if fold(written.text) in keys.FOREIGN_KEYS:
         return None
     message = f"{quoted(written.text)} is not a key, so it has no effect"
+    if fold(written.text) == "to" and kind in ("workspace", "flow"):
+        return Diagnostic("misplaced-key", written.span, message, "indent it under notify:", "warning")
     if meant := keys.near_miss(written.text, kind):
         return Diagnostic("misspelt-key", written.span, message, f"did you mean {meant.name}:?", severity)
     return None if is_lenient else Diagnostic("unknown-key", written.span, message, severity="note")
