@@ -21,6 +21,7 @@ from mcp.shared.subscriptions import ToolsListChanged
 
 from foldrun.diagnostics import UserError
 from foldrun.drivers import run_service
+from foldrun.journal.control import is_driven
 from foldrun.journal.records import FanOutBegan, Progress, RunBegan, StepChanged
 from foldrun.journal.store import Journal, NoSuchRun
 from foldrun.runs import control, read
@@ -100,6 +101,8 @@ class _FlowServer:
             async with stdio_server() as (incoming, outgoing):
                 with redirect_stdout(sys.stderr):
                     await server.run(incoming, outgoing, options)
+        except* BrokenPipeError:
+            pass  # the client has gone while it was being answered
         finally:
             announcer.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -140,7 +143,8 @@ class _FlowServer:
             # In a task of its own, which outlives a cancelled call for as long as stopping takes.
             work = self._spawn(run_service(self._root, progress).start(request))
             try:
-                while not work.done():
+                # A run at rest has only its notifications left, and the answer does not wait for them.
+                while not work.done() and not (progress.run_id and self._is_at_rest(progress.run_id)):
                     await asyncio.wait([work], timeout=PROGRESS_SECONDS)
                     await progress.report(context.session)
             except asyncio.CancelledError:
@@ -149,7 +153,12 @@ class _FlowServer:
                 else:
                     work.cancel()
                 raise
-        return progress.run_id if work.cancelled() else str(work.result())
+        return str(work.result()) if work.done() and not work.cancelled() else progress.run_id
+
+    def _is_at_rest(self, run_id: str) -> bool:
+        return (
+            not is_driven(self._journal.folder, run_id) and self._journal.summary(run_id).status != "running"
+        )
 
     async def _stop(self, run_id: str, work: "asyncio.Task[Any]") -> None:
         if not work.done():

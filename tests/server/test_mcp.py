@@ -11,6 +11,7 @@ import threading
 import pytest
 
 from foldrun.server.mcp_tools import valid_names
+from support.channel import Channel
 from support.model import Reply
 
 FILED = "---\ndescription: Reads.\ninputs:\n  the file: {type: file}\n  n: {type: integer, default: 1}\n---\n"
@@ -106,6 +107,27 @@ def test_a_call_that_is_abandoned_ends_its_run(project, model, how, status):
     project.finish(client.process)
     hold.set()
     assert (project.status()["status"], model.order) == (status, ["writer", "sweeper"])
+
+
+def test_a_client_that_stops_reading_ends_the_server_quietly(project):
+    project.flow("1. [[writer]]\n")
+    client = Client(project)
+    client.process.stdout.close()
+    client.tell("tools/list", 99)
+    client.tell("ping", 100)
+    client.process.stdin.close()
+    assert (client.process.wait(30), client.process.stderr.read()) == (0, "")
+
+
+def test_a_slow_channel_does_not_hold_the_answer(project):
+    with Channel() as channel:
+        channel.hold = threading.Event()
+        project.flow(f"---\nnotify: {channel.url}?rto=600\n---\n1! [[writer]]\n")
+        client = Client(project)
+        run = client.call("main")["structuredContent"]
+        channel.wait_for(1)
+    project.finish(client.process)
+    assert (run["status"], run["notes"], project.status()["status"]) == ("parked", [], "parked")
 
 
 def test_edits_are_followed(project):
