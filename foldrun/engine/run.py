@@ -76,7 +76,9 @@ class Resources:
     def __init__(self, run_id: str, plan: Plan, spec: RunSpec, watch: Watcher) -> None:
         self.plan, self.spec = plan, spec
         secrets = Secrets(plan.root)
-        secrets.declare(secrets_used(plan.flow))
+        secrets.declare(
+            [*secrets_used(plan.flow), *(plan.flow.notify.url_variables if plan.flow.notify else ())]
+        )
         providers = Providers(
             Variables.of(secrets), secrets.withhold, lambda *state: watch(Download(*state)), plan.root
         )

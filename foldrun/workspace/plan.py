@@ -270,6 +270,11 @@ class Notify(Struct, frozen=True):
     to: tuple[str, ...] = ()  # Apprise URLs, which may hold ${NAME}
     events: tuple[str, ...] | None = None  # None where a file does not say
 
+    @property
+    def url_variables(self) -> list[str]:
+        """The variables that hold a whole URL. One that fills in a part may be an everyday word."""
+        return [found[1] for url in self.to if (found := VARIABLE.fullmatch(url))]
+
     def channels_for(self, event: str) -> tuple[str, ...]:
         return self.to if event in (self.events or ()) else ()
 
