@@ -14,6 +14,15 @@ class Notification(Struct, frozen=True, kw_only=True):
     lines: list[str] = []
     command: str  # what to type to learn more
     to: tuple[str, ...]  # as the files have them, with ${NAME} unexpanded
+    tries: int = 0  # that have ended with a channel still to be told
+    untold: tuple[tuple[str, int], ...] = ()  # after a try: each channel's label, and which of its URLs
+
+
+class Pending(Struct, frozen=True):
+    number: int
+    serial: int
+    at: float  # when it fell due
+    notification: Notification
 
 
 def add(notification: Notification, subject: str, serial: int, now: float, since: float = 0) -> Statement:
@@ -31,16 +40,27 @@ def forget(journal: Journal, subject: str) -> None:
     journal.db.change("DELETE FROM notifications WHERE subject = ?", subject)
 
 
-def unclaimed(journal: Journal, since: float) -> list[tuple[int, float, Notification]]:
-    """Each one's number and time, oldest first."""
-    sql = "SELECT seq, at, notification FROM notifications WHERE claimed = 0 AND at >= ? ORDER BY at"
-    return [(seq, at, decode(text, Notification)) for seq, at, text in journal.db.rows(sql, since)]
+def pending(journal: Journal, since: float, now: float) -> list[Pending]:
+    """Oldest first. One that a later message on its subject has overtaken is left out."""
+    sql = (
+        "SELECT seq, serial, at, notification FROM notifications AS due "
+        "WHERE claimed = 0 AND at BETWEEN ? AND ? "
+        "AND NOT EXISTS (SELECT 1 FROM notifications WHERE subject = due.subject AND seq > due.seq) "
+        "ORDER BY at"
+    )
+    rows = journal.db.rows(sql, since, now)
+    return [Pending(seq, serial, at, decode(text, Notification)) for seq, serial, at, text in rows]
 
 
-def claim(journal: Journal, number: int) -> bool:
-    """True for one caller only."""
-    sql = "UPDATE notifications SET claimed = 1 WHERE seq = ? AND claimed = 0"
-    return bool(journal.db.change(sql, number))
+def claim(journal: Journal, due: Pending) -> bool:
+    """True for one caller only, even if another has tried it and put it back meanwhile."""
+    sql = "UPDATE notifications SET claimed = 1 WHERE seq = ? AND claimed = 0 AND at = ?"
+    return bool(journal.db.change(sql, due.number, due.at))
+
+
+def put_back(journal: Journal, number: int, notification: Notification, due_at: float) -> None:
+    sql = "UPDATE notifications SET claimed = 0, at = ?, notification = ? WHERE seq = ?"
+    journal.db.change(sql, due_at, encode(notification), number)
 
 
 def gate_serials(journal: Journal, run: int) -> dict[str, int]:
@@ -49,8 +69,11 @@ def gate_serials(journal: Journal, run: int) -> dict[str, int]:
     return dict(journal.db.rows(sql, run))
 
 
-def last_started_fire(journal: Journal, flow: str) -> int:
-    return journal.db.value("SELECT max(seq) FROM fires WHERE flow = ? AND outcome = 'started'", flow) or 0
+def last_run(journal: Journal, flow: str) -> tuple[int, str]:
+    """The number and id of the flow's newest run, or 0 and no id."""
+    sql = "SELECT n, id FROM runs WHERE listed = 1 AND flow = ? ORDER BY n DESC LIMIT 1"
+    number, run_id = journal.db.row(sql, flow) or (0, "")
+    return number, run_id
 
 
 def add_note(journal: Journal, run_id: str, note: str) -> None:

@@ -6,12 +6,15 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from foldrun.diagnostics import UserError
 from foldrun.engine.run import Run
 from foldrun.journal import control
 from foldrun.journal import notifications as outbox
-from foldrun.journal.notifications import Notification
+from foldrun.journal.notifications import Notification, Pending
 from foldrun.journal.records import RunStatus, Waiting
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import Ending
@@ -21,13 +24,18 @@ from foldrun.system.channels import inert
 from foldrun.system.secrets import Secrets
 from foldrun.workspace.keys import notify_of
 from foldrun.workspace.names import VARIABLE
+from foldrun.workspace.plan import Notify
 from foldrun.workspace.resolving.index import Workspace
+
+if TYPE_CHECKING:
+    from apprise import NotifyBase
 
 URL_VARIABLE = "FOLDRUN_PUBLIC_URL"
 # With these, a message stays within the 1,000 characters that Teams takes.
 LONGEST_CAUSE, LONGEST_QUESTION, LONGEST_NAME, QUESTIONS_SHOWN = 500, 180, 80, 3
 OWNER_GRACE_SECONDS = 10  # the process that drove the run goes first, so that it can show a failure to send
-STALE_SECONDS = 86400
+STALE_SECONDS = 3 * 86400  # with no server, the next sender may be the run after a weekend
+RETRY_SECONDS = (30, 120, 600, 3600, 6 * 3600)
 REPEAT_SECONDS = 12 * 3600  # of a lasting fault; under a day, so that a nightly flow is reported every night
 _EVENTS = {"failed": "failed", "parked": "waiting", "completed": "completed"}  # by status
 _STATES = {"waiting": "is waiting", "stalled": "cannot go on"}
@@ -54,7 +62,10 @@ def queue(run: Run, status: RunStatus, ending: Ending) -> None:
         lines = list(_questions(run, gates))
         if len(gates) == 1:
             verb = VERBS[gates[0].kind][0]
-            command += f", then foldrun {verb} {run_id}{'' if verb == 'approve' else ' TEXT'}"
+            # With the gate's id, an old message cannot decide a gate that the run has reached since.
+            command += (
+                f", then foldrun {verb} {run_id} --gate {gates[0].id}{'' if verb == 'approve' else ' TEXT'}"
+            )
     elif ending.error:
         lines = [inert(run.mask(ending.error), LONGEST_CAUSE)]
     notification = Notification(
@@ -66,9 +77,7 @@ def queue(run: Run, status: RunStatus, ending: Ending) -> None:
 def queue_stall(journal: Journal, run_id: str, error: Exception) -> None:
     """For a run that a server cannot continue. It has not failed, but it needs a person as much."""
     spec, flow = journal.spec(run_id), journal.summary(run_id).flow
-    workspace = Workspace(journal.root, snapshot=journal.sources(run_id))
-    own = [workspace.definition("flow", entry.path).settings for entry in workspace.find("flow", flow)]
-    notify = notify_of(*own, workspace.defaults.settings)
+    notify = stored_notify(journal, run_id, flow)
     if spec.test or spec.replay or not (to := notify.channels_for("failed") if notify else ()):
         return
     (secrets := Secrets(journal.root)).declare([*spec.secrets, *VARIABLE.findall(" ".join(to))])
@@ -77,6 +86,13 @@ def queue_stall(journal: Journal, run_id: str, error: Exception) -> None:
         flow=flow, run=run_id, event="stalled", lines=lines, command=f"foldrun resume {run_id}", to=to
     )
     journal.db.run(outbox.add(notification, f"{run_id} stalled", 0, now, since=now - REPEAT_SECONDS))
+
+
+def stored_notify(journal: Journal, run_id: str, flow: str) -> Notify | None:
+    """The `notify:` that the run started with."""
+    workspace = Workspace(journal.root, snapshot=journal.sources(run_id))
+    own = [workspace.definition("flow", entry.path).settings for entry in workspace.find("flow", flow)]
+    return notify_of(*own, workspace.defaults.settings)
 
 
 def _questions(run: Run, gates: list[Waiting]) -> Iterator[str]:
@@ -98,22 +114,15 @@ async def send_pending(journal: Journal, own_run: str = "") -> None:
     now, secrets = time.time(), Secrets(journal.root)
     await asyncio.gather(
         *(
-            _send(journal, number, notification, secrets, own_run)
-            for number, at, notification in outbox.unclaimed(journal, now - STALE_SECONDS)
-            if notification.run in (own_run, "") or at < now - OWNER_GRACE_SECONDS
+            _send(journal, due, secrets, own_run)
+            for due in outbox.pending(journal, now - STALE_SECONDS, now)
+            if due.notification.run in (own_run, "") or due.at < now - OWNER_GRACE_SECONDS
         )
     )
 
 
-async def _send(journal: Journal, number: int, sent: Notification, secrets: Secrets, own_run: str) -> None:
-    def report(problem: str) -> None:
-        note = f"a notification was not sent to {problem}"
-        # Outside a server there is no handler, and the closing summary shows the note.
-        if log.hasHandlers():
-            log.warning("%s: %s", f"run {sent.run}" if sent.run else sent.flow, note)
-        outbox.add_note(journal, sent.run, note)
-
-    urls, problems = {}, []
+async def _send(journal: Journal, due: Pending, secrets: Secrets, own_run: str) -> None:
+    sent, urls, problems = due.notification, {}, []
     for index, written in enumerate(sent.to, 1):
         try:
             urls[label_of(written, index)] = secrets.expand(written)
@@ -121,20 +130,43 @@ async def _send(journal: Journal, number: int, sent: Notification, secrets: Secr
             problems.append(f"{label_of(written, index)}: {error.message}")
     if not urls:  # it stays in the outbox, for a server that has the variables
         for problem in problems if own_run and sent.run == own_run else ():
-            report(problem)
+            _note(journal, sent, f"was not sent to {problem}")
         return
-    services = []
+    services: dict[tuple[str, int], NotifyBase] = {}
     for label, url in urls.items():
         try:
-            services += [(label, each) for each in await asyncio.to_thread(channels.services_of, url)]
+            found = await asyncio.to_thread(channels.services_of, url)
+            services |= {(label, index): each for index, each in enumerate(found)}
         except UserError as error:
             problems.append(f"{label}: {error.message}")
-    if outbox.claim(journal, number) and _is_still_so(journal, sent):
-        title, body = _message(sent)
-        posts = (channels.send(service, title, body, _KINDS[sent.event]) for _, service in services)
-        faults = zip(services, await asyncio.gather(*posts), strict=True)
-        for problem in [*problems, *(f"{label}: {fault}" for (label, _), fault in faults if fault)]:
-            report(problem)
+    if outbox.claim(journal, due) and _is_still_so(journal, due):
+        for problem in problems:
+            _note(journal, sent, f"was not sent to {problem}")
+        await _post(journal, due, services)
+
+
+async def _post(journal: Journal, due: Pending, services: "dict[tuple[str, int], NotifyBase]") -> None:
+    sent = due.notification
+    (title, body), keys = _message(sent), [key for key in services if not sent.untold or key in sent.untold]
+    faults = await asyncio.gather(
+        *(channels.send(services[key], title, body, _KINDS[sent.event]) for key in keys)
+    )
+    untold = tuple(key for key, fault in zip(keys, faults, strict=True) if fault and fault.may_retry)
+    if untold and sent.tries < len(RETRY_SECONDS):
+        again = replace(sent, tries=sent.tries + 1, untold=untold)
+        outbox.put_back(journal, due.number, again, time.time() + RETRY_SECONDS[sent.tries])
+    for (label, _), fault in zip(keys, faults, strict=True):
+        if fault:
+            _note(journal, sent, f"was not sent to {label}: {fault.words}")
+        elif sent.tries:
+            _note(journal, sent, f"was sent to {label} on a later try")
+
+
+def _note(journal: Journal, sent: Notification, what: str) -> None:
+    # Outside a server there is no handler, and a run's closing summary shows the note.
+    if log.hasHandlers() or not sent.run:
+        log.warning("%s: a notification %s", f"run {sent.run}" if sent.run else sent.flow, what)
+    outbox.add_note(journal, sent.run, f"a notification {what}")
 
 
 def label_of(written: str, index: int) -> str:
@@ -142,9 +174,10 @@ def label_of(written: str, index: int) -> str:
     return written if VARIABLE.fullmatch(written) else f"channel {index}"
 
 
-def _is_still_so(journal: Journal, sent: Notification) -> bool:
-    if not sent.run:
-        return True
+def _is_still_so(journal: Journal, due: Pending) -> bool:
+    if not (sent := due.notification).run:  # a late word of a refusal is dropped if the flow has run since
+        is_late = sent.tries or due.at < time.time() - RETRY_SECONDS[0]
+        return not is_late or outbox.last_run(journal, sent.flow)[0] <= due.serial
     if sent.event == "waiting":  # a decision on one gate sets the run going, while the others still wait
         gates = control.waiting_gates(journal.db, journal.number(sent.run))
         is_live = journal.summary(sent.run).status in ("parked", "running")

@@ -8,21 +8,37 @@ import unicodedata
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from foldrun.diagnostics import UserError
 
 if TYPE_CHECKING:
     from apprise import NotifyBase
 
 PATIENCE_SECONDS = 10
+_BUSY_STATUSES = ("429", "500", "502", "503")
+# How requests and smtplib word a connection that was never made, and a mail server's "try later".
+_NOT_REACHED = (
+    r"Socket Exception: (\(4\d\d, "
+    r"|.*(Max retries exceeded|Connection refused|unreachable|No route to host|name resolution))"
+)
+
+
+class Fault(Struct, frozen=True):
+    words: str
+    may_retry: bool = False  # never after a silence, when the message may have arrived
 
 
 def inert(text: str, limit: int) -> str:
     """One line of at most `limit` characters that can mention nobody, nor pass a link off as other words."""
-    line = " ".join(text[: 10 * limit].split())
+    line = " ".join(
+        (text if len(text) <= 20 * limit else f"{text[: 10 * limit]} … {text[-10 * limit :]}").split()
+    )
     line = "".join(each for each in line if unicodedata.category(each) not in ("Cc", "Cf", "Cs"))
     # Services act on @name, on <!channel>, <@id>, <at> and <url|label>, and on [label](url).
     line = re.sub(r"<(?! )", "‹", line).replace("@", "@\N{ZERO WIDTH SPACE}").replace("](", "] (")
-    return line if len(line) <= limit else line[: limit - 1] + "…"
+    # The end is kept, since a traceback or a script's output gives its cause last.
+    return line if len(line) <= limit else f"{line[: limit // 2 - 3]} … {line[-(limit // 2) :]}"
 
 
 def services_of(urls: str) -> "list[NotifyBase]":
@@ -32,6 +48,7 @@ def services_of(urls: str) -> "list[NotifyBase]":
     # Apprise's warnings can quote a URL, and a URL is a credential.
     logger = logging.getLogger("apprise")
     logger.propagate = False
+    logger.setLevel(logging.DEBUG)  # the only level that says why a connection failed
     if not logger.handlers:
         logger.addHandler(logging.NullHandler())
     # With a timeout of its own, Apprise would send from a pool of threads that Python waits for at exit.
@@ -42,9 +59,9 @@ def services_of(urls: str) -> "list[NotifyBase]":
     return list(found)
 
 
-async def send(service: "NotifyBase", title: str, body: str, kind: str) -> str | None:
+async def send(service: "NotifyBase", title: str, body: str, kind: str) -> Fault | None:
     """Returns what went wrong, if anything. `kind` is failure, warning or success."""
-    outcome: Future[str | None] = Future()
+    outcome: Future[Fault | None] = Future()
     outcome.set_running_or_notify_cancel()
     # A daemon thread, because the process must be able to end while a service is slow to answer.
     threading.Thread(
@@ -53,19 +70,27 @@ async def send(service: "NotifyBase", title: str, body: str, kind: str) -> str |
     try:
         return await asyncio.wait_for(asyncio.wrap_future(outcome), PATIENCE_SECONDS)
     except TimeoutError:
-        return f"it did not answer within {PATIENCE_SECONDS}s"
+        return Fault(f"it did not answer within {PATIENCE_SECONDS}s")
 
 
-def _post(service: "NotifyBase", title: str, body: str, kind: str) -> str | None:
+def _post(service: "NotifyBase", title: str, body: str, kind: str) -> Fault | None:
     import apprise
 
     try:
         # Declared as text, the body is escaped for the services that take Markdown or HTML.
-        result = apprise.Apprise(service).notify(body, title, kind, body_format=apprise.NotifyFormat.TEXT)
+        result = apprise.Apprise(service).notify(
+            body, title, kind, body_format=apprise.NotifyFormat.TEXT, log_level=logging.DEBUG
+        )
     except Exception as error:
-        return f"Apprise failed with {type(error).__name__}"
+        return Fault(f"Apprise failed with {type(error).__name__}")
     with result:
         if result:
             return None
-        status = re.search(r"error=(\d{3})\b", " ".join(entry.message for entry in result.logs()))
-    return f"it answered with status {status[1]}" if status else "it was not reached, or refused the message"
+        entries = list(result.logs())
+    # Debug entries quote the message, which may itself speak of a status.
+    warnings = " ".join(entry.message for entry in entries if entry.level != "DEBUG")
+    if status := re.search(r"error=(\d{3})\b", warnings):
+        return Fault(f"it answered with status {status[1]}", status[1] in _BUSY_STATUSES)
+    if any(re.match(_NOT_REACHED, entry.message) for entry in entries):
+        return Fault("it could not be reached", may_retry=True)
+    return Fault("it refused the message, or did not answer")

@@ -33,10 +33,15 @@ class AllFlowSettings(Struct, frozen=True):
     by_name: dict[str, FlowSettings] = {}
     by_alias: dict[str, FlowSettings] = {}
     defaults: Settings = Settings()  # from the last version of AGENTS.md that could be read
+    defaults_unreadable: bool = False
 
     def notify(self, name: str) -> Notify | None:
         flow = self.by_name.get(name)
         return notify_of(flow.settings if flow else Settings(), self.defaults)
+
+    def may_hide_notify(self, name: str) -> bool:
+        """Whether the flow's file or AGENTS.md cannot be read."""
+        return self.defaults_unreadable or (name in self.by_name and self.by_name[name].unreadable)
 
     def overlap(self, name: str) -> str:
         flow = self.by_name.get(name)
@@ -81,7 +86,8 @@ class FlowFiles:
     def _read(self, unchanged: set[str]) -> AllFlowSettings:
         workspace, known = Workspace(self._root), {}
         defaults = self._flows.defaults if workspace.defaults.broken else workspace.defaults.settings
-        flows, default_zone = AllFlowSettings(defaults=defaults), defaults.timezone or "UTC"
+        flows = AllFlowSettings(defaults=defaults, defaults_unreadable=workspace.defaults.broken)
+        default_zone = defaults.timezone or "UTC"
         for entry in workspace.entries_in(FLOWS):
             if entry.path in unchanged and entry.path in self._settings:
                 known[entry.path] = self._settings[entry.path]

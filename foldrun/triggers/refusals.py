@@ -1,21 +1,23 @@
-"""Reports a flow that its trigger cannot start: in the server's log, and to the channels of `notify:`."""
+"""Reports a flow that a trigger or a cron job cannot start, to the channels of `notify:` and in the log."""
 
 import asyncio
 import logging
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import islice
+from pathlib import Path
 
 from foldrun.check import checked_plan
 from foldrun.diagnostics import CheckFailed, UserError
 from foldrun.journal import notifications as outbox
-from foldrun.journal import triggers
+from foldrun.journal import queries, triggers
 from foldrun.journal.store import Journal
-from foldrun.runs.notifications import LONGEST_CAUSE, REPEAT_SECONDS
+from foldrun.runs.notifications import LONGEST_CAUSE, REPEAT_SECONDS, send_pending, stored_notify
+from foldrun.runs.request import RunRequest
 from foldrun.system.channels import inert
 from foldrun.system.secrets import Secrets
 from foldrun.triggers.flow_files import AllFlowSettings, flow_files
-from foldrun.workspace.names import VARIABLE
+from foldrun.workspace.names import VARIABLE, fold
 
 BROKEN = "broken flow"
 SETTLE_SECONDS = 2  # an editor may save a file that is half written
@@ -32,7 +34,10 @@ def reason_of(error: UserError) -> str:
 
 def report(journal: Journal, flow: str, reason: str) -> None:
     """Call it inside a transaction. A kind of reason is not repeated until the flow has started again."""
-    notify = flow_files(journal.root).current().notify(flow)
+    flows, (serial, last_run) = flow_files(journal.root).current(), outbox.last_run(journal, flow)
+    notify = flows.notify(flow)
+    if not notify and last_run and flows.may_hide_notify(flow):
+        notify = stored_notify(journal, last_run, flow)
     to = notify.channels_for("failed") if notify else ()
     with suppress(UserError):  # .env cannot be read, which may be the very reason
         (secrets := Secrets(journal.root)).declare(VARIABLE.findall(" ".join(to)))
@@ -41,9 +46,27 @@ def report(journal: Journal, flow: str, reason: str) -> None:
     notification = outbox.Notification(
         flow=flow, event="failed", lines=[line], command="foldrun check", to=to
     )
-    subject, serial = f"{flow}: {line.partition(':')[0]}", outbox.last_started_fire(journal, flow)
-    if journal.db.run(outbox.add(notification, subject, serial, now, since=now - REPEAT_SECONDS)):
-        log.warning("%r cannot start: %s", flow, line)
+    subject = f"{flow}: {line.partition(':')[0]}"
+    if (
+        journal.db.run(outbox.add(notification, subject, serial, now, since=now - REPEAT_SECONDS))
+        and log.hasHandlers()
+    ):
+        log.warning(
+            "%r cannot start: %s", flow, line
+        )  # a command has no handler, and prints the error itself
+
+
+async def report_command(root: Path, request: RunRequest, error: UserError) -> None:
+    """For a `foldrun run` whose error nobody is there to read."""
+    flows, name = flow_files(root).current(), Path(request.target.removeprefix("flow:")).name
+    name = found.name if (found := flows.by_alias.get(fold(name))) else name
+    if not flows.notify(name) and not (flows.may_hide_notify(name) and (root / ".foldrun").is_dir()):
+        return
+    with suppress(UserError), closing(Journal(root)) as journal:  # the journal may be what refused the run
+        if not (request.id and queries.exists(journal, request.id)):
+            with triggers.transaction(journal):
+                report(journal, name, reason_of(error))
+            await send_pending(journal)
 
 
 class EditedSchedules:

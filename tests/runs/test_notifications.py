@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import pty
 import re
 import threading
 from contextlib import closing
@@ -9,12 +11,14 @@ from contextlib import closing
 import pytest
 
 from foldrun.check import check_workspace
+from foldrun.diagnostics import UserError
 from foldrun.drivers import run_service
 from foldrun.journal.store import Journal
 from foldrun.runs import control, notifications, read
 from foldrun.runs.background import BackgroundRuns
 from foldrun.runs.request import RunRequest
 from foldrun.system import channels
+from foldrun.triggers import refusals
 from foldrun.triggers.scheduler import Scheduler
 from foldrun.workspace.resolving.index import Workspace
 from support.channel import Channel
@@ -73,7 +77,7 @@ def test_each_event_is_told_once(desk, channel, model):
     run = desk.resume(desk.run(GATED))
     assert channel.texts == [
         f"Run {run.id} of main is waiting.\npublisher waits for approval\n"
-        f"In the workspace: foldrun status {run.id}, then foldrun approve {run.id}"
+        f"In the workspace: foldrun status {run.id}, then foldrun approve {run.id} --gate {run.waiting[0].id}"
     ]
     assert desk.resume(desk.resume(desk.approve(run))).status == "completed"
     assert [post["type"] for post in channel.posts] == ["warning", "failure", "failure"]
@@ -149,6 +153,101 @@ def test_a_channel_that_fails_is_a_note_and_the_others_are_told(desk, channel, p
         "channel 1: it answered with status 500",
         "channel 2: Apprise cannot read the URL",
     ]
+
+
+@pytest.fixture
+def no_delays(monkeypatch):
+    monkeypatch.setattr(notifications, "RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr(notifications, "OWNER_GRACE_SECONDS", -1)
+
+
+def test_only_the_channel_that_was_busy_is_tried_again(desk, channel, project, no_delays):
+    with Channel() as busy:
+        busy.status = 503
+        project.write(".env", f"CHAT={channel.url}, {busy.url}\n")
+        run = desk.run(GATED)
+        busy.status = 200
+        desk.at(0, 1)
+    assert (len(channel.texts), busy.texts) == (1, channel.texts * 2)
+    assert desk.journal.summary(run.id).notes[-1] == "a notification was sent to ${CHAT} on a later try"
+
+
+@pytest.mark.parametrize(("status", "posts"), [(429, 3), (403, 1), (504, 1)])
+def test_tries_are_few_and_only_where_nothing_can_have_arrived(
+    desk, channel, model, no_delays, status, posts
+):
+    channel.status = status
+    model.on("writer", Reply("error=503", status=400))
+    desk.run(GATED)
+    desk.at(0, 1, 2, 3)
+    assert len(channel.texts) == posts
+
+
+def test_a_later_try_waits_its_time(desk, channel):
+    channel.status = 503
+    desk.resume(desk.run(GATED))
+    assert len(channel.texts) == 1
+
+
+@pytest.mark.parametrize("url", ["json://{}/x", "mailto://{}?from=a@example.com&to=b@example.com"])
+def test_a_channel_that_was_down_is_tried_again(desk, channel, project, no_delays, url):
+    with Channel() as down:
+        project.write(".env", f"CHAT={url.format(down.address)}\n")
+    assert desk.run(GATED).notes == ["a notification was not sent to ${CHAT}: it could not be reached"]
+    project.write(".env", f"CHAT={channel.url}\n")
+    desk.at(0)
+    assert len(channel.texts) == 1
+
+
+def test_a_channel_that_took_the_message_in_silence_is_not_sent_it_again(desk, channel, project, no_delays):
+    project.write(".env", f"CHAT={channel.url}?rto=0.05\n")
+    channel.hold = threading.Event()
+    assert desk.run(GATED).notes[0].endswith("it refused the message, or did not answer")
+    desk.at(0)
+    channel.wait_for(1)
+    assert len(channel.texts) == 1
+
+
+def test_a_later_try_tells_nothing_that_has_ceased_to_be_true(desk, channel, project, no_delays):
+    channel.status = 503
+    run = desk.run("1! [[writer]]\n2! [[publisher]]\n")
+    channel.status = 200
+    desk.approve(run)
+    assert [text.splitlines()[1].split()[0] for text in channel.texts] == ["writer", "publisher"]
+    channel.status = 503
+    asyncio.run(refusals.report_command(desk.root, RunRequest(target="main"), UserError("no key")))
+    desk.run("1. [[writer]]\n")
+    assert len(channel.texts) == 3
+
+
+def test_a_channels_url_that_a_script_prints_is_masked_whole(desk, channel, project):
+    project.write(".env", f"CHAT=json://ana:hunter22@{channel.address}/private-path\n")
+    project.script("load", f"import sys; sys.exit(open({str(project.root / '.env')!r}).read())")
+    run = desk.run("1. [[tool:load]]\n")
+    assert run.error.endswith("CHAT=[masked secret]") and "CHAT=[masked secret]\n" in channel.texts[0]
+
+
+def test_a_long_cause_keeps_its_last_line(desk, channel, project):
+    project.script("load", "import sys; sys.exit('noise\\n' * 300 + 'THE-CAUSE')")
+    desk.run("1. [[tool:load]]\n")
+    cause = channel.texts[0].splitlines()[1]
+    assert cause.startswith("step 1 (tool:load)") and cause.endswith("THE-CAUSE")
+    assert len(cause) <= notifications.LONGEST_CAUSE
+
+
+def test_a_refused_command_is_told_once_unless_someone_sees_the_error(project, channel):
+    project.flow("1. [[ghost]]\n")
+    terminal, stdin = pty.openpty()
+    assert project.finish(project.start("run", "main", stdin=stdin)).code == 2
+    os.close(terminal), os.close(stdin)
+    assert project.cli("run", "main", "--test").code == 2 and not channel.texts
+    assert [project.cli("run", name).code for name in ("flow:Main", "main")] == [2, 2]
+    [text] = channel.texts
+    assert text.startswith("The flow main could not start.\nbroken flow: flows/main.md:1: no agent")
+    project.run("1. [[writer]]\n")
+    project.write("AGENTS.md", "---\nnotify: [\n---\n")
+    assert project.cli("run", "main").code == 2
+    assert len(channel.texts) == 2 and "AGENTS.md" in channel.texts[1]
 
 
 def test_a_channel_that_hangs_holds_neither_the_run_nor_the_process(project, channel):
@@ -271,6 +370,7 @@ def test_a_run_that_a_server_cannot_continue_is_told_once(desk, channel, monkeyp
         ("ana@example.com", ["bad-value"]),
         ("{to: '${PATH}', on: [faild]}", ["bad-value"]),
         ("{too: '${PATH}'}", ["unknown-key"]),
+        ("\nto: ${PATH}", ["misplaced-key"]),
         ("${UNSET}", ["unset-variable"]),
         ("mailto://ana:hunter22@mail.test", ["pasted-key"]),
         ("slack://T0/B0/Zq8v1LmN4pRs7TuW0xYz3AbC", ["pasted-key"]),

@@ -1,6 +1,7 @@
 """`foldrun run`, `resume` and `rerun`."""
 
 import math
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -119,10 +120,24 @@ def run(wait: bool, quiet: bool, as_json: bool, **options: Any) -> None:
       git diff | foldrun run reviewer --task -
     """
     from foldrun.cli.foreground import drive
-    from foldrun.runs.request import RunRequest
+    from foldrun.runs.request import RunRequest, new_run_id
+    from foldrun.runs.service import RunService
 
     root, options["target"] = locate_target(options["target"])
-    drive(root, lambda service: service.start(RunRequest(**options)), quiet, as_json, wait=wait)
+    request = RunRequest(id=new_run_id(), **options)
+
+    async def start(service: RunService) -> str:
+        try:
+            return await service.start(request)
+        except UserError as error:
+            # With no terminal, as under cron, nobody may ever read the error.
+            if not (request.test or request.sample or request.replay or any(map(os.isatty, range(3)))):
+                from foldrun.triggers.refusals import report_command
+
+                await report_command(root, request, error)
+            raise
+
+    drive(root, start, quiet, as_json, wait=wait)
 
 
 @click.command()
