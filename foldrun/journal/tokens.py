@@ -112,6 +112,11 @@ def address_file(root: Path) -> Path:
     return root / ".foldrun/address"
 
 
+def is_unused_link(journal: Journal, code: str) -> bool:
+    stored = journal.db.value("SELECT caller FROM tokens WHERE hash = ?", _LINK + _hash(code))
+    return bool(stored) and not decode(stored, Caller).has_expired
+
+
 def redeem(journal: Journal, code: str) -> str | None:
     """Turns a link into a session, and returns the session's token."""
     link, session = _LINK + _hash(code), _new_token()

@@ -1,9 +1,13 @@
 """What a browser is shown in place of an error's JSON."""
 
+from contextlib import suppress
+
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from foldrun.console import render
+from foldrun.diagnostics import UserError
+from foldrun.server.auth import caller_of
 
 HEADINGS = {
     400: "Wrong address",
@@ -19,8 +23,18 @@ def wants_page(request: Request) -> bool:
     return "text/html" in request.headers.get("accept", "")
 
 
-def error_page(status: int, message: str, heading: str = "") -> Response:
+def error_page(request: Request, status: int, message: str, heading: str = "") -> Response:
     heading = heading or HEADINGS.get(status, "This page cannot be shown")
     message = "Nothing is at this address." if message == "Not Found" else message
     headers = {"www-authenticate": "Bearer"} if status == 401 else None
-    return HTMLResponse(render("problem", status=status, heading=heading, message=message), status, headers)
+    page = render("problem", status=status, heading=heading, message=message, **_header(request))
+    return HTMLResponse(page, status, headers)
+
+
+def _header(request: Request) -> dict[str, object]:
+    """Who is signed in, since that is often why a page is refused."""
+    with suppress(UserError):  # the error may be that the journal is unusable
+        if caller := caller_of(request):
+            workspace = request.app.state.background.journal().root.name
+            return {"signed_in": caller.name, "section": "", "workspace": workspace, "waiting_count": 0}
+    return {}

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 import msgspec
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -132,7 +133,8 @@ def as_json(value: object, status: int = 200, headers: Mapping[str, str] | None 
 async def on_error(request: Request, error: Exception) -> Response:
     status, problem = _problem(request, error)
     if wants_page(request):
-        response = error_page(status, str(UserError(problem.error, problem.hint)))
+        message = problem.error if status == 404 else str(UserError(problem.error, problem.hint))
+        response = await run_in_threadpool(error_page, request, status, message)
     else:
         response = as_json(problem, status, error.headers if isinstance(error, HTTPException) else None)
     response.headers.update(SECURITY_HEADERS)  # the reply to a bug does not pass through the middleware

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
@@ -72,14 +72,17 @@ def page_route(path: str, view: Callable[[PageRequest], str]) -> Route:
         try:
             return HTMLResponse(view(PageRequest(request)))
         except HTTPException as error:
-            return error_page(error.status_code, error.detail)
+            return error_page(request, error.status_code, error.detail)
+        except NoSuchRun as error:
+            return error_page(request, 404, error.message)  # its hint is for the command line
         except UserError as error:
-            return error_page(404 if isinstance(error, NoSuchRun) else 503, str(error))
+            return error_page(request, 503, str(error))
 
     return Route(path, endpoint)
 
 
 routes: list[BaseRoute] = [
+    Route("/console", lambda _: RedirectResponse("/")),
     page_route("/console/flows", flows_page),
     Mount("/console/static", StaticFiles(directory=STATIC)),
 ]

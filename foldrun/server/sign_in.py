@@ -2,7 +2,6 @@
 
 import getpass
 import hmac
-import re
 import secrets
 from contextlib import suppress
 from threading import Lock
@@ -16,9 +15,6 @@ from foldrun.journal import tokens
 from foldrun.journal.store import Journal
 from foldrun.server.auth import caller_of, cookie_name
 from foldrun.server.error_pages import error_page
-
-# A chat program fetches a pasted link to show its title, which must not use the link up.
-_PREVIEWER = re.compile(r"bot|preview|externalhit|whatsapp|slack", re.IGNORECASE)
 
 
 class SignIn:
@@ -35,16 +31,17 @@ class SignIn:
         ]
 
     def _sign_in(self, request: Request) -> Response:
-        if request.method == "HEAD":
-            return Response()
-        if request.method == "GET" and _PREVIEWER.search(request.headers.get("user-agent", "")):
-            return HTMLResponse(render("sign_in", is_offered=True))
         journal, code = request.app.state.background.journal(), request.query_params.get("code", "")
+        # Mail scanners and chat programs fetch the links that they see, so only the page's button uses one up.
+        is_pressed = request.method == "POST"
+        if not is_pressed and (self._is_own(code) or tokens.is_unused_link(journal, code)):
+            return HTMLResponse(render("sign_in", is_offered=True))
         response = RedirectResponse("/", 303)
-        if not (session := self._own_session(journal, code) or tokens.redeem(journal, code)):
+        session = is_pressed and (self._own_session(journal, code) or tokens.redeem(journal, code))
+        if not session:
             # A browser that has used the link before is still signed in.
             heading = "This sign-in link is used, expired or wrong"
-            return response if caller_of(request) else error_page(401, "", heading)
+            return response if caller_of(request) else error_page(request, 401, "", heading)
         name, is_secure = cookie_name(request), request.url.scheme == "https"
         tokens.end_session(journal, request.cookies.get(name, ""))
         response.set_cookie(
@@ -52,9 +49,13 @@ class SignIn:
         )
         return response
 
+    def _is_own(self, code: str) -> bool:
+        own = self._code
+        return own is not None and hmac.compare_digest(code.encode(errors="replace"), own.encode())
+
     def _own_session(self, journal: Journal, code: str) -> str | None:
         with self._lock:
-            if not (self._code and hmac.compare_digest(code.encode(errors="replace"), self._code.encode())):
+            if not self._is_own(code):
                 return None
             self._code = None
         name, user = f"console-{secrets.token_hex(3)}", None

@@ -27,7 +27,7 @@ def test_pages_show_only_what_the_caller_may_see(project, sign_in_link):
                 if word in shown.text
             ] == []
 
-        client.get(sign_in_link)
+        client.post(sign_in_link)
         assert client.get("/console/waiting").text.count('value="approve"') == 2
         assert 'value="root/writer" selected' in client.get(f"/console/runs/{own}").text
         assert "ghost" in client.get("/console/flows/broken").text
@@ -46,7 +46,7 @@ def test_trigger_fires_are_listed(project, sign_in_link):
 
 def test_a_used_link_leads_its_browser_in_and_tells_another_what_to_do(sign_in_link):
     with httpx.Client(trust_env=False) as browser:
-        browser.get(sign_in_link)
+        browser.post(sign_in_link)
         again = browser.get(sign_in_link)
     assert (again.status_code, again.headers["location"], again.cookies) == (303, "/", {})
     other = httpx.get(sign_in_link, trust_env=False)

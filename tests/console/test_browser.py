@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from support.browser import serious_faults
+from support.browser import serious_faults, sign_in
 from support.model import Reply, call
 
 pytestmark = pytest.mark.outside
@@ -28,7 +28,7 @@ def test_a_run_is_started_steered_approved_and_seen_to_finish(project, model, si
     first, second = threading.Event(), threading.Event()
     writing = call("Write", file_path="outputs/a b#.md", content="wet")
     model.on("writer", Reply(calls=writing.calls, hold=first), Reply(DRAFT, hold=second))
-    page.goto(sign_in_link)
+    sign_in(page, sign_in_link)
     page.get_by_role("link", name="Start a run").click()
     page.get_by_role("link", name="flows/main.md").click()
     page.get_by_label("topic").fill("rain")
@@ -71,7 +71,7 @@ def test_a_question_is_answered_and_a_fan_out_paged(project, model, sign_in_link
     model.on("lister", "\n".join(f"item {n}" for n in range(1, 121)))
     flow = "1. [[lister]]\n2. [[worker]]\n   each: lines\n3. [[editor]]\n   ask: Which?\n4! [[sender]]\n"
     project.run(flow, code=3)
-    page.goto(sign_in_link)
+    sign_in(page, sign_in_link)
     page.get_by_role("link", name="Waiting 1").click()
     page.wait_for_url("**/waiting")
     page.get_by_role("button", name="Answer").click()

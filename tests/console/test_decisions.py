@@ -4,7 +4,7 @@ import getpass
 
 import pytest
 
-from support.browser import serious_faults
+from support.browser import serious_faults, sign_in
 from support.model import call
 
 pytestmark = pytest.mark.outside
@@ -25,7 +25,7 @@ PAUSES = """
 @pytest.fixture
 def waiting(page, sign_in_link):
     """Signs in, and gives a function that opens the Waiting page."""
-    page.goto(sign_in_link)
+    sign_in(page, sign_in_link)
     return lambda: page.goto(sign_in_link.partition("/sign-in")[0] + "/console/waiting")
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from foldrun.journal import triggers
 from foldrun.journal.store import Journal
-from support.browser import serious_faults
+from support.browser import serious_faults, sign_in
 from support.history import add_run
 
 pytestmark = pytest.mark.outside
@@ -24,7 +24,7 @@ def journal(project):
 
 
 def open_flow(page, sign_in_link):
-    page.goto(sign_in_link)
+    sign_in(page, sign_in_link)
     page.goto(f"{page.url}console/flows/main")
 
 
@@ -35,7 +35,7 @@ def test_runs_are_filtered_and_paged_without_losing_the_keyboards_place(journal,
         )
     noon = datetime(2030, 1, 2, 12).timestamp()
     add_run(journal, "digest", at=noon, by="bob", status="stopped", unpriced=1, task="<img src=x> Tromsø")
-    page.goto(sign_in_link)
+    sign_in(page, sign_in_link)
     totals, ids = page.locator("#totals"), page.locator(".runs .which code")
     expect(totals).to_contain_text("121 runs, costing at least $30.00")
 
@@ -139,7 +139,7 @@ def test_both_pages_are_accessible_and_fit_a_phone(project, journal, sign_in_lin
     for _ in range(51):
         add_run(journal, at=time.time(), cost=1234.5, by="someone.with.a.long.name", task="word" * 90)
     triggers.add_fire(journal, triggers.NewFire("main", "schedule", time.time()), "missed", "no server")
-    page.goto(sign_in_link)
+    sign_in(page, sign_in_link)
     page.emulate_media(color_scheme=scheme)
     page.set_viewport_size(PHONE)
     for address in (page.url, f"{page.url}console/flows/main", f"{page.url}?status=parked"):

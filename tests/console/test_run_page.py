@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from support.batches import BatchModel
-from support.browser import serious_faults
+from support.browser import serious_faults, sign_in
 from support.model import Reply, call
 
 pytestmark = pytest.mark.outside
@@ -24,7 +24,7 @@ PIPELINE = """
 
 
 def open_run(page, link, run):
-    page.goto(link)
+    sign_in(page, link)
     page.goto(f"{link.partition('/sign-in')[0]}/console/runs/{run.record['id']}")
 
 

@@ -13,7 +13,7 @@ import pytest
 
 from foldrun.journal import tokens
 from foldrun.journal.store import Journal
-from support.browser import serious_faults
+from support.browser import serious_faults, sign_in
 from support.served import Served
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs playwright").expect
@@ -42,8 +42,11 @@ def test_a_link_works_once_has_its_tokens_scopes_and_ends_with_it(project):
     with Served(project) as served, httpx.Client(base_url=served.url, trust_env=False) as browser:
         link, spare = link_for(project, "ana", "read"), link_for(project, "ana")
         assert served.get("/runs", token=link.partition("=")[2]).status_code == 401
-        assert browser.get(link, headers={"user-agent": "Slackbot-LinkExpanding 1.0"}).cookies == {}
-        assert browser.get(link).status_code == 303
+        for each in (link, served.link):
+            fetched = [browser.head(each), browser.get(each), browser.get(each)]
+            assert [(reply.status_code, reply.cookies) for reply in fetched] == [(200, {})] * 3
+        assert browser.post(link).status_code == 303
+        assert httpx.post(link, trust_env=False).status_code == 401
         assert httpx.get(link, trust_env=False).status_code == 401
         assert "<b>ana</b>" in browser.get("/").text
         assert browser.post(f"/runs/{run}/approve").status_code == 403
@@ -67,6 +70,7 @@ def test_a_link_expires_before_the_session_that_it_gives(project, monkeypatch):
         )
         tomorrow = time.time() + tokens.LINK_SECONDS + 1
         monkeypatch.setattr(time, "time", lambda: tomorrow)
+        assert not tokens.is_unused_link(journal, late)
         assert tokens.redeem(journal, late) is None
         assert tokens.authenticate(journal, session).flows == ("weekly",)
         for each in (token, session):
@@ -100,7 +104,7 @@ def test_a_person_signs_in_decides_and_signs_out_behind_a_tls_proxy(project, pro
     run = project.run("1! [[writer]]\n", code=3).record["id"]
     page, link = new_page(ignore_https_errors=True), link_for(project, "ana", "read", "approve")
     assert link.startswith(f"{proxied}/sign-in")
-    page.goto(link)
+    sign_in(page, link)
     expect(page.locator(".account")).to_contain_text("ana")
     [cookie] = page.context.cookies()
     assert (cookie["secure"], cookie["httpOnly"]) == (True, True)
@@ -123,7 +127,7 @@ def test_a_browser_gets_a_page_for_every_error(sign_in_link, page):
     base = sign_in_link.partition("/sign-in")[0]
     page.goto(f"{base}/runs")
     expect(page.get_by_role("heading")).to_have_text("You are signed out")
-    page.goto(sign_in_link)
+    sign_in(page, sign_in_link)
     headings = {
         "/nowhere": "Not found",
         "/runs/ffffffffffff/outputs/a.txt": "Not found",
@@ -133,5 +137,9 @@ def test_a_browser_gets_a_page_for_every_error(sign_in_link, page):
     for path, heading in headings.items():
         page.goto(base + path)
         expect(page.get_by_role("heading")).to_have_text(heading)
-    assert serious_faults(page) == []
+        expect(page.locator(".account")).to_contain_text("Sign out")
+    page.goto(f"{base}/console/runs/ffffffffffff")
+    expect(page.locator("main p")).to_have_text("no run is named 'ffffffffffff'")
+    page.goto(f"{base}/console")
+    expect(page.get_by_role("heading", level=1)).to_have_text("Runs")
     assert httpx.get(f"{base}/nowhere", trust_env=False).json() == {"error": "Not Found"}

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from foldrun.journal.store import Journal
-from support.browser import serious_faults
+from support.browser import serious_faults, sign_in
 
 pytestmark = pytest.mark.outside
 expect = pytest.importorskip("playwright.sync_api", reason="needs playwright").expect
@@ -17,7 +17,7 @@ RUN_PAGE = re.compile("/console/runs/")
 def open_form(project, sign_in_link, page):
     def open_form(inputs="{}", steps="1. [[writer]]\n"):
         project.flow(f"---\ninputs: {inputs}\n---\n{steps}")
-        page.goto(sign_in_link)
+        sign_in(page, sign_in_link)
         page.goto(f"{page.url}console/flows/main")
         return page.get_by_role("button", name="Run", exact=True)
 

@@ -177,7 +177,7 @@ def test_a_fan_out_in_a_flow_in_a_fan_out(project, model, sign_in_link):
     assert views.boxes["flow:x/worker"] == ("completed", "5 completed, 1 failed")
     assert "flow:x  3/3 completed" in views.progress
     with httpx.Client(base_url=sign_in_link.partition("/sign-in")[0], trust_env=False) as client:
-        client.get(sign_in_link)
+        client.post(sign_in_link)
         address = f"/console/runs/{project.status()['id']}/steps/flow:x%23"
         outer = "".join(client.get(f"{address}{item}").text for item in (1, 2, 3))
         inner = client.get(f"{address}1/worker").text

@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import encode
-from support.browser import launch
+from support.browser import launch, sign_in
 from support.model import Model
 from support.project import Project
 
@@ -51,7 +51,7 @@ with TemporaryDirectory() as folder, Model() as model, Project(Path(folder), mod
     link = next(line.split()[-1] for line in server.stdout if "/sign-in" in line)
     with sync_playwright() as playwright:
         page = launch(playwright, "chromium").new_page()
-        page.goto(link)
+        sign_in(page, link)
         address = f"{page.url}console/runs/{run}"
         table = f"{address}/steps/worker"
         report("the run's page", lambda _: page.goto(address))

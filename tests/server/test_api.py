@@ -101,17 +101,17 @@ def test_a_token_is_not_stored_and_revoking_it_ends_its_stream(served, project):
 
 
 def test_the_sign_in_link_sets_a_cookie_once(served):
-    signed = served.get(served.link, token=None)
+    signed = served.post(served.link, token=None)
     assert signed.status_code == 303
     assert "HttpOnly" in signed.headers["set-cookie"]
     assert "SameSite" in signed.headers["set-cookie"]
-    again = served.get(served.link, token=None, headers={"cookie": ""})
+    again = served.post(served.link, token=None, headers={"cookie": ""})
     assert again.status_code == 401
     assert "set-cookie" not in again.headers
 
 
 def test_other_origins_and_hosts_are_refused(served):
-    served.get(served.link, token=None)
+    served.post(served.link, token=None)
     for headers, status in [
         ({}, 200),
         ({"origin": served.url}, 200),

@@ -39,6 +39,12 @@ def launch(playwright, name):
     )
 
 
+def sign_in(page, link):
+    page.goto(link)
+    page.get_by_role("button", name="Sign in").click()
+    page.wait_for_url(link.partition("sign-in")[0])
+
+
 def serious_faults(page):
     """What axe-core rates serious or critical on the page as it is now, one line for each element."""
     if not page.evaluate("'axe' in window"):
