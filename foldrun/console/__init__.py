@@ -74,6 +74,7 @@ def _environment() -> Environment:
         savings=formatting.savings_phrase,
         segment=lambda text: quote(text, safe="", errors="replace"),
         short=formatting.short_count,
+        starter=words.starter_in_words,
         status_in_words=words.status_in_words,
         step_in_words=words.step_in_words,
         tokens=formatting.token_phrase,

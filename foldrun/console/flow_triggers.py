@@ -57,8 +57,10 @@ def triggers_of(
         yield TriggerView(kind="after", rule=after.name, meaning=ending, obstacles=errors_at("after"))
 
 
-def fires_of(journal: Journal, flow: str, limit: int, before: int | None) -> Iterator[FireView]:
-    for fire in triggers.newest_fires(journal, limit, [flow], before):
+def fires_of(
+    journal: Journal, flows: Sequence[str], limit: int, before: int | None = None
+) -> Iterator[FireView]:
+    for fire in triggers.newest_fires(journal, limit, flows, before):
         run = None
         if fire.run:
             with suppress(NoSuchRun):

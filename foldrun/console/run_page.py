@@ -1,9 +1,9 @@
 """What a run's page shows: its graph, its outputs and the timeline of its steps."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 from foldrun.console import render_saved
@@ -18,7 +18,7 @@ from foldrun.runs.read import FullRecord, conversation, record
 from foldrun.runs.status import StatusTree
 from foldrun.workspace.resolving import load_plan
 
-MOST_OUTPUTS = 200
+MOST_OUTPUTS, MOST_RERUNS = 200, 5
 
 
 def run_values(journal: Journal, timeline: Timeline, *, is_saved: bool = False) -> dict[str, object]:
@@ -32,6 +32,7 @@ def run_values(journal: Journal, timeline: Timeline, *, is_saved: bool = False) 
         "more_gates": sum(len(entry.gates) for entry in entries[ENTRIES_PER_PAGE:]),
         "decisions": sorted(run.decisions, key=lambda decision: decision.at or 0, reverse=True),
         "run": run,
+        "reruns": _reruns(journal, run.id, spec.ancestors),
         "spec": spec,
         "columns": _columns(journal, run.id, timeline.tree),
         "next_slot": _next_slot(run, list(spec.slots)),
@@ -58,6 +59,12 @@ def _columns(journal: Journal, run_id: str, tree: StatusTree) -> list[GroupColum
     except UserError:
         return []  # the provider settings may have broken since; the page then has no graph
     return columns_of(plan.flow, tree)
+
+
+def _reruns(journal: Journal, run_id: str, ancestors: Sequence[str]) -> list[str]:
+    """The newest runs that came after it, so that nobody retries what a colleague already has."""
+    newest_first = journal.lineage(ancestors[-1] if ancestors else run_id)
+    return list(takewhile(run_id.__ne__, newest_first[:MOST_RERUNS]))
 
 
 def _next_slot(run: FullRecord, slots: list[str]) -> str | None:

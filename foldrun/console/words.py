@@ -3,6 +3,7 @@
 import re
 
 from foldrun.journal.keys import Part, StepKey
+from foldrun.runs.request import SERVER_ORIGIN
 
 _STATUSES = {"parked": "waiting", "not-delivered": "not delivered"}
 _KINDS = {"tool": "tool", "flow": "flow", "each": "pipeline"}
@@ -19,6 +20,11 @@ def without_commands(error: str) -> str:
     """
     error = _PIPELINE.sub(r"\1", error)
     return _BUDGET_COMMAND.sub("", error).replace("`foldrun rerun` lists", "a rerun lists")
+
+
+def starter_in_words(origin: str) -> str:
+    name = origin.removeprefix(SERVER_ORIGIN)
+    return "another flow" if name == "after" else name
 
 
 def status_in_words(status: str) -> str:

@@ -110,7 +110,9 @@ class StatusTree:
         """`went_on` says that a step around it completed, or that the flow has gone past that step."""
         went_on = went_on or node.status == "completed" or node.key in self._run.gone_past
         node.tolerated = went_on and node.status == "failed"
-        for each in (*node.items, *node.steps, *filter(None, [node.takeover])):
+        for item in node.items:  # a fan-out that is still at work has gone on from its failed items
+            self._mark_tolerated(item, went_on=went_on or node.status in ("running", "waiting"))
+        for each in (*node.steps, *filter(None, [node.takeover])):
             self._mark_tolerated(each, went_on=went_on)
 
     def _fan_out_status(self, node: StatusNode) -> StepStatus:

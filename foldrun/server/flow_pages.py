@@ -64,7 +64,7 @@ def flow_page(request: PageRequest) -> str:
     definition = workspace.definition("flow", found[0].path)
     plan, findings = _checked(workspace, name, definition)
     zone, listing = _zone(workspace, definition), RunListing(journal, {"flow": name})
-    fires = list(fires_of(journal, name, FIRES_PER_PAGE + 1, request.number("fires") or None))
+    fires = list(fires_of(journal, [name], FIRES_PER_PAGE + 1, request.number("fires") or None))
     query = {"period": request.text("period"), "fires": request.text("fires")}
     return request.render(
         "flow",

@@ -3,9 +3,9 @@
 from starlette.routing import BaseRoute
 
 from foldrun.console import render
+from foldrun.console.flow_triggers import fires_of
 from foldrun.console.gates import ENTRIES_PER_PAGE, entries_of, filled
 from foldrun.console.item_table import TableQuery
-from foldrun.journal import triggers
 from foldrun.journal.control import find_gate
 from foldrun.journal.decisions import stalled_runs
 from foldrun.runs.read import summary
@@ -29,7 +29,7 @@ def waiting_page(request: PageRequest) -> str:
         "Waiting",
         entries=filled(journal, entries[first:end], {table: query}),
         stalled=[run for run in stalled if run.error and request.may_read(run.flow)],
-        fires=triggers.newest_fires(journal, FIRES_SHOWN, request.caller.flows),
+        fires=list(fires_of(journal, request.caller.flows, FIRES_SHOWN)),
         per_page=ENTRIES_PER_PAGE,
         only=only,
         first=first,

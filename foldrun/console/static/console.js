@@ -1,3 +1,4 @@
+import { onSubmit, post } from "./forms.js";
 import { morph, morphChildren } from "./morph.js";
 
 const SHORTEST_PAUSE_MS = 700;
@@ -71,38 +72,13 @@ async function follow() {
   }
 }
 
-export function explained({ error, hint, findings = [] }) {
-  const lines = findings.map(({ span, message }) => `${span.path}:${span.line}: ${message}`);
-  return [hint ? `${error} (${hint})` : error, ...lines].join("\n");
-}
-
-const BODIES = {
-  steer: ({ elements }) => ({ agent: elements.agent.value, text: elements.text.value }),
-  control: () => ({}),
-};
-
-async function submit(form, verb) {
-  const { kind, post } = form.dataset;
-  const sent = [...form.querySelectorAll("textarea")].map((box) => [box, box.value]);
-  const body = JSON.stringify(await BODIES[kind](form, verb));
-  const response = await fetch(post + verb, { method: "POST", headers: { "content-type": "application/json" }, body });
-  const answer = await response.json().catch(() => ({ error: response.statusText }));
-  if (!response.ok) throw new Error(explained(answer));
-  for (const [box, text] of sent) if (box.value === text) box.value = "";
+// Steers, stops or carries on a run. The form's fields are the request's.
+onSubmit("[data-post]", async (form) => {
+  const body = Object.fromEntries([...form.querySelectorAll("[name]")].map(({ name, value }) => [name, value]));
+  const { refusal } = await post(form.dataset.post, body, "If it got your request, that will show here.");
+  if (refusal) throw new Error(refusal);
+  for (const box of form.querySelectorAll("textarea")) if (box.value === body[box.name]) box.value = "";
   await refresh().catch(complain);
-}
-
-const sending = new WeakSet();
-document.addEventListener("submit", async (event) => {
-  const form = event.target;
-  if (!form.dataset.kind) return;
-  event.preventDefault();
-  if (sending.has(form)) return;
-  const feedback = form.querySelector(".feedback");
-  sending.add(form);
-  feedback.textContent = "";
-  await submit(form, event.submitter.value).catch((error) => (feedback.textContent = error.message));
-  sending.delete(form);
 });
 
 document.addEventListener("keydown", (event) => {
@@ -122,8 +98,9 @@ document.addEventListener(
 );
 
 document.addEventListener("click", (event) => {
-  // The second click of a double one could land on a button that has taken the place of the first.
-  if (event.detail > 1 && event.target.matches("form button")) return event.preventDefault();
+  // The second click of a double one could land on a button that has taken the place of the first,
+  // or shut the dialog that the first opened.
+  if (event.detail > 1 && event.target.matches("form button, [popovertarget]")) return event.preventDefault();
   const { turn, show } = event.target.dataset;
   if (turn) {
     const body = event.target.closest("[data-src]");

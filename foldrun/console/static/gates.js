@@ -1,11 +1,11 @@
 // Decides gates. A decision names the gates that the reader saw, and a gate that has closed stays in place.
 
-import { explained, localTimes, refresh } from "./console.js";
+import { localTimes, refresh } from "./console.js";
+import { onSubmit, post } from "./forms.js";
 import { hasJustMoved } from "./pointer.js";
 
 const OPEN = "[data-gate]:not([data-settled])";
 const IDS_PER_REQUEST = 100;
-const sending = new WeakSet();
 const missing = new Set();
 
 const boxesIn = (section) => [...section.querySelectorAll(`${OPEN} > input`)];
@@ -91,32 +91,18 @@ async function decide(form, verb) {
     [verb === "approve" || verb === "reject" ? "note" : "text"]: words,
     ...(section.dataset.gate ? { gate: ids[0] } : { gates: ids }),
   };
-  const request = { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(form.dataset.decides + verb, request).catch(() => {
-    throw new Error("The server did not answer. If it got your decision, that will show here.");
-  });
-  const answer = await response.json().catch(() => ({ error: response.statusText }));
+  const { status, refusal } = await post(form.dataset.decides + verb, body, "If it got your decision, that will show here.");
   await explain(gates).catch(() => {});
-  if (response.status === 409 && !gates.every((gate) => gate.matches(OPEN))) {
+  if (status === 409 && !gates.every((gate) => gate.matches(OPEN))) {
     const what = gates.length > 1 ? "Some of these were" : "This was";
     throw new Error(`${what} no longer waiting, so your click decided nothing.`);
   }
-  if (!response.ok) throw new Error(explained(answer));
+  if (refusal) throw new Error(refusal);
   if (!section.dataset.gate && form.elements.words.value === words) form.elements.words.value = "";
   await refresh().catch(() => {}); // the page's own polling reports a server that is gone
 }
 
-document.addEventListener("submit", async (event) => {
-  const form = event.target;
-  if (!form.dataset.decides) return;
-  event.preventDefault();
-  if (sending.has(form)) return;
-  const feedback = form.querySelector(".feedback");
-  sending.add(form);
-  feedback.textContent = "";
-  await decide(form, event.submitter.value).catch((error) => (feedback.textContent = error.message));
-  sending.delete(form);
-});
+onSubmit("[data-decides]", decide);
 
 document.addEventListener("click", (event) => {
   const form = event.target.closest("button")?.form;

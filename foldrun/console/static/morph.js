@@ -34,8 +34,15 @@ export function morphChildren(old, fresh) {
     else if (match.nodeType !== Node.ELEMENT_NODE) {
       if (match.data !== node.data) match.data = node.data;
     } else if (!match.matches("[data-keep], textarea")) morph(match, node);
+    if (match && previous && isOutOfOrder(match, previous)) previous.after(match);
     previous = match ?? node;
   }
+}
+
+// What has an id, a gate or the focus stays where it is, since the reader may be using it.
+function isOutOfOrder(node, previous) {
+  if (node.id || holdsGate(node) || node.contains(document.activeElement)) return false;
+  return Boolean(previous.compareDocumentPosition(node) & Node.DOCUMENT_POSITION_PRECEDING);
 }
 
 // A node is known by its id, or else by its place among siblings of its kind.

@@ -1,14 +1,12 @@
 // The form that starts a flow. It sends its fields as typed, and the server reads them.
 
+import { newKey, post } from "./forms.js";
+
 const holder = document.getElementById("form-holder");
 const edited = new WeakSet();
 // Every click sends the same key, so a click that follows a lost answer finds the run that it started.
 let key = newKey();
 let isSending = false;
-
-function newKey() {
-  return crypto.getRandomValues(new Uint32Array(4)).join("-");
-}
 
 class Refusal extends Error {
   constructor(message, fields = {}) {
@@ -47,19 +45,15 @@ async function bodyOf(form) {
   }
   const { task, sample, test, fresh, batch } = form.elements;
   const options = { sample: sample?.value, test: test.checked, fresh: fresh?.checked, batch: batch?.checked };
-  return JSON.stringify({ flow: form.dataset.flow, key, fields: Object.fromEntries(fields), task: task.value, ...options });
+  return { flow: form.dataset.flow, key, fields: Object.fromEntries(fields), task: task.value, ...options };
 }
 
 async function start(form) {
-  const request = { method: "POST", headers: { "content-type": "application/json" }, body: await bodyOf(form) };
-  const response = await fetch("/console/start", request).catch(() => {
-    throw new Refusal("The server did not answer. Press Run again: it will not start a second run.");
-  });
-  const answer = await response.json().catch(() => ({ error: `The server answered ${response.status}.` }));
-  if (response.ok) return location.assign(`/console/runs/${answer.id}`);
-  if (response.status === 409) key = newKey();
-  if (response.status === 401) throw new Refusal("You are signed out. Sign in in another tab, then press Run again.");
-  throw new Refusal(answer.hint ? `${answer.error} (${answer.hint})` : answer.error, answer.fields);
+  const ifLost = "Press Run again: it will not start a second run.";
+  const { status, answer, refusal } = await post("/console/start", await bodyOf(form), ifLost);
+  if (!refusal) return location.assign(`/console/runs/${answer.id}`);
+  if (status === 409) key = newKey();
+  throw new Refusal(refusal, answer.fields);
 }
 
 function showFault(field, message) {
