@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from foldrun.console.changes import changes
 from foldrun.console.item_table import ItemTable, TablePage, TableQuery
+from foldrun.console.timeline import overview
 from foldrun.journal.decisions import decided_gates
 from foldrun.journal.events import Decision
 from foldrun.journal.keys import StepKey
@@ -17,7 +18,6 @@ from foldrun.journal.queries import OpenGate
 from foldrun.journal.records import Waiting
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import digest, encode
-from foldrun.runs.read import record
 from foldrun.runs.status import StatusTree
 
 ENTRIES_PER_PAGE = 20
@@ -74,7 +74,7 @@ def filled(
 
     A run's own page passes the `tree` that it has already built.
     """
-    tree_of = cache(lambda run_id: tree or StatusTree(record(journal, run_id)))
+    tree_of = cache(lambda run_id: tree or overview(journal, run_id).tree)
     earlier_in = cache(partial(_latest_decisions, journal))
     ready = []
     for entry in entries:

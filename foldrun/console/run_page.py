@@ -1,7 +1,7 @@
 """What a run's page shows: its graph, its outputs and the timeline of its steps."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
@@ -32,7 +32,7 @@ def run_values(journal: Journal, timeline: Timeline, *, is_saved: bool = False) 
         "more_gates": sum(len(entry.gates) for entry in entries[ENTRIES_PER_PAGE:]),
         "decisions": sorted(run.decisions, key=lambda decision: decision.at or 0, reverse=True),
         "run": run,
-        "reruns": _reruns(journal, run.id, spec.ancestors),
+        "reruns": _reruns(journal, run.id, spec.lineage or run.id),
         "spec": spec,
         "columns": _columns(journal, run.id, timeline.tree),
         "next_slot": _next_slot(run, list(spec.slots)),
@@ -61,10 +61,9 @@ def _columns(journal: Journal, run_id: str, tree: StatusTree) -> list[GroupColum
     return columns_of(plan.flow, tree)
 
 
-def _reruns(journal: Journal, run_id: str, ancestors: Sequence[str]) -> list[str]:
+def _reruns(journal: Journal, run_id: str, lineage: str) -> list[str]:
     """The newest runs that came after it, so that nobody retries what a colleague already has."""
-    newest_first = journal.lineage(ancestors[-1] if ancestors else run_id)
-    return list(takewhile(run_id.__ne__, newest_first[:MOST_RERUNS]))
+    return list(takewhile(lambda other: other != run_id, journal.lineage(lineage)[:MOST_RERUNS]))
 
 
 def _next_slot(run: FullRecord, slots: list[str]) -> str | None:

@@ -1,41 +1,22 @@
 """A run's steps as its pages show them: a tree, a time axis, and a table for each fan-out."""
 
 import time
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 
 from foldrun.console.item_table import ItemTable
 from foldrun.journal.records import RunSummary
 from foldrun.journal.store import Journal
+from foldrun.journal.tally import Tally
 from foldrun.runs.formatting import working_time
 from foldrun.runs.read import FullRecord, record, summary
 from foldrun.runs.status import StatusNode, StatusTree
 
 WORTH_KEEPING = 1000  # steps
+TALLIES_KEPT = 8
 THINNEST_BAR = 0.8  # percent
 MOST_TICKS = 4
-_TICK_STEPS = (
-    0.01,
-    0.02,
-    0.05,
-    0.1,
-    0.2,
-    0.5,
-    1,
-    2,
-    5,
-    10,
-    20,
-    30,
-    60,
-    120,
-    300,
-    600,
-    1200,
-    1800,
-    3600,
-    7200,
-)
+_TICK_STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600)
 _UNITS = ((3600, "h"), (60, "m"), (0, "s"))
 
 
@@ -92,6 +73,17 @@ class Timeline:
 
     def _offset(self, at: float) -> float:
         return working_time(self.run.started_at, at, self.run.pauses)
+
+
+def overview(journal: Journal, run_id: str) -> Timeline:
+    """For a page that counts a fan-out's items. It holds every item that waits, but not all the others."""
+    return Timeline(record(journal, run_id, _tally(run_id, journal.number(run_id), journal.fence(run_id))))
+
+
+@lru_cache(TALLIES_KEPT)
+def _tally(run_id: str, number: int, fence: int) -> Tally:
+    """The fence changes with each resume, which may do a completed item again."""
+    return Tally(number)
 
 
 class LastTimeline:

@@ -19,6 +19,7 @@ _PART = re.compile(
     re.S,
 )
 _ITEM = re.compile(r"#\d+")
+_OUTERMOST_ITEM = re.compile(r"[^#]*#\d+(?=[/^+]|$)")
 
 
 class Part(Struct, frozen=True):
@@ -149,6 +150,12 @@ class StepKey(str):
     def contains(self, other: str) -> bool:
         """Whether `other` is one of its items, or a step in its nested flow."""
         return other.startswith((*self.inner_prefixes, self.item_prefix))
+
+
+def outermost_item(key: str) -> str | None:
+    """The item that the step is, lies in or took over. A step that an item picked is no part of it."""
+    found = _OUTERMOST_ITEM.match(key)
+    return found[0] if found else None
 
 
 def join(*parts: Part) -> StepKey:

@@ -16,6 +16,7 @@ from foldrun.journal.store import Journal
 from foldrun.journal.stored import StepRow, StepState, decode
 
 KEYS_PER_QUERY = 500
+_STATUSES = "SELECT key, status FROM steps WHERE run = ?"
 _ROWS = "SELECT key, status, record, position, fan_out FROM steps WHERE run = ?"
 
 
@@ -41,23 +42,23 @@ class Tally:
         self._merged: dict[Hashable, tuple[list[StepRow], int]] = {}  # one item's rows, and for how many
         self._sizes: dict[str, int] = {}  # of the fan-outs
 
-    def read(self, journal: Journal) -> tuple[list[StepRow], dict[str, int]]:
+    def read(self, journal: Journal, *, is_over: bool) -> tuple[list[StepRow], dict[str, int]]:
         """The rows in flow order, and by key how many steps a row stands for. Its figures are their sum."""
         with self._lock:
-            statuses = dict(journal.db.rows("SELECT key, status FROM steps WHERE run = ?", self._run))
+            statuses = dict[str, str](journal.db.rows(_STATUSES, self._run))
             if not self._statuses.items() <= statuses.items():
                 self._statuses, self._merged = {}, {}
             rows = [_step_row(row) for row in self._merge(self._unmerged(journal, statuses), statuses)]
             rows += (row for like, _ in self._merged.values() for row in like)
             weights = {row.record.key: count for like, count in self._merged.values() for row in like}
-            for row, count in list(self._not_started(journal, rows, statuses, weights)):
+            for row, count in [] if is_over else list(self._not_started(journal, rows, statuses, weights)):
                 rows.append(row)
                 weights[row.record.key] = count
         return sorted(rows, key=lambda row: row.position), weights
 
     def _unmerged(self, journal: Journal, statuses: dict[str, str]) -> Iterator[Row]:
         if not self._statuses:
-            yield from journal.db.rows(_ROWS, self._run)
+            yield from (row for row in journal.db.rows(_ROWS, self._run) if row[0] in statuses)
             return
         keys = [key for key in statuses if key not in self._statuses]
         for start in range(0, len(keys), KEYS_PER_QUERY):

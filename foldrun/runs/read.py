@@ -16,6 +16,7 @@ from foldrun.journal.keys import StepKey
 from foldrun.journal.records import LogEntry, RunRecord, RunSummary, Steering, StepRecord
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import StepRow, StepState, decode
+from foldrun.journal.tally import Tally
 from foldrun.messages import TEXT, Usage
 
 _OTHER_SPEAKERS = re.compile(r"(?:^|/)(?:(?P<judge>verify\d+)|(?P<consult>consult)|(?P<summariser>s[01]*))$")
@@ -27,6 +28,7 @@ class FullRecord(RunRecord, dict=True):
     # An annotation would make these fields.
     verdicts = MappingProxyType[str, str]({})  # how each fan-out with a failed item ended
     gone_past = frozenset[str]()  # the failed steps that later ones have built on
+    weights = MappingProxyType[str, int]({})  # how many steps one stands for, where a tally merged them
 
 
 def summary(journal: Journal, run_id: str) -> RunSummary:
@@ -37,11 +39,13 @@ def summaries(journal: Journal, limit: int | None = None) -> list[RunSummary]:
     return [_with_live_state(journal, run) for run in journal.summaries(limit)]
 
 
-def record(journal: Journal, run_id: str) -> FullRecord:
+def record(journal: Journal, run_id: str, tally: Tally | None = None) -> FullRecord:
+    """With a `tally`, items are merged: the counts, costs and times are right, but an item may be missing."""
     run = summary(journal, run_id)
     number = journal.number(run_id)
-    rows = list(journal.steps(number))
-    if run.status != "completed":
+    is_over = run.status == "completed"
+    rows, weights = tally.read(journal, is_over=is_over) if tally else (list(journal.steps(number)), {})
+    if not (is_over or tally):
         rows = sorted([*rows, *_items_not_started(journal, number, rows)], key=lambda row: row.position)
     steps = [row.record for row in rows]
     if run.status != "running":
@@ -49,7 +53,7 @@ def record(journal: Journal, run_id: str) -> FullRecord:
             if step.status == "running" or (step.status == "waiting" and not run.waiting):
                 step.status, step.note = "pending", "it was under way when the run ended"
     full = FullRecord(**asdict(run), steps=[*steps, *_not_reached(journal, run, steps)])
-    full.decisions = decisions_of(journal, number)
+    full.decisions, full.weights = decisions_of(journal, number), MappingProxyType(weights)
     with_failures = {row.fan_out for row in rows if row.fan_out and row.record.status == "failed"}
     outcomes = {key: journal.last_event(number, key, Outcome) for key in with_failures}
     full.verdicts = MappingProxyType({k: o.status for k, o in outcomes.items() if o and o.status != "parked"})

@@ -1,11 +1,11 @@
 """A run's steps as a tree. Every view takes its statuses, counts, costs and times from here."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from foldrun.journal.keys import StepKey
+from foldrun.journal.keys import StepKey, outermost_item
 from foldrun.journal.records import Pause, StepRecord, StepStatus
 from foldrun.runs.formatting import Spend
 from foldrun.runs.read import FullRecord
@@ -31,6 +31,7 @@ class StatusNode(Struct):
     takeover: "StatusNode | None" = None
     tolerated: bool = False  # it failed, and the run went on
     pauses: Sequence[Pause] = ()  # the run's
+    weight: int = 1  # how many steps it stands for, in a record whose items are merged
 
     @property
     def name(self) -> str:
@@ -45,7 +46,8 @@ class StatusNode(Struct):
         """How many items in it have failed for good. A failure in a failed item is not counted again."""
         inner = [*self.items, *(node for nodes in last_rounds(self).values() for node in nodes)]
         return sum(
-            1 if each.status == "failed" and each.key.item_of else each.failed_items() for each in inner
+            each.weight if each.status == "failed" and each.key.item_of else each.failed_items()
+            for each in inner
         )
 
     def outline(self, depth: int = 0) -> "Iterator[tuple[int, StatusNode]]":
@@ -59,6 +61,8 @@ class StatusTree:
     def __init__(self, run: FullRecord) -> None:
         self._run = run
         self.nodes = {step.key: _node(step) for step in run.steps}
+        for key, weight in run.weights.items():
+            self.nodes[key].weight = weight
         steps = list(self.nodes.values())
         self.top = self.nodes[""] = _node(StepRecord(key="", agent="", group=0, status="pending"))
         for node in steps:
@@ -83,6 +87,7 @@ class StatusTree:
             # A fan-out has no record, nor has a program's agent that was spawned and never asked.
             blank = StepRecord(key=key, agent="group:", group=child.record.group, status="pending")
             self.nodes[key] = _node(blank)
+            self.nodes[key].weight = self._run.weights.get(outermost_item(key) or "", 1)
             self._attach(self.nodes[key])
         return self.nodes[key]
 
@@ -92,7 +97,7 @@ class StatusTree:
         for each in inner:
             self._add_up(each)
         if node.items:
-            node.counts = dict(Counter(item.status for item in node.items))
+            node.counts = dict(_by_status(node.items))
             node.status = self._fan_out_status(node)
         elif node.takeover:
             # A resume can mend the step itself, and the failed takeover then no longer counts.
@@ -140,18 +145,19 @@ def standings(caller: StepStanding, step_ids: list[str]) -> Iterator[StepStandin
     for step_id in step_ids:
         found = [by_id[step_id] for _, by_id in rounds if step_id in by_id]
         nodes = [node for node, *_ in found]
-        statuses: Counter[str] = Counter(node.status for node in nodes)
+        statuses = _by_status(nodes)
         for call, by_id in rounds:
             if step_id not in by_id:
-                statuses["skipped" if call.status in ("completed", "failed", "skipped") else "pending"] += 1
+                has_ended = call.status in ("completed", "failed", "skipped")
+                statuses["skipped" if has_ended else "pending"] += call.weight
         status = _overall(statuses) if statuses else caller.status
         if status == "failed" and caller.status == "completed" and statuses["completed"]:
             status = "completed"  # it failed only in items that the fan-out around it tolerated
-        items: Counter[str] = Counter(item.status for node in nodes for item in node.items)
+        items = _by_status(item for node in nodes for item in node.items)
         yield StepStanding(
             status,
             counts=items or (statuses if caller.counts else {}),
-            picks=Counter(each.status for _, *picks in found for each in _unfolded(picks)),
+            picks=_by_status(each for _, *picks in found for each in _unfolded(picks)),
             calls=_unfolded(nodes),
             tolerated=status == "failed" and all(n.tolerated for n in nodes if n.status == "failed"),
         )
@@ -159,6 +165,13 @@ def standings(caller: StepStanding, step_ids: list[str]) -> Iterator[StepStandin
 
 def _node(step: StepRecord) -> StatusNode:
     return StatusNode(StepKey(step.key), step, step.status, Spend.of(step), step.started_at, step.ended_at)
+
+
+def _by_status(nodes: Iterable[StatusNode]) -> Counter[str]:
+    counts = Counter[str]()
+    for node in nodes:
+        counts[node.status] += node.weight
+    return counts
 
 
 def _overall(counts: Mapping[str, int]) -> StepStatus:

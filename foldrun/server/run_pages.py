@@ -6,7 +6,7 @@ from starlette.routing import BaseRoute
 from foldrun.console import render
 from foldrun.console.item_table import TableQuery
 from foldrun.console.run_page import run_values
-from foldrun.console.timeline import LastTimeline, Timeline
+from foldrun.console.timeline import LastTimeline, Timeline, overview
 from foldrun.journal.records import StepRecord
 from foldrun.runs.control import slots
 from foldrun.runs.read import conversation
@@ -17,7 +17,7 @@ _timelines = LastTimeline()
 
 
 def run_page(request: PageRequest) -> str:
-    journal, timeline = request.journal, _timeline(request)
+    journal, timeline = request.journal, overview(request.journal, request.permitted_run())
     values = run_values(journal, timeline) | {"slots": slots(journal, timeline.run.id)}
     return request.render("run", "Runs", **values, live=timeline.run.status != "completed")
 

@@ -32,7 +32,7 @@ class SignIn:
 
     def _sign_in(self, request: Request) -> Response:
         journal, code = request.app.state.background.journal(), request.query_params.get("code", "")
-        # Mail scanners and chat programs fetch the links that they see, so only the page's button uses one up.
+        # Mail scanners and chat programs fetch every link, so only the page's button uses one up.
         is_pressed = request.method == "POST"
         if not is_pressed and (self._is_own(code) or tokens.is_unused_link(journal, code)):
             return HTMLResponse(render("sign_in", is_offered=True))

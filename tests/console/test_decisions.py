@@ -207,3 +207,31 @@ def test_the_focus_stays_near_a_button_that_goes(project, page, waiting):
     expect(page.locator("#status")).to_have_text("stopped")
     expect(page.locator("#title :focus, #title:focus")).to_have_count(1)
     expect(page.locator("button:focus")).to_have_count(0)
+
+
+def test_no_part_of_an_approval_is_out_of_sight_without_a_sign(project, model, page, waiting):
+    project.agent("cleaner", "tools:\n  - bash: ask\nsandbox: false")
+    model.on("cleaner", call("Bash", command="ls" + "\n" * 80 + "rm -r storage"))
+    model.on("lister", "APPLE\nPEAR")
+    model.on("writer", lambda asked: "line\n" * (20 if "APPLE" in asked.conversation else 60))
+    project.run("1. [[cleaner]]\n", code=3)
+    project.run(PER_ITEM, code=3)
+    waiting()
+    command, approve = page.locator(".arguments pre").bounding_box(), page.locator(".primary").first
+    assert 0 < command["y"] + command["height"] - centre(approve)[1] < 100
+    is_cut = "(boxes) => boxes.map((box) => box.scrollHeight > box.clientHeight)"
+    assert page.locator(".to-approve pre").evaluate_all(is_cut) == [False, True]
+    expect(page.locator(".to-approve").last).to_contain_text("Scroll the box to read all of it")
+
+
+def test_an_update_puts_new_parts_in_their_order(page, waiting):
+    morphed = page.evaluate(
+        """async () => {
+          const { morphChildren } = await import("/console/static/morph.js");
+          const [old, fresh] = ["<i>a</i> <i>c</i> <b>d</b>", "<b>0</b><i>a</i><i>b</i> <i>c</i>"].map(
+            (innerHTML) => Object.assign(document.createElement("p"), { innerHTML }));
+          morphChildren(old, fresh);
+          return old.textContent;
+        }"""
+    )
+    assert morphed == "0ab c"

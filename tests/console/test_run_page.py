@@ -73,7 +73,7 @@ def test_a_pipeline_is_a_table_that_sorts_and_leads_to_each_step(scored, sign_in
 
 def test_failed_items_are_retried_once_and_a_run_is_rerun(project, model, scored, sign_in_link, page):
     open_run(page, sign_in_link, scored)
-    page.get_by_role("button", name="Retry 1 failed item").click()
+    page.get_by_role("button", name="Retry 1 failed item").dblclick()
     assert serious_faults(page) == []
     page.get_by_role("button", name="Start").dblclick()
     expect(page.locator("#parent")).to_contain_text(first := scored.record["id"])
@@ -86,6 +86,9 @@ def test_failed_items_are_retried_once_and_a_run_is_rerun(project, model, scored
     expect(page.locator("#parent")).not_to_contain_text(first)
     expect(page.locator("#savings")).to_contain_text("$0.0135 by reuse")
     assert (len(project.drive("runs").record), len(model.of("scorer"))) == (3, 4)
+    expect(page.locator("#facts")).not_to_contain_text("server:")
+    page.goto(f"{page.url.rpartition('/')[0]}/{first}")
+    expect(page.locator("#reruns a")).to_have_count(2)
 
 
 def test_a_run_is_resumed_with_a_new_budget_and_downloaded(project, model, sign_in_link, page):

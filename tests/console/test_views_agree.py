@@ -2,11 +2,17 @@
 
 import html
 import re
+from contextlib import closing
 
 import httpx
 import pytest
+from msgspec.structs import replace
 
+from foldrun.console.run_page import run_values
+from foldrun.console.timeline import Timeline, overview
 from foldrun.journal.records import StepRecord
+from foldrun.journal.store import Journal
+from foldrun.runs import read
 from foldrun.runs.formatting import dollars
 from foldrun.runs.read import FullRecord
 from foldrun.runs.status import StatusTree
@@ -43,6 +49,29 @@ def table_rows(text):
     return list(map(tuple, rows))
 
 
+def assert_overview_agrees(project):
+    """The console's page merges items, and the saved one has them all."""
+
+    def told(timeline):
+        figures = [
+            (node.key, node.status, node.tolerated, node.counts, node.started_at, node.ended_at)
+            for _, node in timeline.tree.outline()
+        ]
+        costs = [dollars(node.spend.cost) for _, node in timeline.tree.outline()]
+        columns = run_values(journal, timeline)["columns"]
+        return figures, costs, timeline.failed_items, list(boxes(columns))
+
+    def boxes(columns):
+        for box in (box for column in columns for box in column.boxes):
+            yield box.key, replace(box.standing, calls=[])
+            yield from boxes(box.inner)
+
+    with closing(Journal(project.root)) as journal:
+        run_id = journal.find("last")
+        whole = told(Timeline(read.record(journal, run_id)))
+        assert [told(overview(journal, run_id)) for _ in range(2)] == [whole, whole]
+
+
 class Views:
     """Reads every view of the last run, and requires the timeline and the table to be the same."""
 
@@ -60,6 +89,7 @@ class Views:
         outside_items = re.sub(r'<div class="pager">.*', "", self.page, flags=re.S)
         assert timeline_rows(outside_items) == in_table[: len(timeline_rows(outside_items))]
         assert [row for row in in_table if row not in rows] == []
+        assert_overview_agrees(project)
         self._in_table = {name: (status, counts) for name, status, counts, _ in in_table}
 
     def agreed(self, box, row=None):
@@ -249,3 +279,11 @@ def test_a_programs_groups_and_asks(project, model):
     assert views.rows == dict.fromkeys(names, ("completed", ""))
     assert views.costs["team"] == dollars(2 * DOLLARS_PER_CALL)
     assert views.costs["writer@2^2"] == dollars(DOLLARS_PER_CALL)
+
+
+def test_a_failed_item_is_not_red_while_its_fan_out_goes_on(project, model):
+    model.on("worker", refusing("PEAR"))
+    flow = "1. [[lister]]\n2. [[worker]]\n   each: lines\n   tolerate: 1\n3! [[editor]]\n   each: results\n"
+    assert re.findall(r'class="node failed"( data-tolerated)?', run(project, flow, 3).page) == [
+        " data-tolerated"
+    ]
