@@ -9,16 +9,16 @@ _STATUSES = {"parked": "waiting", "not-delivered": "not delivered"}
 _KINDS = {"tool": "tool", "flow": "flow", "each": "pipeline"}
 _PREFIXES = re.compile(r"^(?:(?:tool|flow|each):)+")
 _OTHER = re.compile(r"([+>])([^+>]*)")
-_PIPELINE = re.compile(r"(^|step \d+ \()each:(?=\w)")
+_KIND_IN_ERROR = re.compile(r"(^|step \d+ \()(?:(?:tool|flow|each):)+(?=\w)")
 _BUDGET_COMMAND = re.compile(r"(?:; to raise it)?: foldrun resume \w+ --budget (?:DOLLARS|[\d.]+)")
 
 
 def without_commands(error: str) -> str:
     """A stored error may end in the command that mends it, for which the page has a button.
 
-    It also names a pipeline by its key, and the page by its first step.
+    It also names a step by its key, such as `tool:post`, which the page calls "post".
     """
-    error = _PIPELINE.sub(r"\1", error)
+    error = _KIND_IN_ERROR.sub(r"\1", error)
     return _BUDGET_COMMAND.sub("", error).replace("`foldrun rerun` lists", "a rerun lists")
 
 

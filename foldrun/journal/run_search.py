@@ -47,6 +47,12 @@ def flows_and_origins(journal: Journal) -> list[tuple[str, str]]:
     return list(journal.db.rows("SELECT DISTINCT flow, origin FROM runs WHERE listed = 1"))
 
 
+def latest_runs(journal: Journal) -> dict[str, str]:
+    """By flow, the id of its newest run."""
+    newest = "SELECT max(n) FROM runs WHERE listed = 1 GROUP BY flow"
+    return dict(journal.db.rows(f"SELECT flow, id FROM runs WHERE n IN ({newest})"))
+
+
 class RunSearch:
     def __init__(self, journal: Journal, wanted: RunFilter) -> None:
         self._db, self._wanted_status = journal.db, wanted.status

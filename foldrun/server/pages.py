@@ -13,7 +13,9 @@ from foldrun.check import check_workspace
 from foldrun.console import STATIC, render
 from foldrun.diagnostics import UserError
 from foldrun.journal import queries
+from foldrun.journal.run_search import latest_runs
 from foldrun.journal.store import Journal, NoSuchRun
+from foldrun.runs.read import summary
 from foldrun.server.auth import require
 from foldrun.server.error_pages import error_page
 from foldrun.workspace.resolving.index import Workspace
@@ -64,7 +66,11 @@ def flows_page(request: PageRequest) -> str:
     paths = {entry.path for entry in shown}
     findings = [f for f in check_workspace(workspace) if not request.caller.flows or f.span.path in paths]
     broken = {finding.span.path for finding in findings if finding.severity == "error"}
-    return request.render("flows", "Flows", flows=flows, findings=findings, broken=broken)
+    latest = latest_runs(request.journal)
+    runs = {
+        entry.name: summary(request.journal, latest[entry.name]) for entry in shown if entry.name in latest
+    }
+    return request.render("flows", "Flows", flows=flows, runs=runs, findings=findings, broken=broken)
 
 
 def page_route(path: str, view: Callable[[PageRequest], str]) -> Route:

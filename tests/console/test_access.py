@@ -54,3 +54,15 @@ def test_a_used_link_leads_its_browser_in_and_tells_another_what_to_do(sign_in_l
     assert "text/html" in other.headers["content-type"]
     assert "link is used" in other.text
     assert "foldrun token link" in other.text
+
+
+def test_the_lists_say_in_plain_words_how_the_last_run_ended(project, sign_in_link):
+    project.flow("1. [[writer]]\n", "idle")
+    project.run("1. [[writer]]\n")
+    project.script("post", "raise SystemExit('no')")
+    project.run("1. [[tool:post]]\n", code=1)
+    with httpx.Client(base_url=sign_in_link.partition("/sign-in")[0], trust_env=False) as client:
+        client.post(sign_in_link)
+        idle, main = client.get("/console/flows").text.split('<a class="card"')[1:]
+        assert ("No runs yet" in idle, "pill failed" in main) == (True, True)
+        assert "step 1 (post)" in client.get("/").text
