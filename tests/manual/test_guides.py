@@ -119,7 +119,7 @@ def test_approvals_for_a_team(page, project, model):
         with Served(project, *page.arguments("foldrun serve"), "--port", port) as served:
             token = page.sh("token create").out.strip()
             link = re.search(r"http\S+", page.sh("token link").out)[0]
-            assert "support-lead" in browser.get(link, headers={"accept": "text/html"}).text
+            assert "support-lead" in browser.post(link, headers={"accept": "text/html"}).text
             page.sh("run replies")
             run = project.status()
             assert [f"{address}/console/runs/{run['id']}" in text for text in chat.texts] == [True]

@@ -35,7 +35,7 @@ def test_the_server(page, project):
         token = page.sh("token create ana").out.strip()
         assert served.post("/runs", {"flow": "weekly"}, token=token).status_code == 403
         with httpx.Client(trust_env=False, follow_redirects=True, headers={"accept": "text/html"}) as browser:
-            browser.get(re.search(r"http\S+", page.sh("token link").out)[0])
+            browser.post(re.search(r"http\S+", page.sh("token link").out)[0])
             assert browser.get(f"{served.url}/runs/{run}").json()["status"] == "completed"
 
 
