@@ -62,16 +62,13 @@ class _EarlierSamples(EarlierRuns):
         self, digest: str, shape: type[B], step: StepKey, item_id: str, *, any_item: bool = True
     ) -> Iterator[Recorded[B]]:
         for found in super().find(digest, shape, step, item_id, any_item=any_item):
-            if shape is Answered and not found.completed and not self._lacks_verdict(found):
-                yield replace(found, completed=True)
-            else:
-                yield found
+            yield replace(found, completed=not self._lacks_verdict(found)) if shape is Answered else found
 
     def _lacks_verdict(self, found: Recorded[B]) -> bool:
         """A judge that gave none must be asked again, or the case would stay an error."""
-        if found.step == EXPECT:  # which fails for no other reason
-            return True
         row = self.journal.step(found.run, found.step)
+        if found.step == EXPECT:
+            return row is None or row.record.status != "completed"
         return row is not None and expectations.NO_VERDICT in (row.record.error or "")
 
 
