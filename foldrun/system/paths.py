@@ -88,13 +88,7 @@ class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def document_folders(self) -> list[Path]:
-        """state/, storage/, each knowledge/ and memory/ in scope, and the run's file inputs."""
-        scopes = [scope for scope in (self.folder, self.root, self.library) if scope]
-        return [
-            *(self.root / name for name in SHARED_FOLDERS),
-            *(scope / name for scope in scopes for name in ("knowledge", "memory")),
-            self.run / "inputs",
-        ]
+        return document_folders(self.root, self.folder, self.library, self.run)
 
     def readable(self, path: str) -> Path:
         """The real file or folder that `path` names. It need not exist."""
@@ -214,6 +208,16 @@ class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
         if alias := next((name for name in reversed(target.parts) if name in self.aliases), None):
             hint = f"did you mean {'/'.join(target.parts[target.parts.index(alias) :])}?"
         raise UserError(f"{path} is outside the workspace", hint)
+
+
+def document_folders(root: Path, folder: Path | None, library: Path | None, run: Path) -> list[Path]:
+    """state/, storage/, each knowledge/ and memory/ in scope, and the run's file inputs."""
+    scopes = [scope for scope in (folder, root, library) if scope]
+    return [
+        *(root / name for name in SHARED_FOLDERS),
+        *(scope / name for scope in scopes for name in ("knowledge", "memory")),
+        run / "inputs",
+    ]
 
 
 def real(path: Path) -> Path:

@@ -132,6 +132,9 @@ class RunFolder:
         if problem := await asyncio.to_thread(copy_branch, tree):
             self.warn(self.secrets.mask(problem))
 
+    def has_test_copy(self) -> bool:
+        return (self.path / "test").exists()
+
     def complete_test_copy(self) -> None:
         """Call this before a process starts, or it could write to a real file through a link in the copy."""
         if self.test:

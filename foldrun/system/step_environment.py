@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from foldrun.diagnostics import UserError
 from foldrun.system import files
-from foldrun.system.paths import SHARED_FOLDERS, PathPolicy, real
+from foldrun.system.paths import SHARED_FOLDERS, PathPolicy, document_folders, real
 from foldrun.system.processes import Finished, Stdin, run_process, with_note
 from foldrun.system.run_folder import RunFolder
 
@@ -54,6 +54,16 @@ class StepEnvironment:
             start_folder=run.path / "work" / ".benches" / re.sub(r"[^\w-]", "+", self.name),
             workdir=run.located_workdir(self._workdir) if self._workdir else None,
         )
+
+    def folders_to_list(self) -> list[Path]:
+        """The document folders, only to look in: until a test run has made its copy, the originals.
+
+        Most cases of an eval open no file, and copying the workspace would take most of their time.
+        """
+        run = self.run_folder
+        if run.test and not run.has_test_copy():
+            return document_folders(run.root, self._folder, run.library, run.path)
+        return self.policy.document_folders
 
     def readable(self, path: str) -> Path:
         return self.policy.readable(path)

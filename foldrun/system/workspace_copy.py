@@ -64,9 +64,10 @@ class WorkspaceCopy:
 
     def _as_at_first(self, path: Path) -> Path:
         """Where `path` was when the run began, which differs only if the workspace has moved since."""
+        if self._root == self._first_root:
+            return path
         is_outside = not path.is_relative_to(self._root)
-        has_stayed = is_outside and not self._copied.isdisjoint((path, *path.parents))
-        if has_stayed or self._root == self._first_root:
+        if is_outside and not self._copied.isdisjoint((path, *path.parents)):
             return path
         return Path(os.path.normpath(self._first_root / os.path.relpath(path, self._root)))
 

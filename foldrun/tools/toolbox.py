@@ -150,7 +150,7 @@ class Toolbox:
         writes = step_env.run_folder.changes
         if step_env not in self._with_files and self._searched_at.get(step_env) != writes:
             self._searched_at[step_env] = writes
-            if any(any(files_below(folder)) for folder in step_env.policy.document_folders):
+            if any(any(files_below(folder)) for folder in step_env.folders_to_list()):
                 self._with_files.add(step_env)
         return step_env in self._with_files
 

@@ -126,6 +126,15 @@ def test_only_a_case_that_did_not_pass_keeps_its_copy_of_the_workspace(project, 
     assert [copy.parent.name for copy in project.root.glob(".foldrun/runs/*/test")] == [failed["run"]]
 
 
+def test_a_case_that_opens_no_file_copies_none_but_is_still_offered_them(project, model):
+    labelled(project, model, names="a", wrong="a")
+    evaluate(project)
+    project.write("storage/notes.md", "A note.")
+    assert evaluate(project)["failed"] == 1
+    assert ["open_document" in request.tools for request in model.requests] == [False, True]
+    assert not list(project.root.glob(".foldrun/runs/*/test"))
+
+
 def test_an_interrupted_eval_is_no_baseline_but_its_replies_are_reused(project, model):
     labelled(project, model, names="abcdefghi")
     evaluate(project)
