@@ -22,7 +22,7 @@ TEXT_LIMIT = 4_000_000  # characters; about what a window of a million tokens ho
 PATCH = 28  # pixels; an image costs a token for each square of this side
 # A PDF page with a picture and fewer characters than this may be a scan that carries only a scanner's name or
 # a page number.
-STAMP = 40
+SCAN_CHARACTERS = 40
 _MEDIA = (".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp")
 _HTML_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype\s+html|html)", re.IGNORECASE)
 _CHARSET = re.compile(rb"""<meta[^>]{0,200}charset=["']?([\w-]+)""", re.IGNORECASE)
@@ -36,10 +36,7 @@ class Content(Struct, frozen=True):
 
 
 def content_of(data: bytes, name: str, secrets: Secrets, *, search_pdf: bool = False) -> Content:
-    """Raises UserError if the file cannot be sent.
-
-    With `search_pdf`, a PDF's text is searched for secrets.
-    """
+    """Raises UserError if the file cannot be sent. `search_pdf` searches a PDF's text for secrets too."""
     if not data:
         raise UserError(f"{name} is empty")
     if media_type_of(data):
@@ -56,14 +53,15 @@ def content_of(data: bytes, name: str, secrets: Secrets, *, search_pdf: bool = F
 
 def text_of_pdf(data: bytes, name: str) -> str:
     """The text of each page. Raises UserError if a page is a scan, which would otherwise be lost silently."""
-    pages, told = _pages(data, name), []
-    if all(not text or (pictured and len(text) < STAMP) for text, pictured in pages):
+    pages, texts = _pages(data, name), []
+    if all(not text or (has_picture and len(text) < SCAN_CHARACTERS) for text, has_picture in pages):
         raise UserError(f"{name} has no text")
-    for number, (text, pictured) in enumerate(pages, 1):
-        if pictured and not text:
+    for number, (text, has_picture) in enumerate(pages, 1):
+        if has_picture and not text:
             raise UserError(f"page {number} of {name} is a picture with no text")
-        told.append(f"[Page {number}{', whose pictures are not shown' * pictured}]\n{text}")
-    return _within_limit("\n\n".join(told), name)
+        remark = ", whose pictures are not shown" if has_picture else ""
+        texts.append(f"[Page {number}{remark}]\n{text}")
+    return _within_limit("\n\n".join(texts), name)
 
 
 def _pages(data: bytes, name: str) -> list[tuple[str, bool]]:

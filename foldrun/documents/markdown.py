@@ -14,7 +14,7 @@ UNPACKED_LIMIT = 200_000_000  # bytes
 HTML_LIMIT = 10_000_000  # characters
 _SUFFIXES = (".docx", ".pptx", ".xlsx", ".xlsm", ".ppt", ".odt", ".odp", ".ods", ".epub")
 _ZIP, _OLE, _RTF = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"{\\rtf"
-_MARGIN = re.compile(r"word/(header|footer)\d*\.xml")
+_HEADER_OR_FOOTER = re.compile(r"word/(header|footer)\d*\.xml")
 _PICTURE = re.compile(r"(?:word|ppt|xl)/(?:media|charts)/(?!colors|style)[^/]+|Pictures/[^/]+")
 _HIDDEN = re.compile(rb'<(?:sheet [^>]*state="(?:veryH|h)idden"|(?:row|col) [^>]*hidden="(?:1|true)")')
 _UNCALCULATED = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
@@ -48,7 +48,7 @@ def _remarks(archive: ZipFile, name: str) -> list[str]:
         raise UserError(f"{name} is too large: {size}")
     remarks, parts = [], sorted(archive.namelist())
     for part in parts:
-        if (margin := _MARGIN.fullmatch(part)) and (text := _paragraphs(archive.read(part))):
+        if (margin := _HEADER_OR_FOOTER.fullmatch(part)) and (text := _paragraphs(archive.read(part))):
             remarks.append(f"[Page {margin[1]}]\n{text}")
         elif part.startswith("xl/worksheets/") and _UNCALCULATED.search(archive.read(part)):
             hint = "open it in a spreadsheet program and save it"
@@ -61,13 +61,16 @@ def _remarks(archive: ZipFile, name: str) -> list[str]:
 
 
 def _paragraphs(xml: bytes) -> str:
-    lines = (
-        "".join(
-            each.text or "" if each.tag.endswith("}t") else " " * each.tag.endswith(("}tab", "}br"))
-            for each in paragraph.iterfind(".//{*}r/*")
-        ).strip()
-        for paragraph in ElementTree.fromstring(xml).iterfind(".//{*}p")
-    )
+    """The text of a Word header or footer, in which `t` holds text, `r` is a run and `p` a paragraph."""
+    lines = []
+    for paragraph in ElementTree.fromstring(xml).iterfind(".//{*}p"):
+        line = ""
+        for element in paragraph.iterfind(".//{*}r/*"):
+            if element.tag.endswith("}t"):
+                line += element.text or ""
+            elif element.tag.endswith(("}tab", "}br")):
+                line += " "
+        lines.append(line.strip())
     return "\n".join(filter(None, lines))
 
 

@@ -41,20 +41,17 @@ class Body:
         self._kinds = column_kinds(sample[1:] or sample)
         self._is_wide = 2 * sum(row.filled > 1 for row in sample) >= len(sample)
         self._has_gaps = sum(row.after_gap for row in sample[1:]) > 2
-        self._first, self._name = next(
-            ((at, c.strip().casefold()) for at, c in enumerate(header) if c.strip())
-        )
+        self._first = next(at for at, name in enumerate(header) if name.strip())  # the first named column
+        self._first_name = header[self._first].strip().casefold()
 
     def __iter__(self) -> Iterator[Row]:
-        held: deque[Row] = deque()
+        held: deque[Row] = deque()  # the latest rows, which may turn out to be the footer
         for at, row in enumerate(self._rows()):
-            if row.at(self._first).lstrip("\ufeff").casefold() == self._name and same_names(
-                row, self._header
-            ):
+            if self._repeats_header(row):
                 self._notes.add("left out {rows}, where the header is repeated", row)
             elif row.cells[0].lstrip()[:3] in ("---", "===") and not "".join(row.cells).strip("-=+ "):
                 self._notes.add("left out {rows}, as a ruled line", row)
-            elif at or not self._is_units(row):
+            elif at > 0 or not self._is_units(row):
                 held.append(row)
                 if len(held) > _MOST_FOOTER_ROWS and self._is_data(earlier := held.popleft()):
                     yield earlier
@@ -68,21 +65,21 @@ class Body:
             elif self._is_data(row, is_last=0 < at == end - 1):
                 yield row
 
-    def _is_units(self, row: Row) -> bool:
-        """Whether the first row holds the columns' units.
+    def _repeats_header(self, row: Row) -> bool:
+        starts_alike = row.at(self._first).lstrip("\ufeff").casefold() == self._first_name
+        return starts_alike and same_names(row, self._header)
 
-        If it may be units or the real header, that is noted.
-        """
+    def _is_units(self, row: Row) -> bool:
+        """Whether the first row holds the columns' units. If it only may, that is noted."""
         if len(self._sample) < 2:
             return False
-        marked = all(_UNIT.fullmatch(value) for value in row.values)
-        unlike = has_words_for_values(row, self._kinds)
-        if marked and (
-            unlike or (self._kinds and not row.at(self._first) and self._sample[1].at(self._first))
-        ):
+        all_units = all(_UNIT.fullmatch(value) for value in row.values)
+        unlike_data = has_words_for_values(row, self._kinds)
+        unlabelled = self._kinds and not row.at(self._first) and self._sample[1].at(self._first)
+        if all_units and (unlike_data or unlabelled):
             self._notes.add("left out {rows}, as the units of the columns", row)
             return True
-        if unlike or usual_names(row) == row.filled:
+        if unlike_data or usual_names(row) == row.filled:
             self._notes.add(_IN_DOUBT.format("units, or the real header under a title"), row)
         return False
 
@@ -99,6 +96,7 @@ class Body:
         return "a footer" if is_apart and self._is_wide and is_sentence else None
 
     def _is_data(self, row: Row, is_last: bool = False) -> bool:
+        """False only for a subtotal. Any other row that looks unlike data is kept, and noted."""
         first = row.at(0) or row.values[0]
         if _SAYS_TOTAL.fullmatch(first) and (is_last or all(map(is_number, row.values[1:]))):
             if re.fullmatch(r"sub[ -]?total:?", first, re.I) and row.filled > 1:
@@ -117,16 +115,18 @@ class Body:
 
     def _holds_rows(self, row: Row) -> bool:
         """Whether a value's inner lines are split as rows are. Prose has a space after a comma."""
-        joins = len(self._header) - 1
-        for cell in row.cells if joins else ():
-            lines = cell.splitlines()[1:]
-            for mark in ",;\t|" if lines else ():
-                counts = [len(re.findall(rf"[{mark}](?! )", line)) for line in lines]
-                if all(count == joins for count in counts[:-1]) and (len(counts) > 1 or counts[0] == joins):
+        if not (joins := len(self._header) - 1):
+            return False
+        for lines in filter(None, (cell.splitlines()[1:] for cell in row.cells)):
+            for delimiter in ",;\t|":
+                counts = [len(re.findall(rf"[{delimiter}](?! )", line)) for line in lines]
+                # The stray quote may close part of the way along the last of several lines.
+                if all(count == joins for count in counts[:-1] or counts):
                     return True
         return False
 
     def _stands_out(self, row: Row, is_last: bool) -> bool:
+        """Whether the row is shaped like a heading or a footer."""
         is_apart = row.after_gap and not self._has_gaps
         first = row.values[0]
         if row.filled == 1 and self._is_wide and not kind_of(first):

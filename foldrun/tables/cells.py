@@ -7,7 +7,7 @@ from textwrap import shorten
 
 from msgspec import Struct
 
-NAMED = 5  # the most rows that one note names
+MOST_NAMED = 5  # rows or words in one note
 _CURRENCY = r"(?:[$€£¥₹₩₽]|R\$|USD|EUR|GBP|CHF)"
 _KINDS = re.compile(
     r"(?P<year>(?:19|20)\d\d)"
@@ -106,16 +106,19 @@ class Notes:
         self._rows: dict[str, list[str]] = {}
         self._counts: Counter[str] = Counter()
 
-    def add(self, said: str, row: Row | None = None) -> None:
-        named = self._rows.setdefault(said, [])
-        self._counts[said] += 1
-        if row and len(named) < NAMED:
+    def add(self, sentence: str, row: Row | None = None) -> None:
+        """The rows that share a sentence are listed in place of its `{rows}`."""
+        named = self._rows.setdefault(sentence, [])
+        self._counts[sentence] += 1
+        if row and len(named) < MOST_NAMED:
             named.append(f"{self.unit} {row.line} ({excerpt(row)})")
 
     def __iter__(self) -> Iterator[str]:
-        for said, named in self._rows.items():
-            more = self._counts[said] - len(named)
-            yield said.replace("{rows}", ", ".join(named) + f" and {more:,} more" * bool(more))
+        for sentence, named in self._rows.items():
+            listed = ", ".join(named)
+            if more := self._counts[sentence] - len(named):
+                listed += f" and {more:,} more"
+            yield sentence.replace("{rows}", listed)
 
 
 def excerpt(row: Row) -> str:

@@ -29,8 +29,10 @@ def delimited_grid(text: TextFile, width: int = 0, tabs: bool = False) -> Grid:
         delimiter = declared[1]
     elif tabs and any("\t" in line for line in top):
         delimiter = "\t"
+    elif width == 1:
+        delimiter = _ONE_COLUMN
     else:
-        delimiter = _ONE_COLUMN if width == 1 else _delimiter(text, width)
+        delimiter = _delimiter(text, width)
     sample = _sample(text, delimiter)
     spaced = bool(sample) and sample[0 if width else header_position(sample)].spaced
     return Grid(lambda: rows_of(_cells(text, delimiter, spaced)), delimiter=delimiter)
@@ -45,14 +47,16 @@ def _lines(text: TextFile) -> Iterator[str]:
     first = next(lines, "")
     fenced = _FENCE.fullmatch(first)
     yield "\n" if fenced or _SEP_LINE.match(first) else first
-    held: list[str] = []
-    for line in lines if fenced else ():
+    if not fenced:
+        yield from lines
+        return
+    held: list[str] = []  # the latest line with text, which may be the closing fence, and the blanks after it
+    for line in lines:
         if line.strip():
             yield from held
             held.clear()
         held.append(line)
     yield from held[1:] if held and _FENCE.fullmatch(held[0]) else held
-    yield from lines
 
 
 def _cells(
@@ -60,7 +64,10 @@ def _cells(
 ) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     reader = csv.reader(_lines(text), delimiter=delimiter, strict=strict, skipinitialspace=spaced)
-    for_excel, line = text.codec == "utf-8-sig", 1
+    for_excel = (
+        text.codec == "utf-8-sig"
+    )  # `save:` writes this mark, and guards the cells that Excel would run
+    line = 1
     try:
         for cells in reader:
             if for_excel:

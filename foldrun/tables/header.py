@@ -44,19 +44,12 @@ def find_header(rows: list[Row], notes: Notes) -> int:
 def header_position(rows: list[Row]) -> int:
     """The first row that can be a header with only titles above it; else the top row."""
     for at, header in enumerate(rows[: _MOST_TITLE_ROWS + 1]):
-        if header.extent < 2 or any(
-            _is_title(header, below) for below in rows[at + 1 : at + _MOST_TITLE_ROWS]
-        ):
-            continue
         below = rows[at + 1 :]
-        if (
-            header.filled == 1
-            and below
-            and header.at(0) == ""
-            and _all_words(below[0])
-            and below[0].filled > 1
-        ):
-            continue  # a title that is centred over the table
+        if header.extent < 2 or any(_is_title(header, row) for row in below[: _MOST_TITLE_ROWS - 1]):
+            continue
+        is_centred = header.filled == 1 and not header.at(0)
+        if is_centred and below and below[0].filled > 1 and _all_words(below[0]):
+            continue  # a title over the middle of the table
         is_table = header.after_gap or 2 * sum(row.extent > 1 for row in below) > len(below)
         if not below and at == 1:
             is_table = header.after_gap or len(rows[0].cells) > 1
@@ -105,9 +98,8 @@ def _is_above_header(first: Row, second: Row, rest: list[Row]) -> bool:
     if not rest or not _all_words(second) or len(set(second.values)) < max(second.filled, first.filled):
         return False
     names = usual_names(second)
-    if names <= usual_names(first) or (
-        usual_names(first) and first.filled == second.filled and _all_words(first)
-    ):
+    is_header_itself = usual_names(first) and first.filled == second.filled and _all_words(first)
+    if is_header_itself or names <= usual_names(first):
         return False
     return (
         has_words_for_values(second, column_kinds(rest))
@@ -121,9 +113,9 @@ def _value_in(header: Row, below: list[Row]) -> str | None:
     kinds = column_kinds(below)
     if not header.at(0) and header.values == [str(number) for number in range(header.filled)]:
         return None  # 0, 1, 2 are names here: pandas writes them for unnamed columns
+    is_named = usual_names(header) or not header.at(0)
     for column, value in enumerate(map(str.strip, header.cells)):
         kind, under = kind_of(value), kinds.get(column)
-        is_named = usual_names(header) or not header.at(0)
         if kind == "year" and (_are_periods(header) or (under != "year" and is_named)):
             continue
         alike = kind == under or (is_number(value) and under in ("number", "year"))
@@ -137,15 +129,12 @@ def _refuse_ambiguous_header(header: Row, below: list[Row], unit: str) -> None:
         return
     first = below[0]
     if len(header.cells) == 1 and len(below) > 1:
-        is_ambiguous, fix = (
-            first.after_gap and not any(row.after_gap for row in below[1:]),
-            "delete the gap under it",
-        )
+        is_ambiguous = first.after_gap and not any(row.after_gap for row in below[1:])
+        fix = "delete the gap under it"
     else:
         # Merged cells above the real header leave several columns without a name.
-        is_ambiguous = (
-            first.filled >= header.filled + 2 and _all_words(first) and first.extent <= len(header.cells)
-        )
+        names_more = first.filled >= header.filled + 2 and first.extent <= len(header.cells)
+        is_ambiguous = names_more and _all_words(first)
         fix = "name each of its columns"
     if is_ambiguous:
         raise UserError(

@@ -19,7 +19,9 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 def json_lines(text: TextFile) -> Iterator[Json]:
     is_empty = True
     for number, line in enumerate(text.lines(), 1):
-        for value in () if line.startswith("```") else _values(line.rstrip(), number):
+        if line.startswith("```"):
+            continue
+        for value in _values(line.rstrip(), number):
             is_empty = False
             yield _row(value, f"line {number}")
     if is_empty:

@@ -40,7 +40,8 @@ def read_rows(
     file, notes = Path(path), Notes()
     name = name or file.name
     try:
-        if (codec := encoding and codec_named(encoding)) is None and encoding:
+        codec = codec_named(encoding) if encoding else None
+        if encoding and not codec:
             raise UserError(f"there is no encoding named {encoding}")
         yield from _rows(file, Path(name).suffix.lower(), sheet, columns, codec, notes)
     except UserError as error:
@@ -88,13 +89,14 @@ def _records(grid: Grid, columns: Sequence[str], notes: Notes) -> Iterator[dict[
         raise UserError("it is empty", "give it a header and rows; a header alone skips the step")
     skipped = _above_data(top, columns, notes) if columns else find_header(top, notes) + 1
     header = list(columns or map(_tidy, top[skipped - 1].cells))
-    width = len(header)
+    width, header_line = len(header), top[skipped - 1].line
 
     def below() -> Iterator[Row]:
         return islice(grid.rows(), skipped, None)
 
     unnamed = {column for column, name in enumerate(header) if not name.strip()}
-    names = column_names(header, {at for row in (below() if unnamed else ()) for at in unnamed if row.at(at)})
+    used = {at for row in below() for at in unnamed if row.at(at)} if unnamed else set()
+    names = column_names(header, used)
     for row in Body(below, header, notes):
         # A filter may pick the wanted rows or be left on by chance, and either guess can do harm.
         if row.line in grid.hidden:
@@ -103,14 +105,11 @@ def _records(grid: Grid, columns: Sequence[str], notes: Notes) -> Iterator[dict[
                 "show every row, or copy the rows that you want to a sheet of their own",
             )
         if len(row.cells) > width and row.extent > width:
-            source = (
-                "`columns:` names" if columns else f"the header on {grid.unit} {top[skipped - 1].line} has"
-            )
-            quote = f"put quotes around a value that holds {grid.delimiter!r}, or " * bool(grid.delimiter)
-            raise UserError(
-                f"{grid.unit} {row.line} has {row.extent} values, but {source} {width}",
-                f"{quote}name the extra column",
-            )
+            names_in = "`columns:` names" if columns else f"the header on {grid.unit} {header_line} has"
+            hint = "name the extra column"
+            if grid.delimiter:
+                hint = f"put quotes around a value that holds {grid.delimiter!r}, or {hint}"
+            raise UserError(f"{grid.unit} {row.line} has {row.extent} values, but {names_in} {width}", hint)
         cells = row.cells + [""] * (width - len(row.cells))
         yield {name: _tidy(cells[column]) for column, name in names.items()}
 
@@ -130,9 +129,6 @@ def _above_data(top: list[Row], columns: Sequence[str], notes: Notes) -> int:
 
 
 def _tidy(cell: str) -> str:
-    """Strips a one-line cell, and joins each accent to its letter.
-
-    A cell of several lines keeps its indent.
-    """
+    """Joins each accent to its letter, and strips the cell unless it has several lines and so an indent."""
     cell = cell if "\n" in cell else cell.strip()
     return cell if cell.isascii() else _DECOMPOSED.sub(lambda found: normalize("NFC", found[0]), cell)

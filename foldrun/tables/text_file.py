@@ -8,7 +8,7 @@ from pathlib import Path
 
 from foldrun.diagnostics import UserError
 from foldrun.encoding import SAMPLE, WESTERN, guess
-from foldrun.tables.cells import NAMED, Notes
+from foldrun.tables.cells import MOST_NAMED, Notes
 
 LONGEST_ROW = 10_000_000  # characters
 _BLOCK = 1 << 20
@@ -61,7 +61,9 @@ class TextFile:
         if 10 * self._start.count(0) > len(self._start):  # UTF-16 with no mark, or not text
             return stated or guess(self._start[: len(self._start) // 4 * 4] or self._start).codec
         with suppress(UnicodeError):
-            is_ascii = False not in {text.isascii() for text in codecs.iterdecode(self._blocks(), "utf-8")}
+            is_ascii = True
+            for text in codecs.iterdecode(self._blocks(), "utf-8"):  # raises at a block that is not UTF-8
+                is_ascii = is_ascii and text.isascii()
             if stated and stated != "utf-8" and not is_ascii:
                 notes.add(f"it is valid UTF-8, so it was read as that and not as {stated}")
             return stated if stated and is_ascii else "utf-8"
@@ -81,10 +83,11 @@ class TextFile:
                     seen += bytes(set(new))
         found = guess(bytes(sample))
         if not found.sure:
+            hint = f"save it as UTF-8, or name its encoding under the step, as in `encoding: {found.name}`"
+            if found.likeliest == WESTERN:
+                hint += " or `encoding: windows-1252`"
             raise UserError(
-                f"it is not UTF-8, and its encoding can only be guessed: perhaps {found.name}",
-                f"save it as UTF-8, or name its encoding under the step, as in `encoding: {found.name}`"
-                + " or `encoding: windows-1252`" * (found.likeliest == WESTERN),
+                f"it is not UTF-8, and its encoding can only be guessed: perhaps {found.name}", hint
             )
         if mixed:
             raise UserError(
@@ -92,9 +95,7 @@ class TextFile:
                 "save it as UTF-8, or write `encoding: windows-1252` under the step if it is all in that",
             )
         # A word or two of another script can pass for Windows-1252, so a person is shown some.
-        words = dict.fromkeys(
-            w for w in re.split(r'[\s,;|"]', sample.decode(WESTERN, "replace")) if not w.isascii()
-        )
-        shown = ", ".join([word for word in words if len(word) < 40][:NAMED])
+        words = dict.fromkeys(re.split(r'[\s,;|"]', sample.decode(WESTERN, "replace")))
+        shown = ", ".join([word for word in words if not word.isascii() and len(word) < 40][:MOST_NAMED])
         notes.add(f"read it as windows-1252 ({shown}); if those words are garbled, set `encoding:`")
         return WESTERN

@@ -57,18 +57,19 @@ class _SheetScan:
         self.uncalculated = ""
         self.hidden: set[int] = set()
         self.formats: dict[int, dict[int, str]] = {}  # by column and row, from 1
-        self._styles, self._cell = formats, dict[str, str]()
-        self._awaited = False  # the cell has a formula, and so far no result
+        self._styles = formats
+        self._cell: dict[str, str] = {}  # the attributes of the cell that is being read
+        self._lacks_result = False  # the cell has a formula, and so far no result
         self._tag = ""
         parser = ParserCreate()
         parser.StartElementHandler, parser.CharacterDataHandler = self._start, self._text
         with archive.open(part) as source:
             parser.ParseFile(source)
-        self._start("row", {})
+        self._start("row", {})  # a cell is judged when the next element starts, so this judges the last one
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         self._tag = tag = tag.rpartition(":")[2]
-        if self._awaited and tag in ("c", "row"):
+        if self._lacks_result and tag in ("c", "row"):
             self.uncalculated = self.uncalculated or self._cell.get("r", f"row {self._row}")
         if tag == "c":
             self._cell, self._column = attributes, self._column + 1
@@ -83,7 +84,8 @@ class _SheetScan:
                 self.hidden.add(self._row)
         elif tag in ("v", "is", "f"):
             self.rows, self.columns = max(self.rows, self._row), max(self.columns, self._column)
-            self._awaited = (self._awaited or tag == "f") and self._cell.get("t") not in ("str", "inlineStr")
+            is_text = self._cell.get("t") in ("str", "inlineStr")  # its result may rightly be empty
+            self._lacks_result = (self._lacks_result or tag == "f") and not is_text
             if code := self._styles.get(self._cell.get("s", "")):
                 self.formats.setdefault(self._column, {})[self._row] = code
         elif tag == "extLst":
@@ -92,7 +94,7 @@ class _SheetScan:
             self._cell = {"t": "str"}
 
     def _text(self, _: str) -> None:
-        self._awaited = self._awaited and self._tag != "v"
+        self._lacks_result = self._lacks_result and self._tag != "v"
 
 
 def _elements(archive: ZipFile, part: str, path: str) -> list[Element]:
@@ -105,16 +107,16 @@ def _chosen(archive: ZipFile, wanted: str | None, notes: Notes) -> tuple[str, _S
     parts, visible = {}, []
     for sheet in _elements(archive, "xl/workbook.xml", "{*}sheets/*"):
         link = next((value for key, value in sheet.items() if key.endswith("}id")), "")
-        parts[name := sheet.attrib["name"]] = posixpath.normpath(posixpath.join("/xl", links[link]))[1:]
-        visible += [name] * (sheet.get("state", "visible") == "visible")
+        name = sheet.attrib["name"]
+        parts[name] = posixpath.normpath(posixpath.join("/xl", links[link]))[1:]
+        if sheet.get("state", "visible") == "visible":
+            visible.append(name)
     if not parts:
         raise UserError("it is not an .xlsx workbook", "save it as .xlsx or CSV")
     names = visible if wanted is None else [n for n in parts if n.strip().casefold() == wanted.casefold()]
     if not names:
-        raise UserError(
-            f"it has no {f'sheet named {wanted!r}' if wanted else 'visible sheet'}",
-            f"its sheets are {', '.join(parts)}",
-        )
+        lacking = f"sheet named {wanted!r}" if wanted else "visible sheet"
+        raise UserError(f"it has no {lacking}", f"its sheets are {', '.join(parts)}")
     formats = _formats(archive)
     for at, name in enumerate(names, 1):
         if (scan := _SheetScan(archive, parts[name], formats)).rows:
@@ -162,7 +164,8 @@ def _cells(sheet: CalamineSheet, scan: _SheetScan) -> Iterator[tuple[int, list[s
         cells = [_shown(v, scan.formats.get(at, {}).get(line)) for at, v in enumerate(values, left + 1)]
         if any(cells):
             for column, (end, value) in carried.items():
-                cells[column] = value if line <= end else cells[column]
+                if line <= end:
+                    cells[column] = value
         if line in tops:
             carried |= {at: (merged[line, at], cell) for at, cell in enumerate(cells) if (line, at) in merged}
         yield line, cells
@@ -181,7 +184,8 @@ def _shown(value: object, code: str | None) -> str:
         return value.isoformat()
     if isinstance(value, timedelta):
         minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
-        return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+        sign = "-" if value.days < 0 else ""
+        return f"{sign}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     return value.value if isinstance(value, CellError) else str(value)
 
 

@@ -20,8 +20,9 @@ _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+@]|\s*-(?!\d+(?:[.,]\d+)*\Z))")
 # In locales where Excel splits at semicolons, quotes protect only a line's first cell. Later in the line, a
 # formula could start after any semicolon or line break, so those places get an apostrophe too. A list's "- "
 # gets none, since models write so many.
-_RUNS = r"""(?=['"]*(?:[=+@]|-(?! )))"""
-_INNER_FORMULA, _INNER_GUARD = (re.compile(rf"(?<=[;\r\n]){guard}{_RUNS}") for guard in ("", "'"))
+_FORMULA_AHEAD = r"""(?=['"]*(?:[=+@]|-(?! )))"""
+_INNER_FORMULA = re.compile(rf"(?<=[;\r\n]){_FORMULA_AHEAD}")
+_INNER_GUARD = re.compile(rf"(?<=[;\r\n])'{_FORMULA_AHEAD}")
 _EXCEL_ROWS = 1_048_576
 _EXCEL_COLUMNS = 16_384
 _EXCEL_CHARACTERS = 32_767
@@ -32,9 +33,8 @@ _OTHER_FORMAT = "save it as .csv or .jsonl, which have no such limit"
 def write_table(file: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Json]]) -> None:
     writer = _WRITERS.get(file.suffix.lower())
     if writer is None:
-        raise UserError(
-            f"cannot save a table as {file.name}", f"end its name in one of {', '.join(SUFFIXES)}"
-        )
+        hint = f"end its name in one of {', '.join(SUFFIXES)}"
+        raise UserError(f"cannot save a table as {file.name}", hint)
     writer(file, columns, ([row.get(column) for column in columns] for row in rows))
 
 
@@ -46,12 +46,16 @@ def _json(value: Json) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _text(value: Json) -> str:
-    return value if isinstance(value, str) else "" if value is None else _json(value)
+def cell_text(value: Json) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else _json(value)
 
 
-def _guarded(text: str) -> str:
-    return "'" * bool(_FORMULA.match(text)) + _INNER_FORMULA.sub("'", text)
+def _guarded(value: Json) -> str:
+    """A number such as -1e5 starts like a formula, so only text gets an apostrophe before it."""
+    text = _INNER_FORMULA.sub("'", cell_text(value))
+    return f"'{text}" if isinstance(value, str) and _FORMULA.match(value) else text
 
 
 def unguarded(cell: str) -> str:
@@ -68,7 +72,7 @@ def _write_csv(file: Path, columns: Sequence[str], rows: _Rows) -> None:
         # A row with a semicolon or tab is quoted, or Excel could split there and run the rest as a formula.
         plain, quoted = csv.writer(out), csv.writer(out, quoting=csv.QUOTE_ALL)
         for row in chain([columns], rows):
-            cells = [_guarded(v) if isinstance(v, str) else _INNER_FORMULA.sub("'", _text(v)) for v in row]
+            cells = list(map(_guarded, row))
             (quoted if any(";" in cell or "\t" in cell for cell in cells) else plain).writerow(cells)
 
 
@@ -88,7 +92,7 @@ def _write_json(file: Path, columns: Sequence[str], rows: _Rows) -> None:
 def _write_markdown(file: Path, columns: Sequence[str], rows: _Rows) -> None:
     with _open(file) as out:
         for row in chain([columns, ["---"] * len(columns)], rows):
-            cells = (re.sub(r"[\\|<]", r"\\\g<0>", _text(value)) for value in row)
+            cells = (re.sub(r"[\\|<]", r"\\\g<0>", cell_text(value)) for value in row)
             out.write(re.sub(r"\r\n?|\n", "<br>", f"| {' | '.join(cells)} |") + "\n")
 
 
@@ -115,7 +119,7 @@ def _write_xlsx(file: Path, columns: Sequence[str], rows: _Rows) -> None:
                     sheet.write_number(at, column, value, digits)
                 elif isinstance(value, float) and abs(value) < 1e308:
                     sheet.write_number(at, column, value)
-                elif text := _fitting(_text(value), at, columns[column]):
+                elif text := _fitting(cell_text(value), at, columns[column]):
                     sheet.write_string(at, column, text, None if at else bold)
 
 
