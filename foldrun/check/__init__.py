@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from foldrun.check import selection
 from foldrun.check.ignores import apply_ignores
-from foldrun.check.rules import flows, items, notify, prompts, reuse, secrets, tables, tools
+from foldrun.check.rules import flows, items, prompts, savings, secrets, tables, tools, triggers
 from foldrun.check.rules.evals import check_eval
 from foldrun.check.rules.models import ModelRules
 from foldrun.diagnostics import Diagnostic
@@ -62,7 +62,7 @@ def check_workspace(workspace: Workspace, only: str | None = None) -> list[Diagn
         after = lookup.use(entry).settings.after
         followed = lookup.require("flow", after) if after else None
         if entry.kind == "flow" and selection.is_own(workspace, entry.path):
-            lookup.add(*flows.idle_triggers(lookup.use(entry), followed.path if followed else None))
+            lookup.add(*triggers.idle_triggers(lookup.use(entry), followed.path if followed else None))
     # The workspace's own broken skill has its error here, so a run's warning about it would be a repeat.
     return [
         finding
@@ -139,13 +139,13 @@ class _Checker:
             return
         yield from prompts.PromptRules(definition).templates()
         yield from tables.unsure_encoding(self._workspace.root, definition)
-        yield from flows.of_triggers(definition)
+        yield from triggers.of_triggers(definition)
         yield from flows.of_steps(definition, self._defaults)
         yield from self._models.of_file(definition)
         if self._variables:
             yield from self._variables.unset(definition)
         if not self._for_run:
-            yield from notify.unreachable(definition, self._defaults)
+            yield from triggers.of_channels(definition, self._defaults)
         if definition.settings.runner:
             from foldrun.check.rules import runners
 
@@ -184,14 +184,14 @@ class _Checker:
                 add(*self._models.of_step(definition, written, step))
             elif isinstance(step, FlowStep) and not is_called:
                 add(*flows.missing_inputs(definition, written, step))
-        for step in (step for group in flow.groups for step in group.steps):
+        for step in flow.steps:
             if step.each and step.each.over == "rows" and not self._for_run:
                 add(*tables.unreadable_table(self._workspace.root, by_span[step.span], step.each))
         self._limits_on_runners(definition.settings, every_step(flow))
         add(*self._models.of_flow(definition, flow), *items.of_flow(definition, flow))
-        add(*self._models.of_batches(definition, flow, is_called=is_called))
+        add(*savings.unused_batch(definition, flow, self._models.router, is_called=is_called))
         if not is_called:
-            add(*tools.unguarded_outward(definition, flow), *reuse.unused_reuse(definition, flow))
+            add(*tools.unguarded_outward(definition, flow), *savings.unused_reuse(definition, flow))
 
     def _limits_on_runners(self, settings: Settings, steps: Iterable[Step]) -> None:
         if settings.written and (on_runners := [step for step in steps if isinstance(step, CliStep)]):

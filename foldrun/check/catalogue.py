@@ -42,7 +42,7 @@ _ERRORS = (
     ("conflicting-options", "Two options of a step contradict each other.",
      "One would have to be ignored, as with `case:` and `else:` on one step. Remove one."),
     ("duplicate-key", "A key or option is set twice.",
-     "One value would be lost. Remove the other. Only `verify:` may repeat."),
+     "One value would be lost. Remove the other. Only `verify:` and `save:` may repeat."),
     ("duplicate-name", "Two definitions of one kind and scope share a name.",
      "A link could mean either. Names match without case, hyphens, underscores or spaces. Rename one."),
     ("flow-cycle", "A flow runs itself, directly or through others.",

@@ -33,7 +33,7 @@ def apply_ignores(source: SourceText, findings: list[Diagnostic]) -> list[Diagno
 
 
 def _is_certain(finding: Diagnostic) -> bool:
-    """No comment silences an error, but for one that goes by how a text looks."""
+    """No comment silences an error, except `pasted-key`, which can only guess from how a text looks."""
     return finding.severity == "error" and finding.rule != "pasted-key"
 
 

@@ -47,7 +47,8 @@ def affecting(workspace: Workspace, path: str) -> Selection:
     folders = definition_folders(folder for folder in agents if path.startswith(f"{folder}/"))
     folders = [folder for folder in folders if path.startswith(f"{folder.folder}/")]
     entries = [entry for folder in folders for entry in workspace.entries_in(folder) if entry.path == path]
-    for entry in entries[:1]:
+    if entries:
+        entry = entries[0]
         if any(len(workspace.find(entry.kind, name)) > 1 for name in entry.names):
             return everything(workspace)
         fan_outs = (step.options.each for step in workspace.definition(entry.kind, path).steps)

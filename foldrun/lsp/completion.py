@@ -17,11 +17,11 @@ from foldrun.workspace.parsing import frontmatter
 from foldrun.workspace.parsing.definitions import Definition, StepDefinition
 from foldrun.workspace.resolving.index import Workspace
 from foldrun.workspace.resolving.layout import walk
+from foldrun.workspace.schemas import file_inputs
 from foldrun.workspace.text import DiagnosticError, SourceText
 
 MOST_OFFERS = 100  # a full list is marked incomplete, so the editor asks again as more is typed
 _DATA_FOLDERS = ("knowledge/", "memory/", "state/", "storage/", "outputs/")
-_STEP_PLACES: dict[str, keys.Place] = {"agent": "agent-step", "flow": "flow-step", "tool": "tool-step"}
 _OPEN_LINK = re.compile(r"\[\[ *([^\[\]|#]*)$")
 _REST_OF_LINK = re.compile(r"[^\[\]|#]*(?=(?:[|#][^\[\]]*)?\]\])")
 _STEP_HEAD = re.compile(r"\s*\d+[\\.)?! ]*[*_`]*\[\[[^\[\]]*")
@@ -48,7 +48,11 @@ def complete(workspace: Workspace, definition: Definition, cursor: Span) -> Comp
     in_frontmatter = _in_frontmatter(definition, cursor.line)
     step = None if in_frontmatter else _step_above(definition, lines, cursor.line)
     folder = agent_folder(workspace, definition, step)
-    place = definition.kind if in_frontmatter else _STEP_PLACES[step.kind] if step else None
+    place: keys.Place | None = None
+    if in_frontmatter:
+        place = definition.kind
+    elif step:
+        place = keys.STEP_PLACES[step.kind]
     written = _KEY.fullmatch(before)
     key = None
     if in_frontmatter and re.match(r"\s*- ", before):
@@ -75,8 +79,7 @@ def complete(workspace: Workspace, definition: Definition, cursor: Span) -> Comp
     value = written["value"] if written and written["value"] is not None else before.lstrip(" \t-")
     typed = re.split(r"[,\[]", value)[-1].lstrip(" \t\"'")
     if key is Settings.attach:
-        inputs = (definition.settings.inputs or {}).items()
-        return _narrowed((Offer(name) for name, each in inputs if each.get("type") == "file"), cursor, typed)
+        return _narrowed(map(Offer, file_inputs(definition.settings.inputs or {}).values()), cursor, typed)
     return _narrowed(_values(workspace, key, folder), cursor, typed)
 
 
@@ -93,9 +96,8 @@ def _narrowed(
         if wanted in fold(offer.label):
             matching.setdefault(offer.label, offer)
     best = sorted(matching.values(), key=lambda offer: not fold(offer.label).startswith(wanted))
-    span = Span(
-        cursor.path, cursor.line, cursor.column - len(typed), cursor.column + (rest.end() if rest else 0)
-    )
+    end = cursor.column + rest.end() if rest else cursor.column
+    span = Span(cursor.path, cursor.line, cursor.column - len(typed), end)
     return Completion(span, best[:MOST_OFFERS], "" if rest else closer)
 
 

@@ -23,6 +23,8 @@ from foldrun.workspace.parsing.definitions import Definition
 from foldrun.workspace.resolving.agents import AgentResolver
 from foldrun.workspace.resolving.index import Lookup
 
+_AtCursor = lsp.HoverParams | lsp.DefinitionParams | lsp.PrepareRenameParams | lsp.RenameParams
+
 _DISK_CHECK_SECONDS = 2
 _PAUSE_SECONDS = 0.15
 _BOM = "\ufeff"
@@ -118,12 +120,6 @@ class _OpenFile(Struct, frozen=True):
     definition: Definition
     text: _EditorText
 
-    def mention_at(self, position: lsp.Position) -> Mention | None:
-        cursor = self.text.cursor(position)
-        mentions = list(MentionFinder(self.workspace).in_file(self.definition))
-        on_name = (each for each in mentions if _covers(each.span, cursor))
-        return next(chain(on_name, (each for each in mentions if _covers(each.whole, cursor))), None)
-
 
 def _open_file(uri: str) -> _OpenFile | None:
     """None for a file that is not a definition in a workspace."""
@@ -131,6 +127,17 @@ def _open_file(uri: str) -> _OpenFile | None:
     if workspace and (kind := workspace.kind_of(path)):
         return _OpenFile(workspace, workspace.definition(kind, path), _EditorText(workspace, path))
     return None
+
+
+def _mention_at(params: _AtCursor) -> tuple[_OpenFile, Mention] | None:
+    """The name of another file that the cursor is on, with the file that it stands in."""
+    if (file := _open_file(params.text_document.uri)) is None:
+        return None
+    cursor = file.text.cursor(params.position)
+    mentions = list(MentionFinder(file.workspace).in_file(file.definition))
+    on_name = (each for each in mentions if _covers(each.span, cursor))
+    mention = next(chain(on_name, (each for each in mentions if _covers(each.whole, cursor))), None)
+    return (file, mention) if mention else None
 
 
 def _covers(span: Span, cursor: Span) -> bool:
@@ -211,7 +218,6 @@ def complete(params: lsp.CompletionParams) -> lsp.CompletionList | None:
 
 @server.feature(lsp.TEXT_DOCUMENT_HOVER)
 def hover(params: lsp.HoverParams) -> lsp.Hover | None:
-    """Answers in plain text, so that a description in a user's file cannot become markup."""
     if (file := _open_file(params.text_document.uri)) is None:
         return None
     cursor = file.text.cursor(params.position)
@@ -219,12 +225,15 @@ def hover(params: lsp.HoverParams) -> lsp.Hover | None:
     for setting in chain(file.definition.settings.written, options):
         if _covers(setting.key_span, cursor) and (key := keys.key_named(setting.key)):
             needs = f"\nNeeds {key.needs}:." if key.needs else ""
-            words, span = f"{key.name}: {key.type.name}\n\n{key.help}{needs}", setting.key_span
-            break
-    else:
-        if (mention := file.mention_at(params.position)) is None:
-            return None
-        words, span = _describe_file(file.workspace, mention.target), mention.span
+            return _plain_hover(f"{key.name}: {key.type.name}\n\n{key.help}{needs}", file, setting.key_span)
+    if (found := _mention_at(params)) is None:
+        return None
+    _, mention = found
+    return _plain_hover(_describe_file(file.workspace, mention.target), file, mention.span)
+
+
+def _plain_hover(words: str, file: _OpenFile, span: Span) -> lsp.Hover:
+    """In plain text, so that a description in a user's file cannot become markup."""
     return lsp.Hover(lsp.MarkupContent(lsp.MarkupKind.PlainText, words), file.text.range(span))
 
 
@@ -243,22 +252,20 @@ def _describe_file(workspace: LiveWorkspace, path: str) -> str:
 
 @server.feature(lsp.TEXT_DOCUMENT_DEFINITION)
 def go_to_definition(params: lsp.DefinitionParams) -> lsp.Location | None:
-    file = _open_file(params.text_document.uri)
-    if (
-        file
-        and (mention := file.mention_at(params.position))
-        and file.workspace.files.is_file(mention.target)
-    ):
-        top = lsp.Position(0, 0)
-        return lsp.Location(file.workspace.uri(mention.target), lsp.Range(top, top))
-    return None
+    if (found := _mention_at(params)) is None:
+        return None
+    file, mention = found
+    if not file.workspace.files.is_file(mention.target):
+        return None
+    top = lsp.Position(0, 0)
+    return lsp.Location(file.workspace.uri(mention.target), lsp.Range(top, top))
 
 
 @server.feature(lsp.TEXT_DOCUMENT_PREPARE_RENAME)
 def prepare_rename(params: lsp.PrepareRenameParams) -> lsp.Range | None:
-    file = _open_file(params.text_document.uri)
-    if file is None or (mention := file.mention_at(params.position)) is None:
+    if (found := _mention_at(params)) is None:
         return None
+    file, mention = found
     with _shown_in_editor():
         rename.renamable_kind(file.workspace, mention)
     return file.text.range(mention.span)
@@ -267,9 +274,9 @@ def prepare_rename(params: lsp.PrepareRenameParams) -> lsp.Range | None:
 @server.feature(lsp.TEXT_DOCUMENT_RENAME)
 def rename_everywhere(params: lsp.RenameParams) -> lsp.WorkspaceEdit | None:
     server.catch_up()
-    file = _open_file(params.text_document.uri)
-    if file is None or (mention := file.mention_at(params.position)) is None:
+    if (found := _mention_at(params)) is None:
         return None
+    file, mention = found
     with _shown_in_editor():
         return _workspace_edit(file.workspace, *rename.plan_rename(file.workspace, mention, params.new_name))
 

@@ -121,9 +121,10 @@ class LiveWorkspace(Workspace):
 
     def _is_agent_folder(self, path: str) -> bool:
         parents = (each.folder for each in layout.definition_folders("agent", ""))
-        return posixpath.dirname(path) in parents and "agent.md" in map(
-            str.lower, self.files.listing(path)[0]
-        )
+        if posixpath.dirname(path) not in parents:
+            return False
+        files, _ = self.files.listing(path)
+        return "agent.md" in map(str.lower, files)
 
     def _forget_text(self, path: str) -> None:
         for cache in (self._texts, self._definitions, self._labels):

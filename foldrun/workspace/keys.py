@@ -8,7 +8,7 @@ from msgspec import Struct
 from foldrun.catalog.models import EFFORTS, SIZES, TIERS
 from foldrun.diagnostics import Span
 from foldrun.workspace import values as v
-from foldrun.workspace.names import DefinitionKind, fold, within_edits
+from foldrun.workspace.names import DefinitionKind, StepKind, fold, within_edits
 from foldrun.workspace.plan import HandoffScope, Notify
 from foldrun.workspace.yaml_nodes import Node
 
@@ -71,7 +71,8 @@ SKILLS = ValueType("skills", v.refs)
 TEXTS = ValueType("names to text", v.mapping_of(v.raw_text))
 CONTEXT: ValueType[HandoffScope] = _choice("previous", "recent", "all")
 
-STEPS: tuple[Place, ...] = ("agent-step", "flow-step", "tool-step")
+STEP_PLACES: dict[StepKind, Place] = {"agent": "agent-step", "flow": "flow-step", "tool": "tool-step"}
+STEPS = tuple(STEP_PLACES.values())
 _FILES: tuple[Place, ...] = ("workspace", "agent", "flow", "tool", "skill", "eval")
 _DEFAULTS: tuple[Place, ...] = ("workspace", "agent", "flow")
 _MODEL: tuple[Place, ...] = (*_DEFAULTS, "agent-step", "flow-step")
@@ -225,7 +226,8 @@ class Settings(Struct, frozen=True):
     tolerate = Key(ValueType("number | percentage", v.tolerance), STEPS, "Items that may fail.", needs="each")
     batch = Key(SWITCH, ("flow", "agent-step", "flow-step"),
         "Sends a fan-out's calls through the provider's batch API: half the price, within a day.")
-    fold = Key(ValueType("number | true", v.fold_size, ("true",)), ("agent-step",),
+    # A share of one reply would never leave fewer replies.
+    fold = Key(ValueType("number | true", v.switch_or(v.at_least(2)), ("true",)), ("agent-step",),
         "Takes the previous group's replies that many at a time, until one is left.", mistaken=("reduce",))
     save = Key(ValueType("path", v.save_path), STEPS,
         "Writes the reply, or a row for each item, to a file under outputs/ or storage/.", repeats=True)
@@ -319,9 +321,13 @@ def near_miss(written: str, place: Place) -> Key[Any] | None:
 
 def where(key: Key[Any]) -> str:
     """Where the key belongs, as a phrase for a hint."""
-    homes = {"workspace": "in AGENTS.md", "agent": "in an agent's file", "flow": "in a flow's frontmatter"}
-    homes |= {"tool": "in a tool's file", "eval": "in an eval's file", "agent-step": "under an agent's step"}
-    homes["skill"] = "in a skill's file"
-    if "tool-step" in key.places:
-        homes["agent-step"] = "under a step"
+    homes = {
+        "workspace": "in AGENTS.md",
+        "agent": "in an agent's file",
+        "flow": "in a flow's frontmatter",
+        "tool": "in a tool's file",
+        "skill": "in a skill's file",
+        "eval": "in an eval's file",
+        "agent-step": "under a step" if "tool-step" in key.places else "under an agent's step",
+    }
     return " or ".join(homes[place] for place in key.places if place in homes)

@@ -1,5 +1,6 @@
 """A checked flow with every name resolved, which is all that the engine reads; and queries over it."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, TypeAlias, TypeGuard, TypeVar
@@ -157,6 +158,12 @@ class FanOut(Struct, frozen=True, kw_only=True):
     tolerate_percent: float | None = None
 
     @property
+    def path_from_root(self) -> str:
+        """`path` in one spelling, such as storage/leads.csv, whichever way the step wrote it."""
+        path = posixpath.normpath((self.path or "").replace("\\", "/"))
+        return path.removeprefix("../../").removeprefix("workspace/")
+
+    @property
     def source(self) -> str:
         if self.sheet:
             return f"rows of {self.path}#{self.sheet}"
@@ -221,6 +228,10 @@ class BaseStep(Struct, frozen=True, kw_only=True):
     # infinity any. It holds only while the step works on an item, since a plain step always pays.
     reuse: float = 0
     workplace: Workplace = Workplace()
+
+    @property
+    def is_conditional(self) -> bool:
+        return bool(self.case or self.when or self.otherwise)
 
 
 class AgentStep(BaseStep, frozen=True, kw_only=True):
@@ -289,6 +300,11 @@ class Flow(Struct, frozen=True, kw_only=True):
     notify: Notify | None = None
     budget: float | None = None
 
+    @property
+    def steps(self) -> list[Step]:
+        """The steps of all its groups, in which a pipeline or a nested flow is one step."""
+        return [step for group in self.groups for step in group.steps]
+
 
 class ModelTables(Struct, frozen=True, kw_only=True):
     """What AGENTS.md says about providers and profiles."""
@@ -331,7 +347,7 @@ def groups_with(flow: Flow, *, always: bool) -> Sequence[Group]:
 
 def declared_steps(flow: Flow) -> Iterator[Step]:
     """The steps that the flow's file lists, with a pipeline's own steps in its place."""
-    for step in (step for group in flow.groups for step in group.steps):
+    for step in flow.steps:
         yield from declared_steps(step.flow) if is_pipeline(step) else [step]
 
 
@@ -342,8 +358,8 @@ def takes_new(step: BaseStep) -> bool:
 
 
 def new_steps(flow: Flow, caller: str = "") -> Iterator[tuple[str, Step]]:
-    """The steps with `each: new`, in nested flows too. Each comes after the ids that lead to it."""
-    for step in (step for group in flow.groups for step in group.steps):
+    """The steps with `each: new`, in nested flows too, each with the ids that lead to it joined by `/`."""
+    for step in flow.steps:
         if step.each and step.each.new:
             yield caller + step.id, step
         elif isinstance(step, FlowStep) and takes_new(step):
@@ -353,9 +369,8 @@ def new_steps(flow: Flow, caller: str = "") -> Iterator[tuple[str, Step]]:
 def every_step(flow: Flow) -> Iterator[Step]:
     """Every step, including those of nested flows, `on-fail` agents and delegates."""
     seen: set[int] = set()
-    for group in flow.groups:
-        for step in group.steps:
-            yield from with_inner_steps(step, seen)
+    for step in flow.steps:
+        yield from with_inner_steps(step, seen)
 
 
 def with_inner_steps(step: AnyStep, seen: set[int] | None = None) -> Iterator[AnyStep | Step]:
@@ -366,10 +381,11 @@ def with_inner_steps(step: AnyStep, seen: set[int] | None = None) -> Iterator[An
         yield step.on_fail
     if isinstance(step, AgentStep):
         yield from step.delegates
-        yield from with_inner_steps(step.fold.part) if step.fold else ()
+        if step.fold:
+            yield from with_inner_steps(step.fold.part)
     elif isinstance(step, FlowStep) and id(step.flow) not in seen:
         seen.add(id(step.flow))
-        for inner in (inner for group in step.flow.groups for inner in group.steps):
+        for inner in step.flow.steps:
             yield from with_inner_steps(inner, seen)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from foldrun.diagnostics import UserError
 from foldrun.messages import Json
@@ -112,7 +112,8 @@ def _validator(schema_text: str, formats: bool) -> Any:
     schema = json.loads(schema_text)
     named = isinstance(schema.get("$schema"), str)
     draft = validator_for(schema, default=Draft202012Validator) if named else Draft202012Validator
-    schema.pop("$schema", None)  # or a $ref to the root would go back to the draft's own keywords
+    # With `$schema` left in, a $ref to the root would be checked without the two keywords above.
+    schema.pop("$schema", None)
     extended = extend(draft, {"pattern": check_pattern, "format": check_format})  # type: ignore[no-untyped-call]
     # The default registry fetches a remote $ref; an empty one fetches nothing.
     return extended(schema, registry=Registry())
@@ -141,7 +142,8 @@ def _fault(schema_text: str) -> str | None:
         for pattern in _values_of("pattern", str, schema):
             _compiled(pattern)
         for patterns in _values_of("patternProperties", dict, schema):
-            list(map(re.compile, patterns))  # jsonschema matches these by itself
+            for pattern in patterns:
+                re.compile(pattern)  # jsonschema matches these by itself, with `re`
         resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
         for reference in _values_of("$ref", str, schema):
             resolver.lookup(reference)
@@ -184,10 +186,11 @@ def bind_inputs(
     A default file's path is from `root`, since a schedule or a webhook has no working folder.
     """
     supplied = _by_declared_name(declared, given)
-    if missing := [name for name in declared if name not in supplied and "default" not in declared[name]]:
+    if missing := [name for name in required_inputs(declared) if name not in supplied]:
         about = "; ".join(_described(name, declared[name]) for name in missing)
         flags = " ".join(f"--input {name}=..." for name in missing)
-        raise UserError(f"missing input{'s' * (len(missing) > 1)}: {about}", f"add {flags}")
+        noun = "inputs" if len(missing) > 1 else "input"
+        raise UserError(f"missing {noun}: {about}", f"add {flags}")
     bound = {}
     for name, schema in declared.items():
         value = supplied.get(name, schema.get("default"))
@@ -197,6 +200,15 @@ def bind_inputs(
             value = _fitted(name, schema, [value] if typed else list(_readings(str(value), schema)))
         bound[name] = value
     return bound
+
+
+def file_inputs(declared: Mapping[str, dict[str, Json]]) -> dict[str, str]:
+    """The names of the inputs that are files, by the form in which names match."""
+    return {fold(name): name for name, schema in declared.items() if schema.get("type") == "file"}
+
+
+def required_inputs(declared: Mapping[str, dict[str, Json]]) -> list[str]:
+    return [name for name, schema in declared.items() if "default" not in schema]
 
 
 def _described(name: str, schema: dict[str, Json]) -> str:
@@ -209,8 +221,11 @@ def _by_declared_name(declared: Mapping[str, Json], given: Mapping[str, Json]) -
     for written, value in given.items():
         name = written if written in declared else by_fold.get(fold(written))
         if name is None:
-            listed = f"its inputs are: {', '.join(declared)}"
-            known = listed if declared else "it has none; --task takes free text"
+            known = (
+                f"its inputs are: {', '.join(declared)}"
+                if declared
+                else "it has none; --task takes free text"
+            )
             raise UserError(f"this flow has no input {quoted(written)}", suggest(written, declared, known))
         if name in supplied:
             raise UserError(f"the input {name} is given twice", "give it once")
@@ -250,15 +265,13 @@ def _readings(text: str, schema: dict[str, Json]) -> Iterator[Json]:
         yield int(word)
     try:
         number = re.sub(r"^(-?)\.", r"\g<1>0.", word)
-        value = json.loads(number, parse_constant=_refuse, parse_float=_finite)
+        value = json.loads(number, parse_constant=_finite, parse_float=_finite)
         yield int(value) if "integer" in types and isinstance(value, float) and value.is_integer() else value
     except (ValueError, RecursionError):
         yield text
 
 
-def _refuse(word: str) -> NoReturn:
-    raise ValueError(word)
-
-
 def _finite(word: str) -> float:
-    return float(word) if math.isfinite(float(word)) else _refuse(word)
+    if not math.isfinite(number := float(word)):
+        raise ValueError(word)
+    return number

@@ -3,7 +3,7 @@
 import math
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar, get_args
 
 from msgspec import Struct
@@ -16,7 +16,7 @@ from foldrun.encoding import codec_named
 from foldrun.messages import Json
 from foldrun.workspace.names import BOOLEANS, fold, link_name, quoted, suggest
 from foldrun.workspace.plan import CheckKind, FanOut, Gate, Notify, Verify
-from foldrun.workspace.schemas import schema_errors, schema_fault
+from foldrun.workspace.schemas import required_inputs, schema_errors, schema_fault
 from foldrun.workspace.text import DiagnosticError
 from foldrun.workspace.yaml_nodes import MAX_NODES, Items, Node, Pairs, Scalar, is_null, to_json
 
@@ -118,22 +118,23 @@ def dollars(node: Node) -> float:
     return float(_matched(node, rf"\$?({_NUMBER})", "an amount in US dollars", "write it like 2 or 0.50")[1])
 
 
-def duration(node: Node) -> float:
-    hint = "write it like 90, 90s, 15m, 4h or 3d"
-    amount, unit = _matched(node, rf"({_NUMBER}) ?((?a:{'|'.join(_UNITS)}))", "a duration", hint).groups()
-    if float(amount) == 0:
-        raise _is_not(node, "a duration above zero", "leave the line out to set no limit")
+def _seconds(node: Node, units: Iterable[str], wanted: str, hint: str = "") -> float:
+    amount, unit = _matched(node, rf"({_NUMBER}) ?((?a:{'|'.join(units)}))", wanted, hint).groups()
     return float(amount) * _UNITS[unit.lower()]
+
+
+def duration(node: Node) -> float:
+    if not (seconds := _seconds(node, _UNITS, "a duration", "write it like 90, 90s, 15m, 4h or 3d")):
+        raise _is_not(node, "a duration above zero", "leave the line out to set no limit")
+    return seconds
 
 
 def reply_age(node: Node) -> float:
     """The seconds for which a reply may be reused: 0 for `false`, and no end for `true`."""
     if isinstance(node, Scalar) and (switch := BOOLEANS.get(text(node).lower())) is not None:
         return math.inf if switch else 0
-    # A bare number would be seconds, and whoever writes `reuse: 30` means days.
-    wanted, units = "true, false or an age such as 12h or 30d", "|".join(filter(None, _UNITS))
-    amount, unit = _matched(node, rf"({_NUMBER}) ?((?a:{units}))", wanted).groups()
-    return float(amount) * _UNITS[unit.lower()]
+    # The unit is required: a bare number would be seconds, and whoever writes `reuse: 30` means days.
+    return _seconds(node, filter(None, _UNITS), "true, false or an age such as 12h or 30d")
 
 
 def cron(node: Node) -> str:
@@ -255,7 +256,7 @@ def encoding(node: Node) -> str:
 
 
 def _rows_of(node: Node, written: str) -> FanOut:
-    # Other files may have a # in their names. A file input has no suffix.
+    # A # names a sheet only after a workbook, a file input or a link. Elsewhere it is part of the name.
     in_book = re.fullmatch(r"(.+?\.xls[xm]|inputs/[^#]+|\[\[.+\]\])[\"'`]?\s*#\s*(.+)", written, re.I)
     path, sheet = (in_book[1].lstrip("\"'`"), unquote(in_book[2])) if in_book else (written, None)
     if re.search(r"\.(?:xlsb?|ods|numbers|parquet|pdf|docx?|zip|gz|(?:csv|tsv|jsonl?)#[^.]*)$", path, re.I):
@@ -267,9 +268,8 @@ def grants(node: Node) -> tuple[Ref, ...]:
     found: list[Ref] = []
     for item in _items(node):
         if isinstance(item, Pairs):
-            found += (
-                replace(ref(key), ask=one_of("ask", "allow")(how) == "ask") for key, how in _pairs(item)
-            )
+            for name, how in _pairs(item):
+                found.append(replace(ref(name), ask=one_of("ask", "allow")(how) == "ask"))
         else:
             found.append(ref(item))
     return tuple(found)
@@ -280,6 +280,7 @@ def runtime(node: Node) -> tuple[str, ...]:
 
 
 def delegates(node: Node) -> tuple[Ref, ...]:
+    # A step's option is not parsed as YAML, so a list's brackets are blanked here. No column moves.
     if isinstance(node, Scalar) and re.fullmatch(r"\[(?!\[[^\[]).*\]", node.text):
         node = Scalar(node.span, f" {node.text[1:-1]} ")
     if 1 <= len(found := refs(node)) <= 5:
@@ -314,11 +315,6 @@ def save_path(node: Node) -> str:
     if not path.lower().endswith(SAVED_FORMATS):
         raise _is_not(node, "a kind of file that can be saved", f"end it in {', '.join(SAVED_FORMATS)}")
     return path
-
-
-def fold_size(node: Node) -> int | bool:
-    """A share of one reply would never leave fewer replies."""
-    return at_least(2)(node) if text(node).lower() not in BOOLEANS or text(node).isdigit() else boolean(node)
 
 
 def tolerance(node: Node) -> int | float:
@@ -358,7 +354,7 @@ def verify(node: Node) -> Verify:
     return Verify(kind, argument)
 
 
-def _fields(node: Node, readers: dict[str, Reader[object]], what: str) -> dict[str, Any]:
+def _fields(node: Node, readers: Mapping[str, Reader[object]], what: str) -> dict[str, Any]:
     names = {fold(name): name for name in readers}
     found = {}
     for key, value in _pairs(node):
@@ -411,8 +407,9 @@ def notify(node: Node) -> Notify:
         return Notify(events=())
     if not isinstance(node, Pairs):
         return Notify(_channels(node))
-    readers = {"to": _channels, "on": list_of(one_of("failed", "waiting", "completed"))}
-    fields = _fields(node, dict(readers), "notify")
+    fields = _fields(
+        node, {"to": _channels, "on": list_of(one_of("failed", "waiting", "completed"))}, "notify"
+    )
     return Notify(fields.get("to", ()), fields.get("on"))
 
 
@@ -446,8 +443,7 @@ def arguments(node: Node) -> dict[str, Json] | tuple[str, ...]:
     if isinstance(node, Items):
         return tuple(map(raw_text, node.items))
     fields = {key.text: _parameter(key, value, _TYPE_WORDS) for key, value in _pairs(node)}
-    required = [name for name, field in fields.items() if "default" not in field]
-    return {"type": "object", "properties": fields, "required": required}
+    return {"type": "object", "properties": fields, "required": required_inputs(fields)}
 
 
 def _parameter(key: Scalar, node: Node, type_words: tuple[str, ...]) -> dict[str, Json]:

@@ -106,9 +106,8 @@ class _Composer:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 message = f"not valid YAML: *{event.anchor} refers to nothing"
-                raise DiagnosticError(
-                    "bad-yaml", span, message, "put quotes around a value that starts with *"
-                )
+                hint = "put quotes around a value that starts with *"
+                raise DiagnosticError("bad-yaml", span, message, hint)
             node, count, height = self._anchors[event.anchor]
             self._grow(span, count, depth + height)
             return node
@@ -139,9 +138,8 @@ class _Composer:
             raise DiagnosticError("too-large", span, message, "make it smaller")
 
     def _too_deep(self, span: Span) -> DiagnosticError:
-        return DiagnosticError(
-            "too-large", span, f"YAML is nested past {self._max_depth} levels", "flatten it"
-        )
+        message = f"YAML is nested past {self._max_depth} levels"
+        return DiagnosticError("too-large", span, message, "flatten it")
 
 
 def _paired(span: Span, children: list[Node]) -> Pairs:
@@ -153,9 +151,8 @@ def _paired(span: Span, children: list[Node]) -> Pairs:
             hint = "put quotes around a value that starts with { or ["
             raise DiagnosticError("bad-yaml", key.span, "a key must be a word, not a list or mapping", hint)
         items = value.items if isinstance(value, Items) else (value,)
-        if key.text == "<<" and len(bases := [item for item in items if isinstance(item, Pairs)]) == len(
-            items
-        ):
+        bases = [item for item in items if isinstance(item, Pairs)]
+        if key.text == "<<" and len(bases) == len(items):
             merged |= {pair[0].text: pair for base in reversed(bases) for pair in base.pairs}
         else:
             own.append((key, value))

@@ -134,6 +134,32 @@ def test_correct_files_are_passed_in_silence(check, files):
     assert check(files) == []
 
 
+@pytest.mark.parametrize(
+    ("source", "saved"),
+    [
+        ("storage/leads.csv", "storage/leads.csv"),
+        ("workspace/storage/leads.csv", "storage/leads.csv"),
+        ("../../storage/leads.csv", "storage/leads.csv"),
+        ("storage\\leads.csv", "storage/leads.csv"),
+        ("ROOT/storage/leads.csv", "storage/leads.csv"),
+        ("storage/Leads.csv", "storage/leads.csv"),
+        ("storage/batch#2.csv", "storage/batch#2.csv"),
+        ("storage/leads.xlsx#May", "storage/leads.xlsx"),
+    ],
+)
+def test_a_fan_out_may_not_save_over_its_table_however_the_path_is_written(check, tmp_path, source, saved):
+    source = source.replace("ROOT", str(tmp_path))
+    flow = f"1. [[a]]\n   each: rows of {source}\n   save: {saved}\n"
+    assert check({MAIN: flow}) == [("conflicting-options", "1. [[a]]")]
+
+
+@pytest.mark.parametrize(("wait", "rules"), [("1h", ["unguarded-outward"]), ("event", [])])
+def test_a_timer_in_a_pipeline_does_not_guard_a_later_send(check, wait, rules):
+    pipeline = f"1. [[a]]\n   each: rows of storage/leads.csv\n2. [[a]]\n   each: results\n   wait: {wait}\n"
+    found = check({TOOL: script("outward: true"), MAIN: f"{pipeline}3. [[tool:t]]\n"})
+    assert [rule for rule, _ in found] == rules
+
+
 def test_an_ignore_reaches_one_line_and_no_error(check):
     comment = "<!-- foldrun: ignore unknown-agent why -->"
     found = check(

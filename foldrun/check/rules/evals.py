@@ -15,7 +15,7 @@ from foldrun.workspace.resolving import eval_names
 from foldrun.workspace.resolving.documents import LinkResolver
 from foldrun.workspace.resolving.flows import FlowResolver
 from foldrun.workspace.resolving.index import Lookup
-from foldrun.workspace.schemas import bind_inputs
+from foldrun.workspace.schemas import bind_inputs, file_inputs
 
 _TARGET_KINDS: tuple[DefinitionKind, ...] = ("flow", "agent")
 _MOST_ROW_FAULTS = 5
@@ -35,8 +35,8 @@ def check_eval(lookup: Lookup, flows: FlowResolver, links: LinkResolver, definit
                 lookup.add(*_faults(lookup, case, flow))
             if settings.cases:
                 _check_table(lookup, definition, flow)
-    for setting in (each for each in settings.written if each.key in ("columns", "encoding")):
-        if "cases" not in settings:
+    for setting in settings.written:
+        if setting.key in ("columns", "encoding") and "cases" not in settings:
             message = f"{setting.key}: describes a table, and this eval has none"
             lookup.report("bad-case", setting.key_span, message, "add `cases: rows of PATH`, or remove it")
     # A value that cannot be read has its own finding.
@@ -92,7 +92,7 @@ def _faults(lookup: Lookup, case: EvalCase, flow: Flow) -> Iterator[Diagnostic]:
 
 def inputs_of(case: EvalCase, flow: Flow, root: Path) -> dict[str, str]:
     """A case's inputs. Paths are taken from the workspace's root, so that an eval works from any folder."""
-    files = {fold(name) for name, schema in flow.inputs.items() if schema.get("type") == "file"}
+    files = file_inputs(flow.inputs)
     inputs: dict[str, str] = {}
     for given in case.inputs:
         if given.key in inputs:

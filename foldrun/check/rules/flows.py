@@ -1,16 +1,15 @@
-"""Rules for flows: branches, fan-outs, the inputs of nested flows, schedules and webhooks."""
+"""Rules for flows: markers, branches, numbers, fan-outs and the inputs of nested flows."""
 
 import re
 from collections.abc import Iterator
-from itertools import groupby, pairwise
-from operator import attrgetter
+from itertools import pairwise
 
-from foldrun.diagnostics import Diagnostic, Severity
+from foldrun.diagnostics import Diagnostic
 from foldrun.patterns import lazy_pattern
-from foldrun.workspace.keys import Setting, Settings
-from foldrun.workspace.names import quoted, suggest
+from foldrun.workspace.names import quoted
 from foldrun.workspace.parsing.definitions import Definition, StepDefinition
 from foldrun.workspace.plan import FlowStep, with_inner_steps
+from foldrun.workspace.schemas import required_inputs
 
 # Phrases such as `NOT SPAM`, `VERDICT: PASS` and `<done>` are markers, so only these forms count as tests.
 _TEST = lazy_pattern(
@@ -99,8 +98,7 @@ def _renumbered_list(definition: Definition) -> Iterator[Diagnostic]:
 def _unbounded_fan_outs(definition: Definition) -> Iterator[Diagnostic]:
     """Reported only where a model's reply decides the number of items, and each item costs a call."""
     from_model = {"lines": True, "items": True}  # whether a model wrote what `each:` would split
-    for _, group in groupby(sorted(definition.steps, key=attrgetter("group")), attrgetter("group")):
-        steps = list(group)
+    for _, steps in definition.groups:
         for step in steps:
             each = step.options.each
             if each and from_model.get(each.over) and "max" not in step.options and step.kind != "tool":
@@ -119,81 +117,8 @@ def missing_inputs(caller: Definition, written: StepDefinition, step: FlowStep) 
         return  # `inputs:` may be there, but misspelt or unreadable
     flows = [each.flow for each in with_inner_steps(step) if isinstance(each, FlowStep)]
     given = caller.settings.inputs or {}
-    needed = (name for flow in flows for name, schema in flow.inputs.items() if "default" not in schema)
+    needed = (name for flow in flows for name in required_inputs(flow.inputs))
     if names := ", ".join(map(quoted, dict.fromkeys(name for name in needed if name not in given))):
         message = f"{step.name} needs input that this flow does not take: {names}"
         hint = "declare it under inputs: here, or give it a default there"
         yield Diagnostic("missing-input", written.target.span, message, hint)
-
-
-def of_triggers(definition: Definition) -> Iterator[Diagnostic]:
-    settings = definition.settings
-    if settings.schedule:
-        yield from _schedule(settings.by_key["schedule"])
-    if settings.timezone:
-        yield from _timezone(settings.by_key["timezone"])
-    if not definition.findings:  # otherwise the missing key may be there, but misspelt
-        for key, message, hint, severity in _missing_partners(settings):
-            yield Diagnostic("incomplete-trigger", settings.by_key[key].key_span, message, hint, severity)
-
-
-def idle_triggers(definition: Definition, followed_path: str | None) -> Iterator[Diagnostic]:
-    """Triggers whose every fire is refused. A person can still start such a flow, so a run ignores these."""
-    settings = definition.settings
-    keys = [key for key in ("schedule", "after") if settings.get(key)]
-    keys += ["trigger"] if settings.trigger == "webhook" else []
-    needed = [quoted(name) for name, schema in (settings.inputs or {}).items() if "default" not in schema]
-    for key in keys if needed else ():
-        what = "a webhook" if key == "trigger" else f"{key}:"
-        message = f"{what} gives no inputs, so it can never start this flow, which needs {', '.join(needed)}"
-        yield Diagnostic("idle-trigger", settings.by_key[key].key_span, message, "give each input a default")
-    if followed_path == definition.path:
-        message = "this flow follows itself, and every such fire is refused as a cycle"
-        yield Diagnostic("idle-trigger", settings.by_key["after"].key_span, message, "name another flow")
-
-
-def _schedule(schedule: Setting) -> Iterator[Diagnostic]:
-    from datetime import datetime
-
-    from cronsim import CronSim, CronSimError
-
-    fields = len(schedule.value.split())
-    try:
-        if fields != 5:  # cronsim would accept a sixth field, as seconds
-            raise CronSimError(f"it has {fields} field{'s' * (fields != 1)}, not five")
-        CronSim(schedule.value, datetime.now())
-    except (CronSimError, ValueError) as error:
-        message = f"{quoted(schedule.value)} is not a cron line: {str(error).lower()}"
-        hint = 'give minute, hour, day, month and weekday, as in "0 9 * * mon", or a word such as @daily'
-        yield Diagnostic("bad-cron", schedule.span, message, hint)
-
-
-def _timezone(zone: Setting) -> Iterator[Diagnostic]:
-    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
-
-    try:
-        ZoneInfo(zone.value)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        hint = suggest(zone.value, sorted(available_timezones()), "write a name such as Europe/Oslo or UTC")
-        yield Diagnostic("bad-timezone", zone.span, f"no time zone is named {quoted(zone.value)}", hint)
-
-
-def _missing_partners(settings: Settings) -> Iterator[tuple[str, str, str, Severity]]:
-    of_webhooks = [key for key in ("signature", "signing-secret", "idempotency") if key in settings]
-    if "signature" in settings and "signing-secret" not in settings:
-        hint = "add signing-secret: ${NAME}"
-        yield "signature", "a signature cannot be verified without a secret", hint, "error"
-    elif "signing-secret" in settings and "signature" not in settings:
-        hint = "add signature: with github, stripe, slack, standard or hmac"
-        yield "signing-secret", "without signature:, no delivery is verified with this secret", hint, "error"
-    elif of_webhooks and settings.trigger != "webhook":
-        message = f"{of_webhooks[0]}: has no effect, since no webhook starts this flow"
-        yield of_webhooks[0], message, "add trigger: webhook", "warning"
-    needed = {"schedule": "schedule", "flow": "after"}.get(settings.trigger or "")
-    if needed and needed not in settings:
-        yield "trigger", f"nothing starts this flow without {needed}:", f"add {needed}:", "error"
-    elif settings.trigger == "manual" and (key := next(filter(settings.get, ("schedule", "after")), None)):
-        yield "trigger", f"{key}: starts this flow in spite of trigger: manual", "remove one", "warning"
-    elif "on" in settings and "after" not in settings:
-        hint = "indent it under notify:, beside to:" if "notify" in settings else "add after: [[flow]]"
-        yield "on", "on: starts nothing without after:", hint, "warning"

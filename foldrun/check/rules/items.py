@@ -10,22 +10,23 @@ from foldrun.workspace.plan import Flow, FlowStep, Step, is_pipeline, tools_of, 
 
 def of_flow(definition: Definition, flow: Flow) -> Iterator[Diagnostic]:
     options = {step.span: step.options.by_key for step in definition.steps}
-    for step in (step for group in flow.groups for step in group.steps if step.each):
-        for inner in (inner for inner in with_inner_steps(step) if inner.stop_if):
+    for step in flow.steps:
+        if not (each := step.each):
+            continue
+        if inner := next((inner for inner in with_inner_steps(step) if inner.stop_if), None):
             own = options.get(inner.span, {}).get("stop-if")
             message = f"stop-if: in {inner.name} ends the whole run when any one item has {inner.stop_if}"
             span = own.key_span if own else options[step.span]["each"].key_span
             yield Diagnostic("stop-in-fan-out", span, message, "skip-if: ends only that item", "warning")
-            break
-        if (each := step.each) and each.new and each.over == "rows" and not each.key:
+        if each.new and each.over == "rows" and not each.key:
             yield from _sends_without_key(flow, step, options[step.span]["each"].span)
         if is_pipeline(step):
             yield from _sent_after_skip(step.flow)
     yield from _replaced_tables(flow)
     for before, group in pairwise(flow.groups):
         is_after_fan_out = any(step.each and not _gives_lists(step) for step in before.steps)
-        for step in group.steps if is_after_fan_out else ():
-            if step.each and step.each.over in ("items", "lines"):
+        for step in group.steps:
+            if is_after_fan_out and step.each and step.each.over in ("items", "lines"):
                 message = (
                     f"each: {step.each.over} makes new items from the replies of the fan-out before it, "
                     "and loses that fan-out's own items"
@@ -35,7 +36,7 @@ def of_flow(definition: Definition, flow: Flow) -> Iterator[Diagnostic]:
 
 
 def _sends_without_key(flow: Flow, step: Step, span: Span) -> Iterator[Diagnostic]:
-    later = [s for group in flow.groups for s in group.steps if s.group > step.group and not s.always]
+    later = [other for other in flow.steps if other.group > step.group and not other.always]
     steps = (inner for each in (step, *later) for inner in with_inner_steps(each))
     if tool := next((tool for inner in steps for tool in tools_of(inner) if tool.outward), None):
         message = f"with no key:, an edited row counts as new, and {tool.name} would send for it again"
@@ -55,7 +56,7 @@ def _sent_after_skip(pipeline: Flow) -> Iterator[Diagnostic]:
             continue
         for step in group.steps:
             sends = any(tool.outward for inner in with_inner_steps(step) for tool in tools_of(inner))
-            if sends and not (step.when or step.case or step.otherwise):
+            if sends and not step.is_conditional:
                 message = f"{step.name} sends for every item, even one that group {before.number} skipped"
                 hint = "end those items with skip-if: on an earlier step"
                 yield Diagnostic("sends-after-skip", step.span, message, hint, "warning")
@@ -63,11 +64,11 @@ def _sent_after_skip(pipeline: Flow) -> Iterator[Diagnostic]:
 
 def _replaced_tables(flow: Flow) -> Iterator[Diagnostic]:
     tables: dict[str, int] = {}  # by path: the group of the fan-out that saves it
-    for step in (step for group in flow.groups for step in group.steps):
+    for step in flow.steps:
         for save in step.saves:
             path = save.path.casefold()
             if tables.get(path, step.group) != step.group:
                 message = f"save: replaces {save.path}, the table that group {tables[path]} saves"
                 yield Diagnostic("replaced-table", step.span, message, "save under another name", "warning")
-            elif step.each and not (step.when or step.case or step.otherwise):
+            elif step.each and not step.is_conditional:
                 tables[path] = step.group

@@ -11,7 +11,7 @@ from foldrun.catalog.providers import (
     models_of,
     preset_name,
 )
-from foldrun.check.rules import batches, span_at
+from foldrun.check.rules import span_at
 from foldrun.diagnostics import Diagnostic
 from foldrun.workspace.keys import Settings
 from foldrun.workspace.names import quoted, suggest
@@ -28,7 +28,7 @@ class ModelRules:
     ) -> None:
         """`provider` and `profile` come from the command line, and replace what the files say."""
         self._defaults = defaults
-        self._provider_overridden, self._profile_overridden = provider is not None, profile is not None
+        self._profile_overridden = profile is not None
         self._providers = defaults.settings.providers or {}
         self._profiles = defaults.settings.profiles or {}
         self._profile = profile or defaults.settings.profile
@@ -43,7 +43,8 @@ class ModelRules:
             profile=self._profile,
             profiles=self._profiles,
         )
-        self._router = ModelRouter(tables, None, None)
+        # With --provider, what the files say of providers does not apply, so there are no routes to check.
+        self.router = ModelRouter(tables, None, None) if provider is None else None
         # If AGENTS.md has a mistake, a table that seems to be missing may be there and hold any name.
         self._may_be_incomplete = any(finding.severity != "note" for finding in defaults.findings)
         self._has_price: dict[tuple[str, str], bool] = {}
@@ -71,7 +72,7 @@ class ModelRules:
 
     def of_file(self, definition: Definition) -> Iterator[Diagnostic]:
         yield from self._unbound_roles(definition)
-        if self._provider_overridden:
+        if self.router is None:
             return
         if settings := definition.settings.provider:
             yield from self._provider(definition, settings, ("provider",))
@@ -120,8 +121,8 @@ class ModelRules:
 
     def of_agent(self, definition: Definition, step: AgentStep) -> Iterator[Diagnostic]:
         agent = step.agent
-        if "WebSearch" in agent.grants.builtin and not self._provider_overridden:
-            providers = [route.settings for route in self._router.routes(step.model)]
+        if "WebSearch" in agent.grants.builtin and self.router:
+            providers = [route.settings for route in self.router.routes(step.model)]
             if providers and not any(map(has_web_search, providers)):
                 tools = definition.settings.by_key["tools"]
                 grants = (ref.span for ref in tools.value if ref.name.lower() in ("web", "websearch"))
@@ -129,7 +130,8 @@ class ModelRules:
                 hint = "grant fetch, or use a provider that searches"
                 yield Diagnostic("no-web-search", next(grants, tools.span), message, hint, "warning")
         settings = definition.settings if definition.settings.budget else self._defaults.settings
-        own = [] if step.model.model_from in ("step", "flow") else [step.model]  # else `of_step` checks it
+        # A model that a step or a flow names is checked by `of_step`.
+        own = [] if step.model.model_from in ("step", "flow") else [step.model]
         for choice in (*own, *(colleague.model for colleague in agent.colleagues)):
             yield from self._unpriced(settings, "budget", [choice])
 
@@ -143,15 +145,11 @@ class ModelRules:
     def of_flow(self, definition: Definition, flow: Flow) -> Iterator[Diagnostic]:
         return self._unpriced(definition.settings, "budget", models_used(flow))
 
-    def of_batches(self, definition: Definition, flow: Flow, *, is_called: bool) -> Iterator[Diagnostic]:
-        router = None if self._provider_overridden else self._router
-        return batches.of_flow(definition, flow, router, is_called=is_called)
-
     def _unpriced(self, settings: Settings, key: str, choices: Iterable[ModelChoice]) -> Iterator[Diagnostic]:
         """If `key` is set, one finding on it that lists the models with no price."""
-        if self._provider_overridden or not settings.get(key):
+        if self.router is None or not settings.get(key):
             return
-        routes = (route for choice in choices for route in self._router.routes(choice))
+        routes = (route for choice in choices for route in self.router.routes(choice))
         if names := sorted(set(filter(None, map(self._unpriced_model, routes)))):
             message = f"a budget cannot be kept on {', '.join(map(quoted, names))}: no price is known"
             hint = "give the provider its dollars per million tokens, as "

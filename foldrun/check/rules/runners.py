@@ -62,18 +62,22 @@ def of_limits(settings: Settings, steps: Iterable[CliStep]) -> Iterator[Diagnost
 
 def _unenforced(setting: Setting, step: CliStep, runner: Runner) -> Iterator[Diagnostic]:
     who = f"{runner.name}, which {step.agent.name} runs on,"
-    can_keep, why = {
-        "budget": (runner.reports_cost, "does not report its cost"),
-        "max-output-tokens": (False, "makes its own requests"),
-    }.get(setting.key, (runner.reports_work, "does not report its work"))
     if setting.key == "effort":
         if not runner.takes_effort:
             hint = "set effort: only on the agents that can use it"
             yield Diagnostic("ignored-effort", setting.span, f"{who} takes no effort", hint, "warning")
-    elif not (step.trusted or can_keep):
+    elif not step.trusted and (why := _why_not_kept(setting.key, runner)):
         message = f"{setting.key}: cannot be kept: {who} {why}"
         hint = f"use timeout: instead, or accept that with trust-runner: true on {step.agent.name}"
         yield Diagnostic("runner-cannot-enforce", setting.span, message, hint)
+
+
+def _why_not_kept(key: str, runner: Runner) -> str | None:
+    if key == "max-output-tokens":
+        return "makes its own requests"
+    if key == "budget":
+        return None if runner.reports_cost else "does not report its cost"
+    return None if runner.reports_work else "does not report its work"
 
 
 def _unavailable(definition: Definition, step: CliStep, runner: Runner) -> Iterator[tuple[Span, str]]:

@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 
 from foldrun.check.rules import frontmatter_end, span_at
-from foldrun.diagnostics import Diagnostic, UserError
+from foldrun.diagnostics import Diagnostic, Severity, UserError
 from foldrun.workspace.limits import dotenv_text
 from foldrun.workspace.names import VARIABLE
 from foldrun.workspace.parsing.definitions import Definition
@@ -31,8 +31,9 @@ _SHAPES = {
 _LABELS = ("authorization", "key", "token", "secret", "password")
 _LABELLED = rf"(?i)(?:{'|'.join(_LABELS)})[\"']?: *[\"']?(?:bearer |basic |token )?([\w+/=.~-]{{12,}})"
 _KEY_NAME = r"(?i)(authorization|api[-_]?key|token|secret|password|cookie)$"
+_URL_PASSWORD = r"://[^\s/:@]*:([^\s/@]{4,})@"
 # The password in a channel's URL, or a part of it that is a long word with a digit.
-_CHANNEL_KEY = r"://[^\s/:@]*:([^\s/@]{4,})@|(?<=[/=:@])(?=[\w-]*[0-9])([\w-]{24,})(?![\w.-])"
+_CHANNEL_KEY = _URL_PASSWORD + r"|(?<=[/=:@])(?=[\w-]*[0-9])([\w-]{24,})(?![\w.-])"
 _PLACEHOLDER = r"(?i)example|x{6}|your[-_]"
 
 
@@ -47,10 +48,9 @@ def pasted_keys(source: SourceText, definition: Definition | None = None) -> Ite
             message = "this looks like a key, and whoever can read the file can use it"
             # A run's copy of the file leaves out a provider's key. Any other would be stored with the run.
             left_out = definition and any(a <= start and end <= b for a, b in definition.credentials)
+            severity: Severity = "warning" if left_out else "error"
             hint = "put it in .env and write ${NAME}; replace the key if the file was ever shared"
-            yield Diagnostic(
-                "pasted-key", source.span(start, end), message, hint, "warning" if left_out else "error"
-            )
+            yield Diagnostic("pasted-key", source.span(start, end), message, hint, severity)
 
 
 def in_script(tool: AnyTool, root: Path) -> Iterator[Diagnostic]:
@@ -80,17 +80,12 @@ def _by_setting(source: SourceText, definition: Definition) -> Iterator[tuple[in
     settings, head = definition.settings, source.text[: frontmatter_end(source)]
     named = {**(settings.headers or {}), **(settings.env or {})}
     values = [text for name, text in named.items() if len(text) >= 8 and re.search(_KEY_NAME, name)]
-    values += re.findall(
-        r"://[^\s/:@]*:([^\s/@]{4,})@", " ".join([settings.url or "", settings.base or "", *named.values()])
-    )
+    values += re.findall(_URL_PASSWORD, " ".join([settings.url or "", settings.base or "", *named.values()]))
     for url in settings.notify.to if settings.notify else ():
         values += filter(None, chain(*re.findall(_CHANNEL_KEY, url)))
     for value in (settings.signing_secret or "", *values):
-        if (
-            value
-            and "${" not in value
-            and (at := head.rfind(key := re.sub(r"^(Bearer|Basic) ", "", value))) >= 0
-        ):
+        key = re.sub(r"^(Bearer|Basic) ", "", value)
+        if value and "${" not in value and (at := head.rfind(key)) >= 0:
             yield at, at + len(key)
 
 

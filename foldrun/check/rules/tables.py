@@ -15,8 +15,7 @@ MOST_CHECKED = 200_000  # bytes of a table; a larger one would slow the editor
 
 def unreadable_table(root: Path, written: StepDefinition, each: FanOut) -> Iterator[Diagnostic]:
     """Only a warning, and none for a missing file, since an earlier step may write the table."""
-    path = each.path or ""
-    file = root / path.removeprefix("../../").removeprefix("workspace/")
+    file = root / each.path_from_root
     with suppress(OSError, ValueError):
         if not file.resolve().is_relative_to(root.resolve() / "storage") or not file.is_file():
             return
@@ -30,7 +29,7 @@ def unreadable_table(root: Path, written: StepDefinition, each: FanOut) -> Itera
             sheet=each.sheet,
             columns=each.columns,
             encoding=each.encoding,
-            name=path,
+            name=each.path,
         )
         try:
             deque(rows, maxlen=0)

@@ -91,9 +91,9 @@ def unguarded_outward(definition: Definition, flow: Flow) -> Iterator[Diagnostic
 def _unguarded(flow: Flow, nested: dict[int, str | None]) -> Iterator[tuple[Step, str]]:
     """Each step that can call an outward tool before the flow's first gate or check, with that tool."""
     for group in groups_with(flow, always=False):
-        gated = [step for step in group.steps if any(gate.kind != "wait" for gate in step.gates)]
+        gated = list(filter(_is_gated, group.steps))
         # A gate holds its whole group, unless routing may skip the step that it is on.
-        if any(not (step.case or step.when or step.otherwise) for step in gated):
+        if any(not step.is_conditional for step in gated):
             return
         for step in group.steps:
             if is_pipeline(step):
@@ -104,11 +104,17 @@ def _unguarded(flow: Flow, nested: dict[int, str | None]) -> Iterator[tuple[Step
             return
 
 
+def _is_gated(step: Step) -> bool:
+    """A `wait:` for a time does not count, since it lets the work through with nobody looking."""
+    return any(gate.kind != "wait" for gate in step.gates)
+
+
 def _guards(step: Step) -> bool:
-    inner = declared_steps(step.flow) if is_pipeline(step) else [step]
-    return any(
-        each.verify or (each is not step and each.gates and not (each.case or each.when)) for each in inner
-    )
+    """Whether later groups run only after a check of this step, or a gate inside its pipeline."""
+    if not is_pipeline(step):
+        return bool(step.verify)
+    inner = declared_steps(step.flow)
+    return any(each.verify or (_is_gated(each) and not (each.case or each.when)) for each in inner)
 
 
 def _outward_tool(step: Step, nested: dict[int, str | None]) -> str | None:
@@ -132,7 +138,8 @@ def exfiltration_risk(definition: Definition, agent: Agent) -> Iterator[Diagnost
         return
     secrets = [*agent.secrets, *(name for tool in grants.declared for name in secrets_of(tool))]
     senders = [tool.name for tool in grants.declared if _sends(tool)]
-    senders += ["Bash"] if "Bash" in grants.builtin and agent.network else []
+    if "Bash" in grants.builtin and agent.network:
+        senders.append("Bash")
     sender = next((name for name in senders if name not in grants.asked), None)
     if secrets and sender:
         message = (

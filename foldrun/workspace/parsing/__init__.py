@@ -19,7 +19,7 @@ _LINK_OR_LINE = re.compile(r"\[\[|^[^\w\n]*+(?:[0-9]|[\w -]{1,40}+:)", re.M)
 
 
 def parse(kind: DefinitionKind, path: str, text: str, *, stored: bool = False) -> Definition:
-    """A `stored` text passed the checks of the release that began its run, so newer ones do not apply."""
+    """A `stored` text is a run's copy. It passed its own release's checks, so newer ones do not apply."""
     source = SourceText(path, text)
     foreign = is_foreign(path)
     findings: list[Diagnostic] = []

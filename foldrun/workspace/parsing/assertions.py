@@ -47,5 +47,6 @@ def argument_of(check: Setting) -> str:
 
 def never_checked(expect: list[Setting]) -> list[Setting]:
     """The assertions on the result, in a case that expects its run to fail."""
-    fails = any(check.key == "fails" for check in expect)
-    return [check for check in expect if fails and check.key not in STEP_CHECKS]
+    if not any(check.key == "fails" for check in expect):
+        return []
+    return [check for check in expect if check.key not in STEP_CHECKS]

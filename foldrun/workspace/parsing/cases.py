@@ -132,16 +132,17 @@ class CaseReader:
         )
 
     def _parts(self, lines: list[Line]) -> dict[str, _KeyLine]:
+        """A case's task:, inputs:, given: and expect:, each with the lines under it."""
         parts: dict[str, _KeyLine] = {}
         current: _KeyLine | None = None
         for line in lines:
             entry = self._as_key_line(line)
             is_key = entry and (current is None or _is_beside(entry, current))
             if entry and is_key and (key := fold(entry.key)) in _PARTS:
-                if parts.setdefault(key, current := entry) is not entry:
-                    self._report(
-                        entry.key_span, f"the case has {key}: twice", "merge them, or start a `## case`"
-                    )
+                current = entry
+                if parts.setdefault(key, entry) is not entry:
+                    hint = "merge them, or start a `## case`"
+                    self._report(entry.key_span, f"the case has {key}: twice", hint)
             elif entry and is_key and self._is_wrong_key(entry, current):
                 current = entry
             elif current:
@@ -173,11 +174,13 @@ class CaseReader:
         for line in [part.rest, *part.below] if part.rest.text else part.below:
             entry = self._as_key_line(line)
             starts_paragraph = line.after_blank and not line.fenced and not _BULLET.match(line.text)
+            # A paragraph, heading or rule at the case's own indent is the author's note, and ends an entry.
             is_aside = line.indent <= part.indent and (starts_paragraph or _ASIDE.match(line.text))
             if last and _continues(last, line, entry, fold(part.key)) and not (is_aside and line.text):
                 last.below.append(line)
-            elif entry and not (is_aside and not entry.key.islower() and not assertion_named(entry.key)):
-                entries.append(last := entry)
+            elif entry and (not is_aside or entry.key.islower() or assertion_named(entry.key)):
+                entries.append(entry)
+                last = entry
             elif is_aside:
                 last = None
             elif line.text:
@@ -192,9 +195,8 @@ class CaseReader:
             hint = f"for one reply write `{entry.key}: |`; for several, give each its own `- {entry.key}:`"
             self._report(entry.key_span, "this list could be one reply or several", hint)
         elif not entry.rest.text and not filled:
-            self._report(
-                entry.key_span, f"{quoted(entry.key)} is given nothing", 'for an empty reply, write ""'
-            )
+            hint = 'for an empty reply, write ""'
+            self._report(entry.key_span, f"{quoted(entry.key)} is given nothing", hint)
         return self._setting(entry)
 
     def _assertions(self, entry: _KeyLine) -> list[Setting]:

@@ -78,6 +78,14 @@ class Definition(Struct, frozen=True, kw_only=True):
         return Span(self.path)
 
     @property
+    def groups(self) -> list[tuple[int, list[StepDefinition]]]:
+        """Each number in order, with the steps that have it."""
+        by_number: dict[int, list[StepDefinition]] = {}
+        for step in self.steps:
+            by_number.setdefault(step.group, []).append(step)
+        return sorted(by_number.items())
+
+    @property
     def errors(self) -> list[Diagnostic]:
         return [finding for finding in self.findings if finding.severity == "error"]
 

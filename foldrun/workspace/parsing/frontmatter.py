@@ -27,7 +27,7 @@ _URL_PASSWORD = re.compile(r"://(?:[^/@:]*:)?([^/@]*)@")
 # Claude Code accepts free text under these keys, even where it is not valid YAML.
 _PROSE_KEYS = ("description", "argument-hint", "when_to_use")
 # A bad value here is an error in any file: ignoring it would allow what the author meant to stop.
-_GUARD_KEYS = ("approve", "ask", "disallowed-tools", "outward", "disable-model-invocation")
+_GUARD_KEYS = ("disallowed-tools", "outward", "disable-model-invocation")
 
 Entries = tuple[tuple[Scalar, Node], ...]
 
@@ -45,9 +45,8 @@ def locate(source: SourceText) -> Extent:
         return Extent()
     if not (closer := _CLOSER.search(source.text, opener.end())):
         span = source.span(opener.end() - 4, opener.end())
-        raise DiagnosticError(
-            "bad-yaml", span, "the frontmatter is never closed", "end it with a line of ---"
-        )
+        hint = "end it with a line of ---"
+        raise DiagnosticError("bad-yaml", span, "the frontmatter is never closed", hint)
     return Extent(opener.end(), closer.start(), closer.end())
 
 

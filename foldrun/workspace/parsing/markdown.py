@@ -186,7 +186,9 @@ def _links(text: str) -> Iterator[tuple[re.Match[str], bool]]:
 
 def directives(text: str) -> list[Block]:
     """The `<!-- foldrun: ... -->` comments outside code. The checker reads them, and no model sees them."""
-    _, comments = without_comments(text, 0) if _DIRECTIVE.search(text) else (text, [])
+    if not _DIRECTIVE.search(text):
+        return []
+    _, comments = without_comments(text, 0)
     return [comment for comment in comments if comment.closed and _DIRECTIVE.match(text, comment.start)]
 
 
@@ -196,5 +198,5 @@ def without_directives(text: str) -> str:
         before = text[at : comment.start].rstrip(" \t")
         has_own_line = before[-1:] in ("", "\n") and text.startswith("\n", comment.end)
         parts.append(before)
-        at = comment.end + has_own_line
+        at = comment.end + 1 if has_own_line else comment.end
     return ("".join(parts) + text[at:]).strip() if parts else text

@@ -15,7 +15,7 @@ _KEY = re.compile(r"^[^\S\n]{0,4}+([a-z][\w-]{0,30}+)[^\S\n]?:", re.M)
 _NOT_YAML = re.compile(r"^(?![\w-]++[^\S\n]?:|[\s#-]|$)", re.M)
 _TITLES = re.compile(r"(?:\s|#.*|<!--(?s:.*?)-->|.+\n=+$)*+", re.M)
 _LABELS = ("name", "title", "description")
-_MOST_TRIED = 100  # blocks, and keys in each: seeking a near miss is slow, and a slip is near the top
+_MOST_TRIED = 100  # blocks, and keys in each; matching a misspelt key is slow, and a slip is near the top
 
 
 def find(kind: DefinitionKind, source: SourceText, body: int) -> Diagnostic | None:
@@ -24,9 +24,12 @@ def find(kind: DefinitionKind, source: SourceText, body: int) -> Diagnostic | No
     titles = _TITLES.match(text, body)
     assert titles is not None
     for start, end in islice(_candidates(text, body, titles.end()), _MOST_TRIED):
-        # Further down, a block that only has a title is more likely the model of a page to write.
+        # Further down, a block is more likely an example of a page to write. It counts only in a file with no
+        # frontmatter, and only for a key that is more than a title.
         is_first = not _RULE.sub("", text[titles.end() : min(start, titles.end() + 100)]).strip()
-        for line in islice(_KEY.finditer(text, start, end), _MOST_TRIED) if is_first or not body else ():
+        if body and not is_first:
+            continue
+        for line in islice(_KEY.finditer(text, start, end), _MOST_TRIED):
             key = keys.key_named(line[1]) or keys.near_miss(line[1], kind)
             if key and kind in key.places and (is_first or key.name not in _LABELS):
                 message = f"{line[1]}: is not in the frontmatter, so it has no effect"

@@ -36,11 +36,10 @@ _OPTION = lazy_pattern(
 )
 _BREAK = lazy_pattern(r"#{1,6}\s|([-*_])(?: *\1){2,}\s*$|</?(?:details|summary|div|section)\b")
 _BULLET = lazy_pattern(r"\s*[-*+]\s+")
-_PLACES: dict[StepKind, keys.Place] = {"agent": "agent-step", "flow": "flow-step", "tool": "tool-step"}
 # Keys of a file that people mistake for step options.
 _MISPLACED = ("budget", "tools", "disallowed-tools", "skills", "workdir", "worktree", "network", "provider")
 _OPEN_VALUES = ("", "|", "|-", ">", ">-")  # the value is on the lines below
-# Without one of these a step runs unchecked, or when it should not.
+# Without one of these options a step runs unchecked, or when it should not, so a detached one is an error.
 _DECIDING = (
     "approve",
     "ask",
@@ -119,17 +118,16 @@ def _stray(source: SourceText, text: str, block: Block, indented: bool) -> Stray
     rest = line[number.end() :].strip()
     span = source.span(block.start, block.end)
     if link := _BRACKETED.match(rest):
-        names = (link[1].strip(), *_WORD.findall(link[1])[:1])
-        return StrayLine(
-            span, names, "linked" if rest.replace("\\", "").startswith("[[") else "bare", indented
-        )
+        names: tuple[str, ...] = (link[1].strip(), *_WORD.findall(link[1])[:1])
+        is_linked = rest.replace("\\", "").startswith("[[")
+        return StrayLine(span, names, "linked" if is_linked else "bare", indented)
     if not re.match(r"\s*[0-9]+[.)?!]", line) or not number["marks"]:
         return None
     if mention := re.search(r"\[\[([^\[\]]{1,100}+)\]\]", rest):
         first = _WORD.findall(rest[:100])[:1]
         return StrayLine(span, (*first, mention[1]), "mention", indented)
     phrase, word = _BEFORE_DASH.match(rest), _WORD.match(rest)
-    names = (*([phrase[1]] if phrase else []), *([word[0]] if word else []))
+    names = tuple(filter(None, (phrase and phrase[1], word and word[0])))
     dashed = word and re.match(r" ?[—–]| -+ ", rest[word.end() :])
     return StrayLine(span, names, "dashed" if dashed else "bare", indented)
 
@@ -151,7 +149,7 @@ class _StepBody:
     ) -> None:
         self._source = source
         self._text = text  # with comments blanked
-        self._place = _PLACES[kind]
+        self._place = keys.STEP_PLACES[kind]
         self._findings = findings
         self._stored = stored
         self._lines: list[Line] = []  # those still to read, last first
@@ -248,9 +246,7 @@ class _StepBody:
         """A stored flow had no errors, so a faulty option is prose from before the option existed."""
         if key is None or self._place not in key.places or option.sign not in (":", "："):
             return True
-        return key.name != "schema" and not (
-            option.value.text in _OPEN_VALUES or _is_valid(key, option.value)
-        )
+        return not (key.name == "schema" or option.value.text in _OPEN_VALUES or _is_valid(key, option.value))
 
     def _report_if_meant_as_option(self, key: keys.Key[Any] | None, option: _OptionLine, line: Line) -> None:
         message = f"{option.written}: is not a step option, so it is only words in the instruction"
@@ -337,9 +333,9 @@ class _StepBody:
 
     def _schema(self, value: Scalar, block: list[Line], is_open: bool) -> Node | None:
         if not block:
-            start = self._text.find("{", value.start, value.end)
             if is_open:
                 return value
+            start = self._text.find("{", value.start, value.end)
             end = max(self._text.rfind("}", start, value.end) + 1, start + len(value.text))
         elif block[0].fenced:
             start, end = _inside(block[0])

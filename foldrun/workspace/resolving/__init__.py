@@ -24,13 +24,12 @@ def load_plan(
 ) -> tuple[Plan, list[Diagnostic]]:
     """The plan and its warnings. Only errors in the files that the target uses raise CheckFailed.
 
-    Given an earlier plan's `sources`, it reads only the provider settings from the disk, and holds only the
-    `edited` texts, which replace some of them, to today's rules.
+    Given an earlier plan's `sources`, only the provider settings are read from the disk. `edited` texts
+    replace some of those sources, and only they are held to today's rules.
     """
     lookup = Lookup(Workspace(root, snapshot=sources, overrides=edited))
-    plan = draft_plan(
-        lookup, AgentResolver(lookup, on_disk=None if sources is None else Workspace(root)), target
-    )
+    on_disk = None if sources is None else Workspace(root)
+    plan = draft_plan(lookup, AgentResolver(lookup, on_disk), target)
     return plan, warnings_or_refusal(lookup.findings, target)
 
 
@@ -69,8 +68,8 @@ def _find_target(lookup: Lookup, target: str) -> tuple[IndexEntry, str]:
     workspace = lookup.workspace
     prefix, name = split_target(target)
     kinds = [kind for kind in _RUNNABLE if prefix in (None, kind)] or _RUNNABLE
-    for kind in kinds if prefix != "tool" else ():
-        if entry := lookup.find(kind, name):
+    for kind in kinds:
+        if prefix != "tool" and (entry := lookup.find(kind, name)):
             return entry, name
     entries = [entry for kind in kinds for entry in workspace.entries(kind)]
     for entry in entries:  # a path, as a shell completes it

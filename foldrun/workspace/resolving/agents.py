@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from foldrun.catalog.models import tier_of
 from foldrun.catalog.providers import ProviderSettings
+from foldrun.diagnostics import Severity
 from foldrun.workspace.keys import Settings
 from foldrun.workspace.names import DefinitionKind, fold
 from foldrun.workspace.parsing.definitions import Definition, is_foreign
@@ -50,8 +51,9 @@ class AgentResolver:
     def model(self, entry: IndexEntry, nearer: Layers = ()) -> ModelChoice:
         layers = [*nearer, *self.layers(entry)]
         settings = in_force(layers)
+        word = settings.model or "default"
         return ModelChoice(
-            model=tier_of(settings.model) or settings.model if settings.model else "default",
+            model=tier_of(word) or word,
             model_from=level_of(layers, "model") or "default",
             effort=settings.effort,
             effort_from=level_of(layers, "effort"),
@@ -80,6 +82,7 @@ class AgentResolver:
         return replace(settings, fallback=self._by_name(settings.fallback)) if settings.fallback else settings
 
     def _current(self, definition: Definition) -> Settings:
+        """The settings to take a provider from. A snapshot holds no API keys, so the disk's come first."""
         if self._on_disk is None:
             return definition.settings
         current = self._on_disk.definition(definition.kind, definition.path)
@@ -121,19 +124,18 @@ class AgentResolver:
         )
 
     def _listed(self, kind: DefinitionKind, refs: Sequence[Ref], folder: str | None) -> list[IndexEntry]:
-        require = self._lookup.require
-        found = [
-            require(kind, ref, folder, "warning" if is_foreign(ref.span.path) else "error") for ref in refs
-        ]
+        found = []
+        for ref in refs:
+            severity: Severity = "warning" if is_foreign(ref.span.path) else "error"
+            found.append(self._lookup.require(kind, ref, folder, severity))
         return list(dict.fromkeys(filter(None, found)))
 
     def _skills_of(self, agent: Settings, folder: str | None) -> tuple[Document, ...]:
         if "skills" in agent:
             skills = list(map(self._skill, self._listed("skill", agent.skills or (), folder)))
         else:  # agents with no skills of their own share one cached list
-            has_own = folder and any(
-                map(self._workspace.entries_in, layout.definition_folders("skill", folder))
-            )
+            own_folders = layout.definition_folders("skill", folder) if folder else []
+            has_own = any(map(self._workspace.entries_in, own_folders))
             skills = self._skills_in_scope(folder if has_own else None)
         if agent.skills == ():
             span, hint = agent.by_key["skills"].key_span, "remove the line to give it all in scope"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from foldrun.workspace.names import fold
-from foldrun.workspace.plan import AgentStep, Flow, Group, Step, every_step
+from foldrun.workspace.plan import AgentStep, Flow, Group, Step, every_step, is_pipeline
 
 JUDGE = "judge"
 # What `given:` calls the decision on each kind of gate.
@@ -29,9 +29,8 @@ def given_names_of(step: Step) -> set[str]:
 
 def ran_names(flow: Flow) -> dict[str, str]:
     """Each folded name that `ran:` takes, to its name in the record. `tool:` and `flow:` are optional."""
-    names = sorted(
-        agent_names(flow) | {step.name for step in every_step(flow) if not step.name.startswith("each:")}
-    )
+    steps = {step.name for step in every_step(flow) if not is_pipeline(step)}
+    names = sorted(agent_names(flow) | steps)
     return {fold(name.rpartition(":")[2]): name for name in names} | {fold(name): name for name in names}
 
 

@@ -1,6 +1,5 @@
 """The cases that an eval takes from a table with `cases: rows of PATH`."""
 
-import json
 import os
 import re
 from collections import Counter
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 from foldrun.diagnostics import Span, UserError
 from foldrun.messages import Json
 from foldrun.tables.read import read_rows
+from foldrun.tables.write import cell_text
 from foldrun.workspace.keys import Setting
 from foldrun.workspace.names import fold, quoted, suggest
 from foldrun.workspace.parsing import assertions
@@ -71,18 +71,20 @@ def _case(row: Json, flow: Flow, span: Span) -> EvalCase:
     if not isinstance(row, dict):
         raise UserError("it has no named fields", 'write each case like {"task": "...", "equals": "..."}')
     declared = set(map(fold, flow.inputs))
-    cells = {fold(column): _text(cell) for column, cell in row.items()}
+    cells = {fold(column): cell_text(cell) for column, cell in row.items()}
     inputs: list[Setting] = []
     expect: list[Setting] = []
     for column, cell in row.items():
         base = _COPY_NUMBER.sub("", column)
-        text, word = _text(cell), assertions.assertion_named(base if base in row else column)
+        text, word = cell_text(cell), assertions.assertion_named(base if base in row else column)
         if fold(column) in declared:
-            inputs += [Setting(column, span, text, span)] if text else []
+            if text:
+                inputs.append(Setting(column, span, text, span))
         elif word and word.startswith(assertions.FIELD) and cell is None:
             expect += assertions.read_assertion(word, span, "null", span)
         elif word:
-            expect += assertions.read_assertion(word, span, text, span) if text.strip() else []
+            if text.strip():
+                expect += assertions.read_assertion(word, span, text, span)
         elif fold(column) not in ("name", "task"):
             known = ["name", "task", *flow.inputs, *assertions.ASSERTIONS]
             hint = suggest(column, known, f"the columns are: {', '.join(known)}")
@@ -99,10 +101,6 @@ def _case(row: Json, flow: Flow, span: Span) -> EvalCase:
         given=(),
         expect=tuple(expect),
     )
-
-
-def _text(cell: Json) -> str:
-    return cell if isinstance(cell, str) else "" if cell is None else json.dumps(cell, ensure_ascii=False)
 
 
 def _name_from_content(case: EvalCase) -> str:

@@ -3,7 +3,6 @@
 import math
 import re
 from collections import Counter
-from itertools import groupby
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -18,6 +17,7 @@ from foldrun.workspace.resolving import step_options
 from foldrun.workspace.resolving.agents import AgentResolver, Layers, in_force, level_of
 from foldrun.workspace.resolving.index import IndexEntry, Lookup
 from foldrun.workspace.resolving.pipelines import with_pipelines
+from foldrun.workspace.schemas import file_inputs
 from foldrun.workspace.values import Ref
 
 MAX_NESTING = 3
@@ -69,7 +69,7 @@ class FlowResolver:
         self._links = agents.links
         self._checked: set[str] = set()
         self._nested: dict[tuple[object, ...], Flow] = {}
-        self._gives_json: dict[str, bool] = {}
+        self._gives_json: dict[str, bool] = {}  # by the path of each nested flow
 
     def resolve(self, entry: IndexEntry, *, after_json: bool = False) -> Flow:
         """Steps with errors are left out; the errors are in the lookup's findings."""
@@ -102,8 +102,7 @@ class FlowResolver:
         nesting = replace(nesting, reuse=step_options.flow_reuse(definition, outer.reuse))
         groups: list[Group] = []
         uses: Counter[str] = Counter()
-        for number, members in groupby(sorted(definition.steps, key=_group_of), _group_of):
-            written = list(members)
+        for number, written in definition.groups:
             steps = filter(None, [self._step(step, nesting) for step in written])
             groups.append(Group(number, tuple(_with_unique_id(step, uses) for step in steps)))
             if not nesting.after_json and any(map(self._may_give_json, written)):
@@ -168,7 +167,7 @@ class FlowResolver:
         if not options.attach:
             return ()
         inputs = self._lookup.use(nesting.flows[-1]).settings.inputs or {}
-        files = {fold(name): name for name, schema in inputs.items() if schema.get("type") == "file"}
+        files = file_inputs(inputs)
         for name in (name for name in options.attach if fold(name) not in files):
             hint = suggest(name, files.values(), f"declare it under inputs: as `{name}: file`")
             message = f"this flow has no file input {quoted(name)}"
@@ -318,10 +317,6 @@ def _as_part(step: AgentStep) -> AgentStep:
         delegates=(),
         **dict.fromkeys(("each", "loop", "judge", "stop_if", "skip_if", "steer", "continues", "compact")),
     )
-
-
-def _group_of(step: StepDefinition) -> int:
-    return step.group
 
 
 def _with_unique_id(step: Step, uses: Counter[str]) -> Step:

@@ -22,8 +22,12 @@ DEFAULTS_FILE = "AGENTS.md"
 LIBRARY_VARIABLE = "FOLDRUN_LIBRARY"
 # A snapshot keeps the variable's value under this name, since it may be unset when the run resumes.
 LIBRARY_SOURCE = f"${LIBRARY_VARIABLE}"
-_NEW_FILE = {"agent": "agents/{}/agent.md", "flow": "flows/{}.md", "tool": "tools/{}.md"}
-_NEW_FILE |= {"skill": "skills/{}/SKILL.md"}
+_NEW_FILE = {
+    "agent": "agents/{}/agent.md",
+    "flow": "flows/{}.md",
+    "tool": "tools/{}.md",
+    "skill": "skills/{}/SKILL.md",
+}
 _WRONG_PLACES = {
     "agent": ("agents/{0}/{0}.md", "agent/{0}/agent.md", "agent/{0}.md", "{0}/agent.md", "{0}.md"),
     "flow": ("flows/{0}/flow.md", "flow/{0}.md", "{0}.md"),
@@ -61,12 +65,11 @@ class Workspace:
     ) -> None:
         self.root = root
         self.is_snapshot = snapshot is not None
-        self.files = WorkspaceFiles(
-            root if snapshot is None else None, {**(snapshot or {}), **(overrides or {})}
-        )
-        self._stored = (snapshot or {}).keys() - (overrides or {}).keys()
-        variables = os.environ.get(LIBRARY_VARIABLE) if snapshot is None else snapshot.get(LIBRARY_SOURCE)
-        self.library_variable = os.path.abspath(os.path.expanduser(variables)) if variables else None
+        stored, edited = snapshot or {}, overrides or {}
+        self.files = WorkspaceFiles(None if self.is_snapshot else root, {**stored, **edited})
+        self._stored = stored.keys() - edited.keys()
+        library = stored.get(LIBRARY_SOURCE) if self.is_snapshot else os.environ.get(LIBRARY_VARIABLE)
+        self.library_variable = os.path.abspath(os.path.expanduser(library)) if library else None
         self._texts: dict[str, str] = {}
         self._definitions: dict[str, Definition] = {}
         self._indexes: dict[layout.DefinitionFolder, dict[str, list[IndexEntry]]] = {}
@@ -212,7 +215,7 @@ class Lookup:
         return definition
 
     def use_file(self, path: str) -> str:
-        """The text of a script or a schema, or Mistake."""
+        """The text of a script or a schema, or DiagnosticError."""
         text = self.workspace.text(path)
         self._used.setdefault(path, text)
         return text
@@ -262,6 +265,7 @@ class Lookup:
         return None
 
     def may_suggest(self) -> bool:
+        """Uses up one of the suggestions that a check may make."""
         self._suggestions += 1
         return self._suggestions <= _MOST_SUGGESTIONS
 

@@ -1,6 +1,5 @@
 """A fan-out and the `each: results` steps after it become one step, which runs a flow for each item."""
 
-import posixpath
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -21,7 +20,7 @@ from foldrun.workspace.resolving.index import Lookup
 
 
 def with_pipelines(groups: Sequence[Group], name: str, lookup: Lookup) -> tuple[Group, ...]:
-    runs: list[tuple[Group, list[Group]]] = []  # each other group, with the `each: results` groups after it
+    chains: list[tuple[Group, list[Group]]] = []  # a group, and the `each: results` groups that follow it
     joined = []
     for group in groups:
         for step in group.steps:
@@ -32,12 +31,12 @@ def with_pipelines(groups: Sequence[Group], name: str, lookup: Lookup) -> tuple[
         if group.steps and all(step.always for step in group.steps):
             joined.append(group)  # it runs at the end, so it does not come between a pipeline's steps
         elif not following:
-            runs.append((group, []))
-        elif problem := _why_not_following(group, runs[-1][0] if runs else None):
+            chains.append((group, []))
+        elif problem := _why_not_following(group, chains[-1][0] if chains else None):
             lookup.report("misplaced-results", following[0].span, *problem)
         else:
-            runs[-1][1].append(group)
-    for head, rest in runs:
+            chains[-1][1].append(group)
+    for head, rest in chains:
         steps = [_pipeline(step, rest, name, lookup) if rest and step.each else step for step in head.steps]
         joined.append(Group(head.number, tuple(steps)))
     joined.sort(key=lambda group: group.number)
@@ -120,9 +119,9 @@ def _for_one_item(step: Step) -> Step:
 
 
 def _check_saves(step: Step, lookup: Lookup) -> None:
-    if not step.each:
+    if not (step.each and isinstance(step, FlowStep)):
         return
-    for inner in with_inner_steps(step) if isinstance(step, FlowStep) else ():
+    for inner in with_inner_steps(step):
         if inner.saves and inner is not step and inner is not step.on_fail:
             message = f"every item would write {inner.saves[0].path}, and only the last one's would be left"
             hint = f"move save: from {inner.name} to this step, for a row for each item"
@@ -149,17 +148,21 @@ def _check_one_table(group: list[Step], lookup: Lookup) -> None:
 
 
 def _check_paths(steps: list[Step], lookup: Lookup) -> None:
+    """Paths are compared without case, as the file systems of macOS and Windows compare them."""
+
+    def file_at(path: str) -> str:
+        return str(lookup.workspace.absolute(path)).casefold()
+
     saved_in: dict[str, int] = {}
     for step in steps:
-        source = (step.each and step.each.path) or ""
         for save in step.saves:
-            if posixpath.normpath(source.partition("#")[0]).removeprefix("workspace/") == save.path:
+            path = file_at(save.path)
+            if step.each and file_at(step.each.path_from_root) == path:
                 message = f"save: would replace {save.path}, which the items come from"
                 lookup.report("conflicting-options", step.span, message, "save under another name")
-            is_beside = saved_in.get(save.path.casefold()) == save.group
-            if is_beside and not (step.case or step.otherwise):
+            if saved_in.get(path) == save.group and not (step.case or step.otherwise):
                 message = (
                     f"two steps of group {save.group} write {save.path}, so one would replace the other's"
                 )
                 lookup.report("conflicting-options", step.span, message, "save under two names")
-            saved_in[save.path.casefold()] = save.group
+            saved_in[path] = save.group

@@ -1,6 +1,6 @@
 """The providers and models that a step's choice of model leads to, in order. This needs no API key."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -24,6 +24,12 @@ def role_key(word: str) -> str:
     return tier_of(word) or fold(word)
 
 
+def roles_of(tables: ModelTables, profile: str | None) -> dict[str, tuple[str, ...]]:
+    """Each role's candidates by `role_key`, under this profile or else the workspace's own."""
+    roles = tables.profiles.get(profile or tables.profile or "", {})
+    return {role_key(role): candidates for role, candidates in roles.items()}
+
+
 class ModelRouter:
     def __init__(self, tables: ModelTables, override: str | None, profile: str | None) -> None:
         self._providers, self._default = tables.providers, tables.provider
@@ -36,8 +42,7 @@ class ModelRouter:
             names = [*tables.providers, *PROVIDER_NAMES]
             hint = suggest(override, names, f"use one of {', '.join(names)}")
             raise UserError(f"there is no provider named {quoted(override)}", hint)
-        roles: Mapping[str, tuple[str, ...]] = tables.profiles.get(self.profile or "", {})
-        self._roles = {role_key(role): candidates for role, candidates in roles.items()}
+        self._roles = roles_of(tables, profile)
         self._override = self._named(override) if override else None
 
     def routes(self, choice: ModelChoice) -> list[Route]:

@@ -8,7 +8,7 @@ from foldrun.diagnostics import UserError
 from foldrun.runners import runner_named
 from foldrun.runners.base import CliCall, GrantedServer, Runner
 from foldrun.workspace.plan import CliStep, McpTool, ModelTables
-from foldrun.workspace.resolving.routes import role_key
+from foldrun.workspace.resolving.routes import role_key, roles_of
 
 
 def runner_of(step: CliStep) -> Runner:
@@ -18,25 +18,23 @@ def runner_of(step: CliStep) -> Runner:
 
 
 def planned_call(step: CliStep, tables: ModelTables, profile: str | None) -> CliCall:
-    agent, word, effort, provider = step.agent, step.model.model, step.model.effort, ""
-    roles = {
-        role_key(role): bound
-        for role, bound in tables.profiles.get(profile or tables.profile or "", {}).items()
-    }
+    agent, runner = step.agent, runner_of(step)
+    word, effort, provider = step.model.model, step.model.effort, ""
+    roles = roles_of(tables, profile)
     if candidates := roles.get(role_key(word)):
         provider, word, bound_effort = parse_candidate(candidates[0])
         effort = effort or bound_effort
     effort = "low" if effort == "minimal" else effort  # the least that every CLI takes
     model: str | None = word
     if tier := tier_of(word):  # where no file names a tier, the CLI uses its own setting
-        model = None if step.model.model_from == "default" else runner_of(step).tiers.get(tier)
+        model = None if step.model.model_from == "default" else runner.tiers.get(tier)
     servers = [tool for tool in agent.grants.declared if isinstance(tool, McpTool)]
     return CliCall(
         prompt="<prompt>",
         system="<system prompt>",
         model=model,
         provider=provider or None,
-        effort=effort if runner_of(step).takes_effort else None,
+        effort=effort if runner.takes_effort else None,
         tools=agent.grants.builtin,
         servers=tuple(_server(tool, agent.grants.denied) for tool in servers),
         network=agent.network,

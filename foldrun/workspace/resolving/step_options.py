@@ -6,6 +6,8 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from foldrun.diagnostics import Diagnostic, Severity
 from foldrun.messages import Json
 from foldrun.workspace.keys import KEYS, Settings
@@ -31,14 +33,14 @@ def loop(options: Settings) -> Loop | None:
 
 
 def fan_out(options: Settings, links: LinkResolver, agent_folder: str | None) -> FanOut | None:
-    return options.each and FanOut(
-        over=options.each.over,
-        path=options.each.path and _unlinked(options.each.path, links, agent_folder),
-        sheet=options.each.sheet,
+    if not (each := options.each):
+        return None
+    return replace(
+        each,
+        path=each.path and _unlinked(each.path, links, agent_folder),
         columns=options.columns or (),
         encoding=options.encoding,
         key=options.key or (),
-        new=options.each.new,
         max=options.max,
         parallel=options.parallel,
         tolerate=options.tolerate if isinstance(options.tolerate, int) else None,
@@ -70,8 +72,10 @@ def commands(options: Settings) -> dict[str, Verify]:
 
 
 def _unlinked(path: str, links: LinkResolver, agent_folder: str | None) -> str:
-    link = re.fullmatch(r"\[\[(.+)\]\]", path)
-    return (links.target(name := link_name(link[1]), agent_folder) or name) if link else path
+    if not (link := re.fullmatch(r"\[\[(.+)\]\]", path)):
+        return path
+    name = link_name(link[1])
+    return links.target(name, agent_folder) or name
 
 
 def gates(step: StepDefinition) -> Iterator[Gate]:
@@ -158,10 +162,8 @@ def flow_mistakes(flow: Definition, workspace: Workspace) -> Iterator[Diagnostic
         for key, message, hint in _conflicts(step):
             yield Diagnostic("conflicting-options", places[key].key_span, message, hint)
         if (back_to := step.options.back_to) is not None and (back_to not in groups or back_to > step.group):
-            message, hint = (
-                f"back-to: there is no earlier group {back_to}",
-                f"name a group up to {step.group}",
-            )
+            message = f"back-to: there is no earlier group {back_to}"
+            hint = f"name a group up to {step.group}"
             yield Diagnostic("bad-value", places["back-to"].key_span, message, hint)
 
 
@@ -186,11 +188,8 @@ def _incomplete(step: StepDefinition, group_has_case: bool) -> Iterator[tuple[st
         yield "expires", "expires: has no gate to expire", hint
     for key, command in commands(options).items():
         if not command.argument:
-            yield (
-                key,
-                f"{key}: run: has no command after it",
-                f"write it like {key}: run: jq -e '.total > 10'",
-            )
+            hint = f"write it like {key}: run: jq -e '.total > 10'"
+            yield key, f"{key}: run: has no command after it", hint
     if options.else_ and not group_has_case:
         hint = "give it the same number as the steps with case:"
         yield "else", f"else: has no case: beside it in group {step.group}", hint
@@ -198,32 +197,25 @@ def _incomplete(step: StepDefinition, group_has_case: bool) -> Iterator[tuple[st
 
 def _conflicts(step: StepDefinition) -> Iterator[tuple[str, str, str]]:
     """Each option that contradicts another, as its key, a message and a hint."""
-    options = step.options
+    options, each = step.options, step.options.each
     if options.else_ and "case" in options:
         yield "else", "a step cannot be both a case: and the else:", "remove one"
-    if "key" in options and options.each and options.each.over == "lines":
+    if "key" in options and each and each.over == "lines":
         yield "key", "a line has no fields for key: to name", "a line is known by its text"
-    if options.fold and options.each and options.each.over != "results":
+    if options.fold and each and each.over != "results":
         hint = "fold in a step of its own, after this one"
         yield "fold", "fold: makes one reply out of many, and each: makes many", hint
     if options.always:
-        for key in (key for key in _NOT_WITH_ALWAYS if options.get(key)):
-            yield (
-                key,
-                f"a step with always: runs once however the flow ends, so it takes no {key}:",
-                "remove one",
-            )
+        for key in filter(options.get, _NOT_WITH_ALWAYS):
+            message = f"a step with always: runs once however the flow ends, so it takes no {key}:"
+            yield key, message, "remove one"
         if step.gated:
             yield "always", "a step with always: cannot wait for the approval that ! asks for", "remove one"
-    if options.each and options.each.over == "results":
-        for key in (key for key in ("max", "key") if key in options):
-            yield (
-                key,
-                f"each: results takes the items as they come, so it has no {key}:",
-                "move it to the fan-out",
-            )
+    for key in ("max", "key"):
+        if key in options and each and each.over == "results":
+            message = f"each: results takes the items as they come, so it has no {key}:"
+            yield key, message, "move it to the fan-out"
     for key, formats in (("columns", (".json", ".jsonl")), ("encoding", (".xlsx", ".xlsm"))):
-        each = options.each
         if key in options and each and (each.over != "rows" or (each.path or "").lower().endswith(formats)):
             yield key, f"{key}: does nothing for `each: {each.source}`", "remove it"
     if options.output == "text" and "schema" in options:

@@ -47,9 +47,8 @@ class ToolResolver:
             outward=bool(settings.outward),
         )
         try:
-            return {"script": self._script, "http": _http, "mcp": _mcp}[_transport(settings)](
-                base, definition
-            )
+            readers = {"script": self._script, "http": _http, "mcp": _mcp}
+            return readers[_transport(settings)](base, definition)
         except DiagnosticError as error:
             self._lookup.add(error.finding)
             return None
@@ -99,12 +98,11 @@ class ToolResolver:
             return path
         if workspace.is_snapshot:  # a snapshot holds only text, so a compiled program is found on the disk
             return next((path for path in paths if workspace.absolute(path).is_file()), paths[0])
-        hint = "run: names a file; for a command line, use a fenced code block" if " " in run else ""
-        span, message = (
-            definition.settings.by_key["run"].span,
-            f"there is no script {quoted(run)} in {folder}/",
-        )
-        raise DiagnosticError("missing-script", span, message, hint or "create it, or correct the name")
+        message = f"there is no script {quoted(run)} in {folder}/"
+        hint = "create it, or correct the name"
+        if " " in run:
+            hint = "run: names a file; for a command line, use a fenced code block"
+        raise DiagnosticError("missing-script", definition.settings.by_key["run"].span, message, hint)
 
 
 def _transport(settings: Settings) -> str:
@@ -232,15 +230,17 @@ class GrantsBuilder:
 
     def _server_grant(self, ref: Ref) -> McpTool | None:
         """Claude Code's mcp__server is the whole server, and mcp__server__tool is that tool alone."""
-        parts = MCP_NAME.fullmatch(ref.name)
-        entry = parts and self._lookup.find("tool", parts[1], self._folder)
-        server = self._tools.resolve(entry) if entry else None
-        if parts is None or not isinstance(server, McpTool):
+        if not (parts := MCP_NAME.fullmatch(ref.name)):
             return None
-        earlier = self._declared.get(server.name)
-        if parts[2] in (None, "*") or (isinstance(earlier, McpTool) and not earlier.only):
+        entry = self._lookup.find("tool", parts[1], self._folder)
+        server = self._tools.resolve(entry) if entry else None
+        if not isinstance(server, McpTool):
+            return None
+        if parts[2] in (None, "*"):
             return server
-        return replace(server, only=(*(earlier.only if isinstance(earlier, McpTool) else ()), parts[2]))
+        if not isinstance(earlier := self._declared.get(server.name), McpTool):
+            return replace(server, only=(parts[2],))
+        return replace(server, only=(*earlier.only, parts[2])) if earlier.only else server
 
     def _deny(self, ref: Ref) -> None:
         name, parenthesis, _ = ref.name.partition("(")
