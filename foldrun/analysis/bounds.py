@@ -31,18 +31,18 @@ from foldrun.workspace.resolving.runner_calls import runner_of
 T = TypeVar("T")
 
 
-def _routes(steps: Sequence[tuple[Step, T]]) -> list[list[T]]:
+def _branches(steps: Sequence[tuple[Step, T]]) -> list[list[T]]:
     """The values of each set of a group's steps that can run together.
 
     One `case:` step runs, or else every `else:` step does. The other steps run either way.
     """
-    always = [value for step, value in steps if not (step.case or step.otherwise)]
+    either_way = [value for step, value in steps if not (step.case or step.otherwise)]
     otherwise = [value for step, value in steps if step.otherwise]
-    return [[*always, *otherwise], *([*always, value] for step, value in steps if step.case)]
+    return [[*either_way, *otherwise], *([*either_way, value] for step, value in steps if step.case)]
 
 
 def _may_not_run(step: Step) -> bool:
-    """Even on its route, a step's `when:` may not match, and a fan-out may have no items."""
+    """Even on its branch, a step's `when:` may not match, and a fan-out may have no items."""
     return bool(step.when or step.each)
 
 
@@ -79,8 +79,8 @@ def _worst(choices: Iterable[Ceiling]) -> Ceiling:
     return reduce(Ceiling.either, choices, Ceiling())
 
 
-def _worst_route(costs: Sequence[tuple[Step, Ceiling]]) -> Ceiling:
-    return _worst(reduce(Ceiling.beside, route, Ceiling()) for route in _routes(costs))
+def _worst_branch(costs: Sequence[tuple[Step, Ceiling]]) -> Ceiling:
+    return _worst(reduce(Ceiling.beside, branch, Ceiling()) for branch in _branches(costs))
 
 
 class MissingLimit(Struct, frozen=True, order=True):
@@ -91,6 +91,13 @@ class MissingLimit(Struct, frozen=True, order=True):
     folds: bool = False
 
 
+class _Around(Struct, frozen=True):
+    """What a step's cost depends on, besides its own options."""
+
+    handed: float = 1  # the most replies that it may be handed
+    sought: tuple[Marker, ...] = ()  # the markers that later steps look for in its reply
+
+
 class UpperBound:
     """Works out a flow's ceiling, and collects the missing limits and prices that make it infinite."""
 
@@ -99,59 +106,60 @@ class UpperBound:
     ) -> None:
         """`counts` has the number of items of each fan-out for which that is known."""
         self._pricing, self._has_tools, self._counts = pricing, has_tools, counts
-        self._flows: dict[tuple[object, ...], tuple[Ceiling, set[MissingLimit]]] = {}  # many steps call one
-        self._handed: float = 1  # the most replies that the step may be handed
-        self._sought: tuple[Marker, ...] = ()  # in the replies of the step that is being worked out
+        # Each flow is worked out once, since many steps may call the same one.
+        self._flows: dict[tuple[object, ...], tuple[Ceiling, set[MissingLimit]]] = {}
         self.missing_limits: set[MissingLimit] = set()
         self.unpriced: dict[str, None] = {}
 
     def of_flow(self, flow: Flow) -> Ceiling:
+        return self._of_flow(flow, _Around())
+
+    def _of_flow(self, flow: Flow, around: _Around) -> Ceiling:
         of_caller = self.missing_limits
-        if (key := (id(flow), bool(self._sought), self._handed)) not in self._flows:
+        if (key := (id(flow), bool(around.sought), around.handed)) not in self._flows:
             self.missing_limits = set()
-            most = self._of_groups(plan.groups_with(flow, always=False)).within(flow.budget)
+            most = self._of_groups(plan.groups_with(flow, always=False), around).within(flow.budget)
             # The flow's budget makes up for a missing limit that would only have bounded dollars.
             capped = flow.budget is not None and most.dollars < inf
             self.missing_limits = {m for m in self.missing_limits if m.bounds_attempts or not capped}
-            # These run even once the budget is spent.
-            most = most.then(self._of_groups(plan.groups_with(flow, always=True)))
+            # The steps with `always:` run even once the budget is spent.
+            most = most.then(self._of_groups(plan.groups_with(flow, always=True), around))
             self._flows[key] = most, self.missing_limits
         most, missing = self._flows[key]
         self.missing_limits = of_caller | missing
         return most
 
-    def _of_groups(self, groups: Sequence[Group]) -> Ceiling:
+    def _of_groups(self, groups: Sequence[Group], around: _Around) -> Ceiling:
         total = Ceiling()
         before: dict[int, Ceiling] = {}  # the total on reaching each group
         previous: Ceiling | None = None  # what a loop adds by going back to the previous group that ran
-        by_caller, handed = self._sought, self._handed
-        from_caller = handed
-        for group, sought in zip(groups, plan.markers_sought(groups, by_caller), strict=True):
-            before[group.number], self._sought = total, sought
-            self._handed = handed
-            cost = self._of_group(group, previous, before)
+        handed = around.handed
+        for group, sought in zip(groups, plan.markers_sought(groups, around.sought), strict=True):
+            before[group.number] = total
+            cost = self._of_group(group, _Around(handed, sought), previous, before)
             handed = max(handed, sum(map(self._most_replies, group.steps)))
             total = total.then(cost)
             # If this group is skipped, a later loop goes back past it. It has then cost nothing,
             # unless it was skipped only in a later round of its own loop.
-            may_be_skipped = any(map(all, _routes([(step, _may_not_run(step)) for step in group.steps])))
+            may_be_skipped = any(map(all, _branches([(step, _may_not_run(step)) for step in group.steps])))
             if previous is None or not may_be_skipped:
                 previous = cost
             elif any(step.loop for step in group.steps):
                 previous = previous.then(cost)
             else:
                 previous = previous.either(cost)
-        self._sought, self._handed = by_caller, from_caller
         return total
 
-    def _of_group(self, group: Group, previous: Ceiling | None, before: dict[int, Ceiling]) -> Ceiling:
+    def _of_group(
+        self, group: Group, around: _Around, previous: Ceiling | None, before: dict[int, Ceiling]
+    ) -> Ceiling:
         """From reaching a group to leaving it, with all that its loops repeat."""
-        costs = [(step, self._of_step(step)) for step in group.steps]
-        total = _worst_route([(step, cost.then(self._of_delegates(step))) for step, cost in costs])
-        whole_group, rounds = _worst_route(costs), 0
+        costs = [(step, self._of_step(step, around)) for step in group.steps]
+        total = _worst_branch([(step, cost.then(self._of_delegates(step, around))) for step, cost in costs])
+        whole_group, rounds = _worst_branch(costs), 0
         for repeats in sorted({step.loop.repeats for step in group.steps if step.loop}):
             looping = [(step, cost) for step, cost in costs if step.loop and step.loop.repeats >= repeats]
-            one_round = _worst_route(looping)  # a step that loops on itself repeats without its siblings
+            one_round = _worst_branch(looping)  # a step that loops on itself repeats without its siblings
             for back_to in {step.loop.back_to for step, _ in looping if step.loop} - {group.number}:
                 back = previous if back_to is None else before[group.number].since(before[back_to])
                 if back is not None:
@@ -163,19 +171,19 @@ class UpperBound:
         return self._counts.get(step.span, step.each.max or inf) if step.each else 1
 
     def _most_replies(self, step: Step) -> float:
-        """In the group of the step, or in that of its picks."""
+        """The replies that the step leaves for later ones: its own, or those of its delegates."""
         picks = plan.MOST_PICKS if isinstance(step, AgentStep) and step.delegates else 1
         return picks * self._most_items(step)
 
-    def _of_delegates(self, step: Step) -> Ceiling:
+    def _of_delegates(self, step: Step, around: _Around) -> Ceiling:
         delegates = step.delegates if isinstance(step, AgentStep) else ()
-        picks = _worst(map(self._of_instance, delegates)).times(plan.MOST_PICKS, inf)
-        return picks.times(self._most_items(step), inf)
+        one_pick = _worst(self._of_instance(delegate, around) for delegate in delegates)
+        return one_pick.times(plan.MOST_PICKS, inf).times(self._most_items(step), inf)
 
-    def _of_step(self, step: Step) -> Ceiling:
-        instance = self._of_instance(step)
+    def _of_step(self, step: Step, around: _Around) -> Ceiling:
+        instance = self._of_instance(step, around)
         if isinstance(step, AgentStep) and step.fold:
-            return self._of_parts(step, step.fold).then(instance)
+            return self._of_parts(step, step.fold, around.handed).then(instance)
         if step.each is None:
             return instance
         if self._most_items(step) == inf and instance.calls:
@@ -188,29 +196,27 @@ class UpperBound:
         concurrency = self._pricing.concurrency(step.model) if isinstance(step, AgentStep) else None
         return parallel or concurrency or plan.DEFAULT_WIDTH
 
-    def _of_parts(self, step: AgentStep, fold: plan.Fold) -> Ceiling:
+    def _of_parts(self, step: AgentStep, fold: plan.Fold, replies: float) -> Ceiling:
         """The calls of a fold before its last. Under `fold: true` the replies' lengths decide how many."""
-        parts, left = 0.0, self._handed
-        if fold.size is None or left == inf:
+        if fold.size is None or replies == inf:
             key = "max" if fold.size else "fold"
             self.missing_limits.add(MissingLimit(step.span, step.name, key, True, folds=True))
             parts = inf
-        while parts < inf and fold.size and left > fold.size:
-            parts += (left := ceil(left / fold.size))
-        by_later_steps, self._sought = self._sought, ()
-        part = self._of_instance(fold.part)
-        self._sought = by_later_steps
-        return part.times(parts, self._width(step, None))
-
-    def _of_instance(self, step: Step) -> Ceiling:
-        """A plain step, or one item of a fan-out, with its retries and its `on-fail` agent."""
-        by_later_steps = self._sought
-        self._sought += tuple(marker for marker in plan.own_markers(step) if marker.option != "until")
-        if isinstance(step, AgentStep):
-            attempt = self._of_conversation(step)
         else:
-            attempt = self.of_flow(step.flow) if isinstance(step, FlowStep) else Ceiling()
-        self._sought = by_later_steps
+            parts = 0
+            while replies > fold.size:
+                replies = ceil(replies / fold.size)
+                parts += replies
+        return self._of_instance(fold.part, _Around()).times(parts, self._width(step, None))
+
+    def _of_instance(self, step: Step, around: _Around) -> Ceiling:
+        """A plain step, or one item of a fan-out, with its retries and its `on-fail` agent."""
+        own = tuple(marker for marker in plan.own_markers(step) if marker.option != "until")
+        attempt = Ceiling()
+        if isinstance(step, AgentStep):
+            attempt = self._of_conversation(step, gives_markers=bool(around.sought or own))
+        elif isinstance(step, FlowStep):
+            attempt = self._of_flow(step.flow, replace(around, sought=around.sought + own))
         if step.judge:
             judged = sum(check.kind == "judge" for check in step.verify)
             attempt = attempt.then(self._of_call(step.judge).times(judged))
@@ -220,9 +226,9 @@ class UpperBound:
             if most.calls == inf and most.dollars == inf and not isinstance(step, CliStep):
                 key = "max-tool-calls" if step.agent.colleagues else "max-turns"
                 self.missing_limits.add(MissingLimit(step.span, step.name, key))
-        return most.then(self._of_instance(step.on_fail)) if step.on_fail else most
+        return most.then(self._of_instance(step.on_fail, around)) if step.on_fail else most
 
-    def _of_conversation(self, step: AgentStep) -> Ceiling:
+    def _of_conversation(self, step: AgentStep, *, gives_markers: bool) -> Ceiling:
         limits, agent = step.limits, step.agent
         if isinstance(step, CliStep):
             # A coding CLI makes its own calls. Only a budget limits them, and only if it reports their cost.
@@ -234,8 +240,12 @@ class UpperBound:
             turns = min(turns, tool_calls + 2)
         if turns == inf and not self._has_tools(step):
             turns = 1
-        turns += plan.REPAIRS * step.json + (step.compact is not None)
-        turns += bool(self._sought) and not step.json  # it may be asked once more, for its markers alone
+        if step.compact is not None:
+            turns += 1
+        if step.json:
+            turns += plan.REPAIRS
+        elif gives_markers:
+            turns += 1  # it may be asked once more, for its markers alone
         consults = _worst(self._of_call(each.model) for each in agent.colleagues).times(tool_calls, inf)
         return replace(self._of_call(step.model).times(turns).then(consults), attempts=1)
 
@@ -265,22 +275,21 @@ def _fewest_of_flow(flow: Flow, known: dict[int, _Fewest]) -> _Fewest:
         spent, stops, fails, skips = 0.0, inf, inf, inf
         for group in plan.groups_with(flow, always=False):
             steps = [(step, (step, _fewest_of_step(step, known))) for step in group.steps]
-            routes = list(map(_fewest_of_route, _routes(steps)))
-            stops = min(stops, *(spent + route.stops for route in routes))
-            fails = min(fails, *(spent + route.fails for route in routes))
-            spent += min(route.goes_on for route in routes)
+            branches = list(map(_fewest_of_branch, _branches(steps)))
+            stops = min(stops, *(spent + branch.stops for branch in branches))
+            fails = min(fails, *(spent + branch.fails for branch in branches))
+            spent += min(branch.goes_on for branch in branches)
             if any(step.skip_if and not step.each for step in group.steps):
                 skips = min(skips, spent)
         at_the_end = [step for group in plan.groups_with(flow, always=True) for step in group.steps]
-        last = _fewest_of_route([(step, _fewest_of_step(step, known)) for step in at_the_end])
+        last = _fewest_of_branch([(step, _fewest_of_step(step, known)) for step in at_the_end])
         least, goes_on = min(astuple(last)), min(spent, skips)
-        known[id(flow)] = _Fewest(
-            goes_on + least, stops + least, min(fails, min(goes_on, stops) + last.fails)
-        )
+        fails = min(fails, min(goes_on, stops) + last.fails)
+        known[id(flow)] = _Fewest(goes_on + least, stops + least, fails)
     return known[id(flow)]
 
 
-def _fewest_of_route(steps: list[tuple[Step, _Fewest]]) -> _Fewest:
+def _fewest_of_branch(steps: list[tuple[Step, _Fewest]]) -> _Fewest:
     """Steps that run together. If one stops or fails the flow, the others end in their shortest way."""
     goes_on, stops, fails = 0.0, inf, inf
     unfailed = ended = 0.0  # the steps so far, if none may fail, and if they may end in any way

@@ -34,27 +34,28 @@ class Pricing:
     ) -> None:
         """`by_key` is the preset that a run would take where the files name none."""
         self._by_key = by_key
-        self._routing = ModelRouter(plan, provider, profile)
-        self.profile = self._routing.profile
+        self._router = ModelRouter(plan, provider, profile)
+        self.profile = self._router.profile
         self._known: dict[tuple[object, ...], tuple[PricedModel, ...]] = {}
-        self._terms: dict[PricedModel, tuple[Tariff | None, bool]] = {}  # and whether it has a batch API
+        self._tariffs: dict[PricedModel, Tariff | None] = {}
+        self._has_batch_api: dict[PricedModel, bool] = {}
 
     def candidates(self, choice: ModelChoice) -> tuple[PricedModel, ...]:
         """The model that is asked first, then those that may stand in for it."""
         cap = choice.output_cap
         key = (choice.model, choice.effort, cap, id(choice.provider))  # settings cannot be hashed
         if key not in self._known:
-            self._known[key] = tuple(self._priced(route, cap) for route in self._routing.routes(choice))
+            self._known[key] = tuple(self._priced(route, cap) for route in self._router.routes(choice))
         return self._known[key]
 
     def tariff(self, model: PricedModel) -> Tariff | None:
-        return self._terms[model][0]
+        return self._tariffs.get(model)
 
     def has_batch_api(self, model: PricedModel) -> bool:
-        return self._terms[model][1]
+        return self._has_batch_api.get(model, False)
 
     def concurrency(self, choice: ModelChoice) -> int | None:
-        return self._routing.routes(choice)[0].settings.concurrency
+        return self._router.routes(choice)[0].settings.concurrency
 
     def _priced(self, route: Route, cap: int | None) -> PricedModel:
         settings = route.settings
@@ -68,7 +69,7 @@ class Pricing:
         cost = _dearest_call(settings, model, tariff, cap) if model and tariff else None
         provider = route.label or name or settings.name or "custom"
         priced = PricedModel(provider, model or route.word, route.effort, cost)
-        self._terms[priced] = tariff, has_batch_api(settings)
+        self._tariffs[priced], self._has_batch_api[priced] = tariff, has_batch_api(settings)
         return priced
 
 

@@ -3,21 +3,23 @@
 `foldrun plan --json` prints these values as they are, so their field names are public.
 """
 
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from foldrun.analysis.costs import PricedModel
 from foldrun.diagnostics import Span
+from foldrun.workspace.names import StepKind
 from foldrun.workspace.plan import (
     AgentStep,
+    FanOut,
     Flow,
     FlowStep,
     Gate,
     Group,
     Level,
+    Loop,
     Step,
     groups_with,
     is_pipeline,
@@ -28,7 +30,7 @@ class StepLabels(Struct, frozen=True, kw_only=True):
     """A step's options in words. The user's text is not escaped: that is for whoever draws it."""
 
     name: str
-    kind: Literal["agent", "tool", "flow"]
+    kind: StepKind
     path: str
     line: int
     instruction: str
@@ -125,22 +127,21 @@ def in_running_order(flow: Flow) -> list[Group]:
 
 
 def _labels(step: Step, previous_group: int, called: int | None) -> StepLabels:
-    case, when = step.case and f"case {step.case}", step.when and f"when {step.when}"
-    each, loop = step.each, step.loop
+    loop, back_to = step.loop, None
+    if loop:
+        back_to = previous_group if loop.back_to is None else loop.back_to
     return StepLabels(
         name=step.name,
-        kind="agent" if isinstance(step, AgentStep) else "flow" if isinstance(step, FlowStep) else "tool",
+        kind=_kind(step),
         path=step.span.path,
         line=step.span.line,
         instruction=step.instruction,
-        condition=", ".join(filter(None, [case, "else" * step.otherwise, when])) or None,
+        condition=", ".join(_conditions(step)) or None,
         gates=tuple(map(_gate_label, step.gates)),
-        each=f"each {'new ' * each.new}{each.source}{f', max {each.max}' if each.max else ''}"
-        if each
-        else None,
-        notes=tuple(filter(None, _notes(step))),
-        loop=f"loop {loop.repeats}{f' until {loop.until}' if loop.until else ''}" if loop else None,
-        back_to=(previous_group if loop.back_to is None else loop.back_to) if loop else None,
+        each=_each_label(step.each) if step.each else None,
+        notes=tuple(_notes(step)),
+        loop=_loop_label(loop) if loop else None,
+        back_to=back_to,
         stop_if=step.stop_if,
         on_fail=step.on_fail.name if step.on_fail else None,
         delegates=tuple(pick.name for pick in step.delegates) if isinstance(step, AgentStep) else (),
@@ -148,17 +149,44 @@ def _labels(step: Step, previous_group: int, called: int | None) -> StepLabels:
     )
 
 
-def _notes(step: Step) -> list[str | None]:
-    fold = step.fold if isinstance(step, AgentStep) else None
-    return [
-        "always" * step.always,
-        "may fail" * step.optional,
-        f"retry {step.retry}" if step.retry else None,
-        "verify" * bool(step.verify),
-        f"fold {fold.size or 'to fit'}" if fold else None,
-        step.skip_if and f"skip if {step.skip_if}",
-        *(f"save {save.path}" for save in step.saves),
-    ]
+def _kind(step: Step) -> StepKind:
+    if isinstance(step, AgentStep):
+        return "agent"
+    return "flow" if isinstance(step, FlowStep) else "tool"
+
+
+def _conditions(step: Step) -> Iterator[str]:
+    if step.case:
+        yield f"case {step.case}"
+    if step.otherwise:
+        yield "else"
+    if step.when:
+        yield f"when {step.when}"
+
+
+def _each_label(each: FanOut) -> str:
+    label = f"each new {each.source}" if each.new else f"each {each.source}"
+    return f"{label}, max {each.max}" if each.max else label
+
+
+def _loop_label(loop: Loop) -> str:
+    return f"loop {loop.repeats} until {loop.until}" if loop.until else f"loop {loop.repeats}"
+
+
+def _notes(step: Step) -> Iterator[str]:
+    if step.always:
+        yield "always"
+    if step.optional:
+        yield "may fail"
+    if step.retry:
+        yield f"retry {step.retry}"
+    if step.verify:
+        yield "verify"
+    if isinstance(step, AgentStep) and step.fold:
+        yield f"fold {step.fold.size or 'to fit'}"
+    if step.skip_if:
+        yield f"skip if {step.skip_if}"
+    yield from (f"save {save.path}" for save in step.saves)
 
 
 def _gate_label(gate: Gate) -> str:

@@ -1,8 +1,8 @@
 """All that `foldrun plan` reports: each step's models, each agent's permissions, and the run's bounds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import cache
 from math import ceil, inf
-from pathlib import Path
 
 from msgspec import Struct
 
@@ -11,7 +11,7 @@ from foldrun.analysis.costs import Pricing
 from foldrun.analysis.outline import AgentModel, FlowOutline, outline_flows
 from foldrun.catalog.tools import ASK_USER
 from foldrun.diagnostics import Span
-from foldrun.workspace.plan import AgentStep, CliStep, Plan, Step
+from foldrun.workspace.plan import AgentStep, CliStep, Plan, Step, secrets_of
 from foldrun.workspace.resolving.documents import documents_in_scope, memory_folder
 from foldrun.workspace.resolving.runner_calls import planned_call, runner_of
 
@@ -61,7 +61,9 @@ def summarize_plan(
     most, fewest = upper.of_flow(plan.flow), fewest_attempts(plan.flow)
     unbounded = []
     for limit in sorted(upper.missing_limits):
-        figures = ["attempts"] * limit.bounds_attempts + ["dollars"] * (most.dollars == inf)
+        figures = ["attempts"] if limit.bounds_attempts else []
+        if most.dollars == inf:
+            figures.append("dollars")
         lack = _FOLDS[limit.key] if limit.folds else f"{_NEEDS_LIMIT[limit.key]} and has no `{limit.key}:`"
         unbounded.append(
             f"{limit.span.path}:{limit.span.line}: {limit.step} {lack}, "
@@ -87,7 +89,7 @@ class _PlanAgents:
 
     def __init__(self, plan: Plan, pricing: Pricing) -> None:
         self._plan, self._pricing = plan, pricing
-        self._tools_by_folder: dict[Path | None, list[str]] = {}
+        self._has_documents = cache(lambda folder: bool(documents_in_scope(plan.root, plan.library, folder)))
         self.permissions: dict[str, AgentPermissions] = {}
 
     def models_of(self, step: Step) -> tuple[AgentModel, ...]:
@@ -117,29 +119,30 @@ class _PlanAgents:
         )
 
     def permissions_of(self, step: AgentStep) -> AgentPermissions:
-        agent = step.agent
+        agent, grants = step.agent, step.agent.grants
         if agent.name not in self.permissions:
-            grants = agent.grants
-            tools = [*grants.builtin, *(tool.name for tool in grants.declared)]
-            if not isinstance(step, CliStep):
-                tools += [*self._document_tools(agent.folder), *["open_document"] * bool(agent.skills)]
-            tools += [ASK_USER] * agent.can_ask_user
-            tools += [f"consult {colleague.name}" for colleague in agent.colleagues]
-            if isinstance(step, CliStep) and step.trusted:
-                tools.append(f"whatever {step.runner} allows")
+            of_tools = (name for tool in grants.declared for name in secrets_of(tool))
             self.permissions[agent.name] = AgentPermissions(
-                tools=tuple(tool for tool in dict.fromkeys(tools) if tool not in grants.denied),
+                tools=tuple(tool for tool in dict.fromkeys(self._tools(step)) if tool not in grants.denied),
                 outward=tuple(tool.name for tool in grants.declared if tool.outward),
                 asked=tuple(sorted(grants.asked)),
-                secrets=tuple(sorted({*agent.secrets, *(s for t in grants.declared for s in t.secrets)})),
+                secrets=tuple(sorted({*agent.secrets, *of_tools})),
                 network=agent.network,
             )
         return self.permissions[agent.name]
 
-    def _document_tools(self, folder: Path | None) -> list[str]:
-        """The tools that an agent gets without a grant, because it has knowledge or memory."""
-        if folder not in self._tools_by_folder:
-            reads = bool(documents_in_scope(self._plan.root, self._plan.library, folder))
-            remembers = bool(memory_folder(self._plan.root, folder))
-            self._tools_by_folder[folder] = ["open_document"] * reads + ["remember"] * remembers
-        return self._tools_by_folder[folder]
+    def _tools(self, step: AgentStep) -> Iterator[str]:
+        """Those that it is granted, then those that come with its documents, its keys and its runner."""
+        agent = step.agent
+        yield from agent.grants.builtin
+        yield from (tool.name for tool in agent.grants.declared)
+        if not isinstance(step, CliStep):
+            if agent.skills or self._has_documents(agent.folder):
+                yield "open_document"
+            if memory_folder(self._plan.root, agent.folder):
+                yield "remember"
+        if agent.can_ask_user:
+            yield ASK_USER
+        yield from (f"consult {colleague.name}" for colleague in agent.colleagues)
+        if isinstance(step, CliStep) and step.trusted:
+            yield f"whatever {step.runner} allows"

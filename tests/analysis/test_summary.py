@@ -39,6 +39,13 @@ def test_attempts(project, flow, least, most):
     assert (found.steps.min, found.steps.max, bool(found.unbounded)) == (least, most, most is None)
 
 
+def test_an_agents_secrets_include_those_in_its_tools_headers_and_variables(project):
+    project.write("tools/crm.md", "---\nbase: https://crm.test\nheaders: {X-Key: '${CRM_KEY}'}\n---\n")
+    project.write("tools/db.md", "---\ncommand: db\nenv: {DSN: '${DB_URL}'}\nsecrets: [DB_CERT]\n---\n")
+    project.agent("r", "tools: [crm, db]\nsecrets: [OWN]")
+    assert summary(project, "1. [[r]]").agents["r"].secrets == ("CRM_KEY", "DB_CERT", "DB_URL", "OWN")
+
+
 def test_dollars_need_a_limit_on_turns_or_a_budget(project):
     project.agent("r", "tools: [read]")
     found = summary(project, "1. [[a]]|2. [[r]]")
