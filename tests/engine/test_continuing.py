@@ -60,3 +60,15 @@ def test_an_overflow_is_compacted_in_pieces_that_fit_and_survives_a_resume(proje
 def test_a_first_prompt_that_does_not_fit_is_an_error_not_a_cut(project, model):
     model.on("writer", OVERFLOW)
     assert "too long" in project.run("1. [[writer]]\n", code=1).record["error"] and len(model.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("wire", "turn"), [("anthropic", Reply(reasoning="PAUSED", stop="pause_turn")), ("openai", Reply("\n"))]
+)
+def test_a_continued_conversation_has_the_turns_that_the_first_had(project, model, reader, wire, turn):
+    project.provider(wire)
+    model.on("reader", reader, turn, "read it", "done")
+    project.run("1. [[reader]]\n2. [[reader]]\n   continue: true\n")
+    first, continued = (request.body["messages"] for request in model.of("reader")[2:])
+    assert [message["role"] for message in continued[: len(first)]] == [message["role"] for message in first]
+    assert ("PAUSED" in json.dumps(continued)) == (wire == "anthropic")

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from foldrun.engine.agent.attachments import as_text
-from foldrun.engine.agent.model_calls import ask_once
+from foldrun.engine.agent.model_calls import ask_once, why_unusable
 from foldrun.engine.agent.system_prompt import SystemPrompt
 from foldrun.engine.job import Failed
 from foldrun.engine.run import ActiveStep
@@ -79,7 +79,7 @@ def _extended(log: RunLog, history: History, events: list[Event]) -> History:
                 messages = [User(text, files=files)]
             case Answered(reply) as answered if _TURN.fullmatch(event.key):
                 session, turn = answered.session, reply.message
-                if reply.stop not in ("truncated", "refused") and (turn.text or turn.calls):
+                if not why_unusable(reply):  # the live conversation's rule, so that both hold the same turns
                     messages.append(turn)
                     messages += (
                         results.get(f"{event.key}/c{index}") or ToolResult(call.id, NOT_RUN, True)
