@@ -64,6 +64,9 @@ class RunService:
             parent = journal.find(name)
             with run_lock(journal.folder, parent):  # refuses a live run, which may still make outward calls
                 earlier = journal.spec(parent)
+            if is_retry and earlier.sample and not changes.sample:
+                problem = f"run {parent} was a sample, and a real retry would pass its few items for all"
+                raise UserError(problem, "rerun it to take every item")
             if _has_batches(journal, parent) and journal.summary(parent).status in (
                 "parked",
                 "running",

@@ -113,3 +113,15 @@ def test_a_retry_reads_a_file_that_was_mended(project, model, served):
     project.write("storage/fruit/a.txt", "MENDED")
     served.until(served.post(f"/runs/{first}/retry").json()["id"], "completed")
     assert ["MENDED" in request.conversation for request in model.of("worker")] == [False, False, True]
+
+
+@pytest.mark.parametrize("new", ["", "new "])
+def test_a_retry_of_a_sample_stays_a_sample_of_the_whole_table(project, model, served, new):
+    project.write("storage/rows.csv", "name\nFIG\nKIWI\nPEAR ONE\nPEAR TWO\n")
+    project.flow(FLOW.replace("rows of", f"{new}rows of"))
+    first = served.until(served.start(sample=2), "completed")
+
+    refused = served.post(f"/runs/{first['id']}/retry", {"test": False})
+    assert "was a sample" in refused.json()["error"]
+    again = served.until(served.post(f"/runs/{first['id']}/retry").json()["id"], "completed")
+    assert again["projection"]["steps"][0]["items"] == first["projection"]["steps"][0]["items"] == 4

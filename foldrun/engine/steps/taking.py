@@ -62,6 +62,7 @@ def take(run: Run, job: Job, each: FanOut, listed: Items) -> Items:
         [listed.files[item.place] for item in new] if listed.files else [],
         [*listed.notes, *_notes(run, each, found)],
         NewItems([item.name for item in items], [item.ids for item in items], doubts, former),
+        sample_of=before.sample_of if before else None,
     )
 
 
