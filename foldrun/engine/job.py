@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from foldrun.engine.budget import Budget
-from foldrun.journal.events import Origin, ResultRef
+from foldrun.journal.events import Origin, Outcome, ResultRef
 from foldrun.journal.items import Item, ListedFile
 from foldrun.journal.keys import StepKey
 from foldrun.journal.records import RunStatus
@@ -38,6 +38,8 @@ class Failed(Struct, frozen=True):
 
 # An effect whose answer is yet to come. The step parks, and asks again when the run is resumed.
 PENDING = Failed("it waits for a decision", "parked")
+# The causes that neither a retry, `on-fail` nor `?` gets past.
+FINAL_CAUSES = ("final", "rejected")
 NOTHING_NEW = "there was nothing new"
 
 
@@ -188,3 +190,14 @@ class Job(Struct, frozen=True, kw_only=True):
             if self.gate_result
             else ()
         )
+
+
+def failed_outcome(job: Job, failed: Failed) -> Outcome:
+    """For a step that fails outside any attempt, such as a fan-out whose items cannot be listed."""
+    return Outcome(
+        status="failed",
+        ref=ResultRef(key=job.key, agent=job.step.name, produced=False),
+        error=failed.reason,
+        final=failed.cause in FINAL_CAUSES,
+        rejected=failed.cause == "rejected",
+    )

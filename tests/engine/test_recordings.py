@@ -91,3 +91,19 @@ def test_a_recording_holds_none_of_the_engines_own_wording(project, recorded):
     recording = project.read("main.json")
     assert "score it" in recording
     assert not [words for words in ("Your step", "Your item", "<reply", "A colleague") if words in recording]
+
+
+OPTIONAL_FAN_OUT = "1. [[writer]]\n2? [[scorer]]\n   each: lines\n"
+
+
+def test_an_optional_fan_out_that_the_recording_lacks_fails_the_replay(project):
+    project.run("1. [[writer]]\n", "--record", "main.json")
+    assert "the recording has no result" in project.run(OPTIONAL_FAN_OUT, "--replay", "main.json", code=1).err
+
+
+def test_items_that_could_not_be_listed_fail_in_the_same_way_in_a_replay(project, model):
+    model.on("writer", '{"n": 1}')
+    flow = "1. [[writer]]\n   output: json\n2? [[scorer]]\n   each: items\n"
+    recorded = project.run(flow, "--record", "main.json").record
+    assert "needs one array" in recorded["steps"][1]["error"]
+    assert outline(project.run(None, "--replay", "main.json").record) == outline(recorded)

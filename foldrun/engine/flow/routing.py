@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from foldrun.engine.flow.host import Host, Visit
-from foldrun.engine.job import Failed, GroupResults, Job, latest
+from foldrun.engine.job import Failed, GroupResults, Job, failed_outcome, latest
 from foldrun.engine.markers import Presence
-from foldrun.journal.events import Outcome, ResultRef
 from foldrun.workspace.plan import Group, Step, markers_of
 
 
@@ -33,7 +32,7 @@ async def route(
     for job in jobs:
         if "when" in job.step.commands and job.step.id not in decided:
             if isinstance(answer := await host.run_condition(job, "when"), Failed):
-                failed.append((job, _failed(job, answer)))
+                failed.append((job, failed_outcome(job, answer)))
             elif not answer:
                 skipped[job.step.id] = "the command of its when: said no"
     return skipped, failed
@@ -49,16 +48,11 @@ async def _run_cases(host: Host, group: Group, jobs: Sequence[Job], found: dict[
             job = by_id.get(step.id)
             answer = await host.run_condition(job, "case") if job else True
             if job and isinstance(answer, Failed):
-                return [(job, _failed(job, answer))]
+                return [(job, failed_outcome(job, answer))]
             found[case] = Presence.LEADS if answer else Presence.ABSENT
         if found[case] == Presence.LEADS:
             break
     return []
-
-
-def _failed(job: Job, failed: Failed) -> Outcome:
-    ref = ResultRef(key=job.key, agent=job.step.name, produced=False)
-    return Outcome(status="failed", ref=ref, error=failed.reason, final=failed.cause == "final")
 
 
 def skipped_by_routing(steps: Sequence[Step], found: Mapping[str, Presence]) -> dict[str, str]:

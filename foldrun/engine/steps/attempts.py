@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from foldrun.diagnostics import UserError
 from foldrun.engine.agent.model_calls import charge_calls_in_flight
 from foldrun.engine.effects import RECORD_AGAIN, Drift, NotRecorded
-from foldrun.engine.job import Done, Failed, Job
+from foldrun.engine.job import FINAL_CAUSES, Done, Failed, Job
 from foldrun.engine.markers import Presence, is_clear, is_flag, is_value, stands_alone
 from foldrun.engine.replies import read_picks, read_value
 from foldrun.engine.run import ActiveStep, Run, new_row, worktree_of
@@ -28,7 +28,6 @@ from foldrun.workspace.plan import AgentStep, FlowStep, own_markers
 Body = Callable[[ActiveStep], Awaitable[Done | Failed]]
 SETTLED = "settled"
 REPORT_IN_FEEDBACK = 20_000
-INEXCUSABLE = ("final", "rejected")
 
 
 async def run_step(run: Run, job: Job, body: Body) -> Outcome:
@@ -41,7 +40,7 @@ async def run_step(run: Run, job: Job, body: Body) -> Outcome:
     is_open = row and _is_open(run, row) and (rescuer is None or _may_retry(run, rescuer))
     if row is None or is_open or _is_for_another_ending(job, row):
         row = await _attempts(_activate(run, job, row), body)
-    if rescue is None or row.record.status != "failed" or row.state.again or row.state.cause in INEXCUSABLE:
+    if rescue is None or row.record.status != "failed" or row.state.again or row.state.cause in FINAL_CAUSES:
         if rescuer:
             rescuer.state.replaced = True
             run.log.save(rescuer)
@@ -121,7 +120,7 @@ async def _attempts(active: ActiveStep, body: Body) -> StepRow:
 
 def _tries_again(active: ActiveStep, failure: Failed) -> bool:
     attempt = active.row.record.attempts
-    if failure.cause in (*INEXCUSABLE, "spent"):
+    if failure.cause in (*FINAL_CAUSES, "spent"):
         return False
     # The run that was recorded may have had further attempts from a resume.
     replay, key = active.run.replay, active.job.key
@@ -319,7 +318,7 @@ def outcome_of(job: Job, row: StepRow) -> Outcome:
             json=job.step.json or record.data is not None,
         ),
         error=record.error,
-        final=state.cause in INEXCUSABLE,
+        final=state.cause in FINAL_CAUSES,
         rejected=state.cause == "rejected",
         stops=state.stops,
         skips=state.skips,

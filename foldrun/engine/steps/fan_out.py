@@ -9,7 +9,7 @@ from math import ceil
 from msgspec import convert
 from msgspec.structs import replace
 
-from foldrun.engine.job import NOTHING_NEW, Failed, Job, Share
+from foldrun.engine.job import NOTHING_NEW, Failed, Job, Share, failed_outcome
 from foldrun.engine.run import ActiveStep, Run
 from foldrun.engine.steps.attempts import SETTLED, Body, run_step, skip
 from foldrun.engine.steps.identity import Identities, ItemList
@@ -76,7 +76,7 @@ async def _run_items(
     shown = run.log.journal.last_event(run.log.number, job.key, Items) if job.step.gates else None
     listed = shares or shown or await listed_items(active, each)
     if isinstance(listed, Failed):
-        return _failed_whole(job, listed)
+        return failed_outcome(job, listed)
     if not listed.values:
         skip(run, job, NOTHING_NEW if each.new else "there were no items")
         return Outcome(status="skipped", nothing_new=each.new)
@@ -86,7 +86,7 @@ async def _run_items(
             active.save()
             return Outcome(status="parked")
         active.fail(items)
-        return _failed_whole(job, items)
+        return failed_outcome(job, items)
     run.log.forget(job.key)
     if listed.dropped or listed.notes:
         active.log.write("dropped", dropped := Dropped(listed.dropped, listed.notes))
@@ -279,8 +279,3 @@ def _note_dropped(active: ActiveStep, dropped: Dropped | None) -> None:
         active.note(
             f"{active.job.step.name}: `max:` dropped {dropped.items:,} item{'s' * (dropped.items > 1)}"
         )
-
-
-def _failed_whole(job: Job, failed: Failed) -> Outcome:
-    ref, rejected = ResultRef(key=job.key, agent=job.step.name, produced=False), failed.cause == "rejected"
-    return Outcome(status="failed", ref=ref, error=failed.reason, final=rejected, rejected=rejected)

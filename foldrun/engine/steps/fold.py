@@ -8,7 +8,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from foldrun.engine.effects import EffectRequest
-from foldrun.engine.job import Failed, Job, Share, latest, work_of
+from foldrun.engine.job import Failed, Job, Share, failed_outcome, latest, work_of
 from foldrun.engine.run import ActiveStep, Run
 from foldrun.engine.steps.attempts import settle
 from foldrun.engine.steps.first_message import told_at_gates
@@ -161,7 +161,5 @@ def _not_shrinking(run: Run, job: Job) -> Outcome:
         "fold: its replies for the parts are as long as the parts were, so they would never fit in one call; "
         "ask for shorter replies, or use a model with a larger window"
     )
-    ActiveStep(run, job).fail(Failed(error))
-    return Outcome(
-        status="failed", ref=ResultRef(key=job.key, agent=job.step.name, produced=False), error=error
-    )
+    ActiveStep(run, job).fail(failed := Failed(error))
+    return failed_outcome(job, failed)

@@ -8,7 +8,7 @@ from msgspec.json import decode
 from msgspec.structs import replace
 
 from foldrun.diagnostics import UserError
-from foldrun.engine.effects import EffectRequest
+from foldrun.engine.effects import Drift, EffectRequest
 from foldrun.engine.job import Failed, Job, groups_of, work_of
 from foldrun.engine.run import ActiveStep, Run, environment_of
 from foldrun.engine.steps.files import listed_files
@@ -16,7 +16,7 @@ from foldrun.engine.steps.handoff import replies_of
 from foldrun.engine.steps.identity import check_keys
 from foldrun.engine.steps.retried_items import items_before, with_files_of_today
 from foldrun.journal.database import JournalError
-from foldrun.journal.events import Items, ResultRef
+from foldrun.journal.events import Failure, Items, ResultRef
 from foldrun.journal.stored import encode
 from foldrun.messages import Json
 from foldrun.patterns import lazy_pattern
@@ -24,6 +24,7 @@ from foldrun.tools.content import in_thread
 from foldrun.workspace.plan import FanOut
 
 MOST_ITEMS = 1_000_000
+FAILED_KEY = "items/failed"
 _LIST_MARKER = lazy_pattern(r"(?:[-*+•]|\d{1,9}[.)])(?:\s+(?:\[[ xX]\]\s+)?|$)")
 _FENCE_OR_RULE = lazy_pattern(r"(?:`{3,}|~{3,})[^`]*|[-*_]{3,}")
 
@@ -35,11 +36,21 @@ async def listed_items(active: ActiveStep, each: FanOut) -> Items | Failed:
     except JournalError:
         raise
     except (UserError, OSError) as error:
-        active.fail(failed := Failed(active.run.mask(str(error))))
+        active.fail(failed := _why_unlisted(active, error), FAILED_KEY)
         return failed
     for text in items.notes if isinstance(items, Items) else ():
         active.note(text)
     return items
+
+
+def _why_unlisted(active: ActiveStep, error: Exception) -> Failed:
+    """A replay fails as its recording did. If that has no such failure, not even `?` excuses the step."""
+    run = active.run
+    if run.replay and (recorded := run.replay.get(active.job.key, FAILED_KEY, Failure)):
+        return Failed(recorded.reason)
+    # Format 1 recorded no failure to list the items.
+    is_drift = isinstance(error, Drift) and not run.reads_loosely
+    return Failed(run.mask(str(error)), "final" if is_drift else "work")
 
 
 async def _taken(active: ActiveStep, each: FanOut) -> Items:
