@@ -1,6 +1,6 @@
 """Makes the stores again with the release that wrote them.
 
-In tests/, with PostgreSQL installed: python -m upgrade.make PATH/TO/bin/foldrun
+In tests/, with PostgreSQL installed: python -m upgrade.make PATH/TO/bin/foldrun FORMAT
 """
 
 import json
@@ -21,7 +21,7 @@ from support.project import Project
 
 
 class Released(Project):
-    def start(self, *args, cwd=None, stdin=subprocess.DEVNULL):
+    def start(self, *args, cwd=None, stdin=subprocess.DEVNULL, fork=False):
         env = self.env | {"PYTHONPATH": "", "USER": "someone"}
         pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen([sys.argv[1], *args], cwd=self.root, env=env, encoding="utf-8", **pipes)
@@ -111,8 +111,8 @@ def save(project, name, value):
         text = text.replace(local, placeholder)
     for path in (tempfile.gettempdir(), Path(sys.argv[1]).parents[1], FOLDER):
         assert str(path) not in text, f"{name} holds the path {path}"
-    folder_for(project).mkdir(exist_ok=True)
-    (folder_for(project) / name).write_text(text, encoding="utf-8")
+    (folder := folder_for(project, sys.argv[2])).mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text(text, encoding="utf-8")
 
 
 def in_new_workspace(make, **env):
@@ -124,7 +124,8 @@ def in_new_workspace(make, **env):
 
 
 if __name__ == "__main__":
-    in_new_workspace(make_recording)
+    if sys.argv[2] == "1":  # recordings are still written in format 2
+        in_new_workspace(make_recording)
     in_new_workspace(make_stores)
     with tempfile.TemporaryDirectory() as logs, Postgres(logs) as server:
         in_new_workspace(make_stores, FOLDRUN_JOURNAL=server.new_database())

@@ -11,7 +11,7 @@ import yaml
 from support.model import Reply, call
 from support.postgres import ask
 
-FOLDER = Path(__file__).parent / "format1"
+FOLDER = Path(__file__).parent / "format1"  # its workspace serves every format
 SENDERS = ("send-once", "send-rows", "send-nested", "send-agent", "send-agent-rows", "send.py")
 TASK = "Write to the team. Be kind.\n\nSign it."
 READING = [
@@ -53,25 +53,26 @@ def placeholders(project):
     return {"@ROOT@": str(project.root), "@MODEL@": project.model.url.removeprefix("http://")}
 
 
-def folder_for(project):
-    return FOLDER / ("postgres" if "FOLDRUN_JOURNAL" in project.env else "sqlite")
+def folder_for(project, version):
+    database = "postgres" if "FOLDRUN_JOURNAL" in project.env else "sqlite"
+    return FOLDER.with_name(f"format{version}") / database
 
 
-def stored(project, name):
-    text = (folder_for(project) / name).read_text(encoding="utf-8")
+def stored(project, name, version=1):
+    text = (folder_for(project, version) / name).read_text(encoding="utf-8")
     for placeholder, value in placeholders(project).items():
         text = text.replace(placeholder, value)
     return json.loads(text) if name.endswith(".json") else text
 
 
-def restore(project):
-    """Returns each stored run's id, by the name of its case."""
+def restore(project, version=1):
+    """Puts back the journal of that format. Returns each stored run's id, by the name of its case."""
     set_up(project)
-    for path, text in stored(project, "files.json").items():
+    for path, text in stored(project, "files.json", version).items():
         project.write(path, text.encode())
     if url := project.env.get("FOLDRUN_JOURNAL"):
-        ask(url, stored(project, "journal.sql"))
+        ask(url, stored(project, "journal.sql", version))
     else:
         with closing(sqlite3.connect(project.root / ".foldrun/journal.db")) as db:
-            db.executescript(stored(project, "journal.sql"))
-    return stored(project, "runs.json")
+            db.executescript(stored(project, "journal.sql", version))
+    return stored(project, "runs.json", version)
