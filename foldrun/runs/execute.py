@@ -66,7 +66,9 @@ class Driver:
         files = {file for tool in scripts for file in (root / tool.span.path, tool.file) if file}
         paths = (path for path in sources if root / path in files and (root / path).is_file())
         today = {path: read_text(root / path) for path in paths}
-        notices = ["using the definitions that the run started with, and today's provider settings"]
+        notices = []
+        if any(_has_changed(root / path, text) for path, text in sources.items() if path not in today):
+            notices.append("using the definitions that the run started with, and today's provider settings")
         if changed := {path: text for path, text in today.items() if text != sources[path]}:
             plan, _ = load_plan(root, spec.target, sources=sources, edited=changed)
             notices.append(f"reread for a failed step: {', '.join(changed)}")
@@ -279,3 +281,10 @@ async def _until_ended(run: Run, work: "asyncio.Task[tuple[RunStatus, Ending]]")
 
 def first_cause(error: BaseException) -> BaseException:
     return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _has_changed(file: Path, text: str) -> bool:
+    try:
+        return read_text(file) != text
+    except UserError:
+        return True

@@ -81,3 +81,14 @@ def test_a_failed_check_gets_fresh_attempts_inside_a_nested_flow(project, model)
 def test_resuming_a_completed_run_changes_nothing(project, model):
     first = project.run(THREE).record
     assert project.drive("resume", "last").record == first and len(model.requests) == 3
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_resume_says_that_it_keeps_its_definitions_only_if_one_has_changed(project, edited):
+    parked = project.run("1! [[writer]]\n", code=3)
+    if edited:
+        project.flow("1! [[writer]] — more briefly\n")
+
+    resumed = project.cli("resume", parked.record["id"])
+    assert resumed.code == 3
+    assert ("the definitions that the run started with" in resumed.err) == edited
