@@ -70,12 +70,8 @@ def tariff_of(settings: ProviderSettings | None, model_id: str, service_tier: st
         return Tariff((Rate({0: stated}),))
     if preset.self_hosted:
         return None  # a vendor's price for a model of the same name says nothing about this server
-    service_tier = service_tier or str(
-        settings.params.get("speed") or settings.params.get("service_tier") or ""
-    )
-    if service_tier not in STANDARD_SERVICE and (
-        tariff := ask_library(preset.priced_as, model_id, service_tier)
-    ):
+    service = str(service_tier or settings.params.get("speed") or settings.params.get("service_tier") or "")
+    if service not in STANDARD_SERVICE and (tariff := ask_library(preset.priced_as, model_id, service)):
         return tariff
     for vendor, models in own_prices().items():
         if model_id in models and preset.priced_as in (vendor, None):

@@ -91,9 +91,7 @@ class Preset(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     web_search: dict[str, str] | None = None  # its search tool, as its own format lists it
     search_fee: float = 0  # US dollars for one search
     only_streams: bool = False  # its path is one for streamed replies
-    cuts_prompts: bool = (
-        False  # it drops what its window cannot hold, and reports only the tokens that it kept
-    )
+    cuts_prompts: bool = False  # it drops what its window cannot hold, and counts only what it kept
     priced_as: str | None = None  # its id in the price tables
     states_cost: bool = False  # each reply has its cost in US dollars, which no table can know as well
     self_hosted: bool = False
@@ -104,7 +102,9 @@ class Preset(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def models_at(self, url: str, stated: dict[str, str]) -> dict[str, str]:
         """The models by tier. On a server other than the preset's, stated models replace the preset's."""
-        return self.models | stated if self.owns(url) else stated or self.models
+        if self.owns(url):
+            return self.models | stated
+        return stated or self.models
 
     def owns(self, url: str) -> bool:
         """Whether `url` is this provider's own, so that its key may be sent there."""
@@ -137,8 +137,10 @@ def preset_name(settings: ProviderSettings) -> str | None:
     name = (settings.name or "").strip().lower()
     if name in PRESETS:
         return name
-    for name, preset in PRESETS.items() if settings.base_url else ():
-        if preset.known_by_host and not preset.self_hosted and preset.owns(settings.base_url or ""):
+    if not settings.base_url:
+        return None
+    for name, preset in PRESETS.items():
+        if preset.known_by_host and not preset.self_hosted and preset.owns(settings.base_url):
             return name
     return None
 

@@ -36,8 +36,8 @@ from foldrun.providers.retry import Limiter
 from foldrun.runs.execute import Driver
 from foldrun.workspace.plan import AgentStep, FanOut, FlowStep, wants_batch
 
-BATCH_SECONDS = 4  # how long a batch should take
-LARGEST_BATCH = 256
+UNIT_SECONDS = 4  # how long a unit of items should take
+MOST_ITEMS = 256  # in one unit
 UNCLAIMED_SECONDS = 5  # after which the user is told that no worker has come
 MOST_UNITS = 1000  # in flight, for one run
 
@@ -150,8 +150,8 @@ class Dispatcher:
         return result
 
 
-class BatchedInstances(Instances):
-    """Sends a fan-out's items in batches, because a unit costs far more than an item."""
+class WorkerInstances(Instances):
+    """Sends several of a fan-out's items in each unit, because a unit costs far more than an item."""
 
     def __init__(
         self, dispatcher: Dispatcher, run: Run, job: Job, each: FanOut, log: StepLog, items: ItemList
@@ -162,9 +162,8 @@ class BatchedInstances(Instances):
         at_once = min(super().width(), len(self._items))
         if isinstance(job.step, AgentStep) and (candidate := run.candidate(job.step)):
             at_once = min(at_once, candidate.endpoint.width)
-        self._unit_width = (
-            ITEMS_AT_ONCE if at_once >= ITEMS_AT_ONCE**2 else 1
-        )  # so a narrow one still spreads
+        # A narrow fan-out's units work on one item at a time, so that it still spreads over the workers.
+        self._unit_width = ITEMS_AT_ONCE if at_once >= ITEMS_AT_ONCE**2 else 1
         self._units = at_once // self._unit_width
 
     def width(self) -> int:
@@ -176,16 +175,16 @@ class BatchedInstances(Instances):
     async def work(self, waiting: Iterator[int], body: Body) -> None:
         step = self._job.step
         if self._taken and isinstance(step, AgentStep) and step.compact is not None:
-            await self._released.wait()  # until the first batch has made the shared summary
+            await self._released.wait()  # until the first unit has made the shared summary
         size = self._unit_width
-        while not self._halted() and (batch := self._take(waiting, size)):
+        while not self._halted() and (indexes := self._take(waiting, size)):
             result = await self._dispatcher.send(
                 self._job,
-                [self._items.item(index) for index in batch],
-                width=min(self._unit_width, len(batch)),
+                [self._items.item(index) for index in indexes],
+                width=min(self._unit_width, len(indexes)),
                 failures=self._failures_allowed(),
             )
-            for index in batch:
+            for index in indexes:
                 if outcome := result.outcomes.get(self._job.key.for_item(index)):
                     self._count(index, outcome)
                 else:
@@ -195,10 +194,10 @@ class BatchedInstances(Instances):
         self._released.set()
 
     def _take(self, waiting: Iterator[int], size: int) -> list[int]:
-        batch, self._handed_back = self._handed_back[:size], self._handed_back[size:]
-        fresh = list(islice(waiting, size - len(batch)))
+        indexes, self._handed_back = self._handed_back[:size], self._handed_back[size:]
+        fresh = list(islice(waiting, size - len(indexes)))
         self._taken += len(fresh)
-        return batch + fresh
+        return indexes + fresh
 
     def _failures_allowed(self) -> int:
         """Each unit's share of the failures that would halt the fan-out."""
@@ -206,8 +205,8 @@ class BatchedInstances(Instances):
         return max(1, min(left, FAILURES_IN_A_ROW) // self._units)
 
     def _next_size(self, done: int, took: float) -> int:
-        """A batch is long enough to hide a unit's cost, and short enough that all units end together."""
-        wanted = min(done * BATCH_SECONDS / max(took, 1e-3), LARGEST_BATCH)
+        """Enough items to hide a unit's cost, and few enough that all units end together."""
+        wanted = min(done * UNIT_SECONDS / max(took, 1e-3), MOST_ITEMS)
         fair = (len(self._items) - self._taken) / self._units
         return self._unit_width * max(1, ceil(min(wanted, fair) / self._unit_width))
 
@@ -238,7 +237,7 @@ class ClusterHost(LocalHost):
     def instances(self, job: Job) -> Callable[..., Instances]:
         is_batched = self._run.batches and wants_batch(job.step, self._run.spec.batch)
         stays = is_batched or isinstance(job.step, FlowStep)
-        return Instances if stays else partial(BatchedInstances, self._dispatcher)
+        return Instances if stays else partial(WorkerInstances, self._dispatcher)
 
     async def run_one(self, job: Job) -> Outcome:
         run = self._run

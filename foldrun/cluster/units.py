@@ -1,4 +1,4 @@
-"""A unit is one step, or a batch of a fan-out's items, that waits in the journal for a worker.
+"""A unit is one step, or some of a fan-out's items, that waits in the journal for a worker.
 
 Its job is packed as JSON. Budgets and steering, which one process keeps in memory, go through the journal.
 """
@@ -39,6 +39,8 @@ class BudgetRef(Struct, frozen=True):
 
 
 class SharedBudget(Budget):
+    """A budget that is kept in the journal, so that all workers spend from the same one."""
+
     def __init__(self, log: RunLog, ref: BudgetRef, holder: str) -> None:
         super().__init__(ref.key, ref.owner, ref.limit, 0)
         self.scope, self.held = ref.scope, ref.held

@@ -68,16 +68,16 @@ class OpenRun:
             raise UserError(f"its {journal.root} is a copy, not the shared volume")
         spec = journal.spec(run_id)
         plan, _ = load_plan(journal.root, spec.target, sources=journal.sources(run_id))
-        self.resources, self.unpacker = (
-            Resources(run_id, plan, spec, lambda progress: None),
-            JobUnpacker(plan),
-        )
+        self.resources = Resources(run_id, plan, spec, lambda progress: None)
+        self.unpacker = JobUnpacker(plan)
         preflight.providers_taken(plan, spec, self.resources.models)
         preflight.require_workplaces(plan, spec)
         self.units_at_work = 0
 
 
 class UnitAttempt:
+    """Runs one unit's step or items, and gathers what the driver must be told."""
+
     def __init__(self, open_run: OpenRun, log: RunLog, work: UnitWork, holder: str) -> None:
         self._work, self._result, self._failures = work, UnitResult(), work.failures
         self.run = Run(
@@ -122,6 +122,8 @@ class UnitAttempt:
 
 
 class UnitRunner:
+    """Claims each unit that Temporal hands to this worker, and stores its result."""
+
     def __init__(self, journal: Journal, calls: int) -> None:
         self._journal, self._calls = journal, calls
         self._runs: dict[tuple[str, int], OpenRun] = {}  # by id and fence
@@ -173,15 +175,15 @@ class UnitRunner:
                 run = self._runs[log.id, work.fence] = OpenRun(self._journal, log.id)
             attempt = UnitAttempt(run, log, work, holder)
             async with asyncio.TaskGroup() as group:
-                doing = group.create_task(attempt.do(self._calls, heartbeat))
+                task = group.create_task(attempt.do(self._calls, heartbeat))
                 run.units_at_work += 1
                 try:
-                    while not doing.done() and row.is_wanted(work.fence):
-                        await asyncio.wait([doing], timeout=POLL_SECONDS)
+                    while not task.done() and row.is_wanted(work.fence):
+                        await asyncio.wait([task], timeout=POLL_SECONDS)
                 finally:
                     run.units_at_work -= 1
-                    attempt.run.interrupted = doing.cancel()
-            return None if doing.cancelled() else doing.result()
+                    attempt.run.interrupted = task.cancel()
+            return None if task.cancelled() else task.result()
         except Exception as raised:
             if isinstance(error := first_cause(raised), JournalError):
                 raise error from None

@@ -21,7 +21,7 @@ from foldrun.providers.request_options import ModelOptions, media_types, merge_p
 from foldrun.providers.retry import DEFAULT_RETRIES, CallQueue
 from foldrun.providers.round_trip import round_trip
 from foldrun.providers.searches import searched
-from foldrun.providers.streaming import StreamChoice
+from foldrun.providers.stream_choice import StreamChoice
 from foldrun.providers.target import Target
 from foldrun.providers.tool_history import with_valid_calls
 from foldrun.providers.transport import Transport
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from foldrun.providers.batches import BatchApi
 
 DEFAULT_CONCURRENCY = 64
-OLLAMA_PORT = 11434  # tells an Ollama that is given by its address alone
+OLLAMA_PORT = 11434  # by which Ollama is recognised when the provider has only a `base_url:`
 SILENCE_SECONDS = 600  # a stream that sends nothing for this long counts as broken
 FLEX_SILENCE_SECONDS = 900  # OpenAI's advice for its slow tier
 
@@ -193,9 +193,8 @@ class Endpoint:
     ) -> Reply:
         choice, began, reply = self._streaming[request.model], monotonic(), None
         if not choice.streams(request, self._queues[request.model].callers):
-            whole = {name: value for name, value in body.items() if name != "stream_options"} | {
-                "stream": False
-            }
+            whole = body | {"stream": False}
+            whole.pop("stream_options", None)
             try:
                 reply = await self._send(transport, headers, request.model, whole, on_lost)
                 choice.replied_unstreamed()
@@ -214,14 +213,9 @@ class Endpoint:
         body: JsonObject,
         on_lost: Callable[[Usage | None], None],
     ) -> Reply:
-        """One try at the call.
-
-        If the key is refused, the credential's alternatives are tried before it fails.
-        """
-        url, origin = (
-            self._target.url(transport.base_url, self._wire.path, model_id),
-            self._options_of(model_id).origin,
-        )
+        """One try at the call. If the key is refused, the credential's alternatives are tried too."""
+        url = self._target.url(transport.base_url, self._wire.path, model_id)
+        origin = self._options_of(model_id).origin
         key, refused = await self._credential.header(), []
         while True:
             reader = self._wire.reader()

@@ -50,6 +50,8 @@ KIND_OF_STATUS: dict[int, FaultKind] = {
     **dict.fromkeys((429, 503, 529), "busy"),
 }
 LONGEST_QUOTE = 600
+# What reading a reply raises when its JSON has another shape than its format says.
+SHAPE_ERRORS = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
 HEADLINES = {
     "auth": "refused the key",
     "quota": "is out of credit",
@@ -84,6 +86,10 @@ class Fault(Exception):
         self.retryable = kind in ("busy", "down")
         self.wait: float | None = None  # the seconds that the provider asked for
         self.per_minute = kind == "busy" and bool(re.search(PER_MINUTE, words.lower()))
+
+
+def unexpected_format(why: str) -> Fault:
+    return Fault("rejected", f"the reply is not in the expected format ({why})")
 
 
 def fault_from(body: Json, status: int | None = None) -> Fault:

@@ -67,7 +67,7 @@ async def _windows(transport: Transport, root: str, headers: dict[str, str]) -> 
 
 def _probe(request: ModelRequest) -> JsonObject:
     """The same prompt for /api/chat, with a reply of one token. The server has it cached."""
-    system = [{"role": "system", "content": request.system}] * bool(request.system)
+    system = [{"role": "system", "content": request.system}] if request.system else []
     return {
         "model": request.model,
         "messages": [*system, *map(_message, request.messages)],

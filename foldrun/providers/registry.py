@@ -114,8 +114,7 @@ class Outages:
     def answered(self, endpoint: Endpoint, model: str) -> None:
         for scope in self._scopes(endpoint, model):
             self._refusals[endpoint] = 0
-            # A refused key or spent quota stays on record, since this reply may have been requested before
-            # it.
+            # A refused key or spent quota stays on record, since this call may have gone out earlier.
             if self._outages[scope][1] < inf:
                 del self._outages[scope]
 

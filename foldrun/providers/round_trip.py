@@ -10,7 +10,7 @@ from contextlib import suppress
 import msgspec
 
 from foldrun.messages import Json, Reply
-from foldrun.providers.errors import Fault, fault_from
+from foldrun.providers.errors import SHAPE_ERRORS, Fault, fault_from, unexpected_format
 from foldrun.providers.transport import HttpResponse, Transport
 from foldrun.providers.wires import DONE, JsonObject, ReplyReader
 
@@ -37,8 +37,8 @@ async def round_trip(
             else:
                 parser.read_whole(await response.read_all())
         reply = reader.reply(origin)
-    except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
-        raise Fault("rejected", f"the reply is not in the expected format ({error!r})") from None
+    except SHAPE_ERRORS as error:
+        raise unexpected_format(repr(error)) from None
     if reply is None:
         raise interruption or Fault("down", CUT_SHORT)
     return _join_surrogates(reply) if parser.was_lenient else reply
@@ -87,8 +87,7 @@ class _BodyParser:
                 raise fault_from(body)
             self._reader.whole(body)
         elif start:
-            why = "it is neither JSON nor a stream"
-            raise Fault("rejected", f"the reply is not in the expected format ({why})")
+            raise unexpected_format("it is neither JSON nor a stream")
 
     def _take(self, events: list[bytes]) -> bool:
         """Whether the reply's last event was among these."""

@@ -56,10 +56,8 @@ def resolve(settings: ProviderSettings, variables: Variables) -> Target:
     key, command, source = None, settings.token_command, None
     if settings.token:
         found = VARIABLE.search(settings.token)
-        key, source = (
-            variables.expand(settings.token, "token"),
-            found[1] if found else "the provider's `token:`",
-        )
+        key = variables.expand(settings.token, "token")
+        source = found[1] if found else "the provider's `token:`"
     elif choice.key:
         key, source = choice.key.value, str(choice.key)
     elif command := command or (preset.token_command if is_own else None):
@@ -74,9 +72,7 @@ def resolve(settings: ProviderSettings, variables: Variables) -> Target:
         headers=_headers(settings, format, preset, is_own, variables),
         key=key and _checked_header(key, f"the key in {source}"),
         token_command=command,
-        auth=(preset.auth,)
-        if choice.key and is_own and not settings.auth
-        else _auth(settings, format, preset),
+        auth=_auth(settings, format, preset, is_own_key=is_own and choice.key is not None),
         key_source=source,
         secrets=tuple(dict.fromkeys(filter(None, [key, *stated_keys(settings, variables)]))),
     )
@@ -93,10 +89,14 @@ def stated_keys(settings: ProviderSettings, variables: Variables) -> Iterator[st
                 yield from variables.expand(template, header).split()[-1:]
 
 
-def _auth(settings: ProviderSettings, format: Format, preset: Preset) -> tuple[Auth, ...]:
+def _auth(
+    settings: ProviderSettings, format: Format, preset: Preset, *, is_own_key: bool
+) -> tuple[Auth, ...]:
     """The headers to try the key in, one at a time: gateways differ, and Bedrock refuses two at once."""
     if settings.auth:
         return (settings.auth,)
+    if is_own_key:
+        return (preset.auth,)
     usual = "x-api-key" if format == "anthropic" else preset.auth
     is_bearer = settings.token_command or (preset.format == format and preset.auth == "bearer")
     order: tuple[Auth, ...] = ("bearer", usual) if is_bearer else (usual, "bearer")

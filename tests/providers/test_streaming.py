@@ -1,7 +1,7 @@
 import pytest
 
 from foldrun.messages import ModelRequest, User
-from foldrun.providers.streaming import PROOF, StreamChoice
+from foldrun.providers.stream_choice import PROOF, StreamChoice
 from support.model import Reply
 
 FLOW = "1. [[scorer]] — score\n   each: rows of storage/rows.csv\n   parallel: 8\n"

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from foldrun.messages import Json, ModelRequest, Reply
 from foldrun.providers.credential import Credential
-from foldrun.providers.errors import Fault, ProviderError, final_error
+from foldrun.providers.errors import SHAPE_ERRORS, Fault, ProviderError, final_error, unexpected_format
 from foldrun.providers.request_options import ModelOptions, merge_params
 from foldrun.providers.round_trip import encode_body, refusal
 from foldrun.providers.target import Target, request_url
@@ -99,8 +99,8 @@ class BatchApi(ABC):
         try:
             reader.whole(body)
             reply = reader.reply(self._options_of(model_id).origin)
-        except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
-            raise _unexpected(error) from None
+        except SHAPE_ERRORS as error:
+            raise unexpected_format(repr(error)) from None
         if reply is None:
             raise Fault("rejected", "the reply has no end")
         return reply
@@ -210,8 +210,8 @@ class BatchApi(ABC):
             data = await response.read_all()
         try:
             yield _decode(data)
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
-            raise _unexpected(error) from None
+        except SHAPE_ERRORS as error:
+            raise unexpected_format(repr(error)) from None
 
     async def _results_at(
         self, url: str, read: Callable[[JsonObject], Result]
@@ -221,8 +221,8 @@ class BatchApi(ABC):
                 try:
                     value = _decode(line)
                     result = str(value["custom_id"]), read(value)
-                except (LookupError, TypeError, AttributeError, ValueError) as error:
-                    raise _unexpected(error) from None
+                except SHAPE_ERRORS as error:
+                    raise unexpected_format(repr(error)) from None
                 yield result
 
 
@@ -250,7 +250,3 @@ def _decode(data: bytes) -> Json:
     except (msgspec.DecodeError, ValueError):  # it refuses a lone surrogate or a raw control character
         value = json.loads(data.decode(errors="replace"), strict=False)
         return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
-
-
-def _unexpected(error: Exception) -> Fault:
-    return Fault("rejected", f"the reply is not in the expected format ({error!r})")

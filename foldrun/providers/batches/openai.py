@@ -47,9 +47,8 @@ class Api(BatchApi):
 
     async def results(self, status: BatchStatus) -> AsyncGenerator[tuple[str, Result]]:
         for file in status.files:
-            async with aclosing(
-                self._results_at(self._url_of("files", file, "/content"), _result)
-            ) as results:
+            url = self._url_of("files", file, "/content")
+            async with aclosing(self._results_at(url, _result)) as results:
                 async for result in results:
                     yield result
 

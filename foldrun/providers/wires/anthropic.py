@@ -170,14 +170,8 @@ class MessagesReader:
         read, write = (int(self._usage.get(f"cache_{kind}_input_tokens", 0)) for kind in ("read", "creation"))
         output = int(self._usage.get("output_tokens", 0)) if self._reason else 0
         tier = "fast" if self._usage.get("speed") == "fast" else str(self._usage.get("service_tier", ""))
-        return Usage(
-            int(self._usage["input_tokens"]) + read + write,
-            output,
-            read,
-            write,
-            tier,
-            wires.searches_in(self._usage),
-        )
+        prompt = int(self._usage["input_tokens"]) + read + write  # this API's count leaves the cache out
+        return Usage(prompt, output, read, write, tier, wires.searches_in(self._usage))
 
     def reply(self, origin: str) -> Reply | None:
         if self._reason is None:

@@ -73,10 +73,15 @@ def _conversation(request: ModelRequest, options: RequestOptions) -> list[JsonOb
             _add_user(turns, files, options)
             files = []
         if isinstance(message, Assistant):
-            turns.append(_filled(message.raw if options.replays(message) else _assistant(message), options))
+            turns.append(
+                _with_demanded_fields(
+                    message.raw if options.replays(message) else _assistant(message), options
+                )
+            )
         elif message.attachments or (message.shared and options.cache):
             shared = [{"type": "text", "text": message.shared}] if message.shared else []
-            cached[1:] = shared or cached[1:]
+            if shared:  # only the latest shared text is marked, since a request may have few markers
+                cached[1:] = shared
             own = [*map(_file, message.attachments), {"type": "text", "text": message.text}]
             _add_user(turns, [*shared, *own], options)
         else:
@@ -112,7 +117,7 @@ def _add_user(turns: list[JsonObject], content: str | list[JsonObject], options:
         _parts(turns[-1]).extend(_parts(turn))
 
 
-def _filled(turn: JsonObject, options: RequestOptions) -> JsonObject:
+def _with_demanded_fields(turn: JsonObject, options: RequestOptions) -> JsonObject:
     turn = turn | {field: value for field, value in options.chat.turn_fields.items() if field not in turn}
     if options.chat.call_fields and (calls := turn.get("tool_calls")):
         turn["tool_calls"] = [options.chat.call_fields | calls[0], *calls[1:]]

@@ -74,9 +74,9 @@ def _prompt(message: User) -> str | list[JsonObject]:
 
 
 def _assistant(turn: Assistant) -> list[JsonObject]:
-    items: list[JsonObject] = (
-        [{"type": "message", "role": "assistant", "content": turn.text}] if turn.text else []
-    )
+    items: list[JsonObject] = []
+    if turn.text:
+        items.append({"type": "message", "role": "assistant", "content": turn.text})
     for call in turn.calls:
         arguments = wires.valid_arguments(call.arguments)
         items.append({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments})
@@ -130,14 +130,8 @@ class ResponsesReader:
         # Opening a page or looking in one is an action of the same tool, but has no fee.
         actions = (item.get("action") or {} for item in items if item["type"] == "web_search_call")
         searches = sum(action.get("type", "search") == "search" for action in actions)
-        return Usage(
-            int(usage["input_tokens"]),
-            int(usage.get("output_tokens") or 0),
-            read,
-            write,
-            self._service_tier,
-            searches,
-        )
+        prompt, output = int(usage["input_tokens"]), int(usage.get("output_tokens") or 0)
+        return Usage(prompt, output, read, write, self._service_tier, searches)
 
     def reply(self, origin: str) -> Reply | None:
         response = self._response
