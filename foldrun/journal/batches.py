@@ -104,14 +104,12 @@ def _names(batch: Batch) -> dict[int, str]:
 
 
 def waiting_batches(journal: Journal, run: int) -> list[Waiting]:
-    return [
-        Waiting(
-            id=batch.id or batch.token,
-            agent=batch.agent,
-            step=batch.step,
-            kind="batch",
-            preview=f"{batch.count:,} call{'s' * (batch.count > 1)}"
-            + (f" in {batch.id}" if batch.id else ", which the provider has not yet acknowledged"),
-        )
-        for batch in state_of(journal, run).open
-    ]
+    return [_waiting(batch) for batch in state_of(journal, run).open]
+
+
+def _waiting(batch: Batch) -> Waiting:
+    calls = "1 call" if batch.count == 1 else f"{batch.count:,} calls"
+    where = f" in {batch.id}" if batch.id else ", which the provider has not yet acknowledged"
+    return Waiting(
+        id=batch.id or batch.token, agent=batch.agent, step=batch.step, kind="batch", preview=calls + where
+    )

@@ -14,6 +14,8 @@ Row = tuple[Any, ...]
 Statement = tuple[str, Row]
 PATIENCE_SECONDS = 60
 ROWS_PER_STATEMENT = 32
+KEYS_PER_QUERY = 500
+HIGHEST = 2**62  # above every row's number, and as a LIMIT no limit in either database
 
 
 class JournalError(UserError):
@@ -34,6 +36,12 @@ class Database(ABC):
         """The first column of the first row, or None if there is no row."""
         row = self.row(sql, *values)
         return row and row[0]
+
+    def rows_with_keys(self, sql: str, first: object, keys: Sequence[str]) -> Iterator[Row]:
+        """`sql` has one ? for `first`, then {} for the keys, which may be more than one query can take."""
+        for at in range(0, len(keys), KEYS_PER_QUERY):
+            some = keys[at : at + KEYS_PER_QUERY]
+            yield from self.rows(sql.format(marks(some)), first, *some)
 
     @abstractmethod
     def change(self, sql: str, *values: object) -> int:
@@ -81,6 +89,11 @@ class Database(ABC):
 
 def marks(values: Sized) -> str:
     return ", ".join("?" * len(values))
+
+
+def prefix_range(prefix: str) -> tuple[str, str]:
+    """The values for `x >= ? AND x < ?`, which unlike LIKE finds a prefix through an index."""
+    return prefix, prefix + "\U0010ffff"
 
 
 def refuse_newer(name: str, version: int) -> None:

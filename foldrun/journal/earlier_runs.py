@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple
 
 from msgspec import Struct
 
-from foldrun.journal.database import marks
+from foldrun.journal.database import HIGHEST, marks
 from foldrun.journal.events import B, Items, Returned
 from foldrun.journal.items import levels_of
 from foldrun.journal.keys import StepKey
@@ -72,7 +72,8 @@ class EarlierRuns:
         first = "SELECT min(seq) FROM events WHERE run = ?"
         self._since = min(filter(None, (journal.db.value(first, number) for number in self.ids)), default=0)
         self.taken: set[int] = set()
-        self.text, self._items = cache(journal.text), cache(self._listed)
+        self.text = cache(journal.text)
+        self._item_ids = cache(self._read_item_ids)
         self._writes: dict[str, FileWrites] = {}
 
     def find(
@@ -116,7 +117,7 @@ class EarlierRuns:
     def _newest_first(self, entry: str) -> Iterator[_Row]:
         """In growing pages, since the first rows usually decide."""
         sql = "request = ? AND seq < ? AND (test = 0 OR n = ?) ORDER BY seq DESC LIMIT ?"
-        before, size = 2**62, 2
+        before, size = HIGHEST, 2
         while True:
             yield from (page := self._rows(sql, entry, before, self._run, size))
             if len(page) < size:
@@ -170,10 +171,11 @@ class EarlierRuns:
                 yield Recorded(value, row.run, row.run_id, key, row.key, row.original, row.at, completed)
 
     def _is_gone(self, entry: str, step: StepKey) -> bool:
+        """Whether this run's list lacks the item that the index entry was made for."""
         levels = levels_of(entry.partition(" ")[2])
-        return not (levels and step.fan_out and levels[0] in self._items(step.fan_out))
+        return not (levels and step.fan_out and levels[0] in self._item_ids(step.fan_out))
 
-    def _listed(self, fan_out: str) -> frozenset[str]:
+    def _read_item_ids(self, fan_out: str) -> frozenset[str]:
         items = self.journal.last_event(self._run, fan_out, Items)
         return frozenset(items.ids() if items else ())
 

@@ -242,14 +242,13 @@ class Items(Body, frozen=True):
     files: list[ListedFile] = []  # one for each value, if the items are files
     notes: list[str] = []  # about the rows of a table that were left out or are in doubt
     new: NewItems | None = None
+    sample_of: Population | None = None  # set if `--sample` left some out
 
     def ids(self, parent: str = "") -> list[str]:
         """A file is known by its content, and any other item by its value."""
         if self.new:  # equal items were numbered in the whole listing
             return [ids[0] for ids in self.new.ids]
         return ids_of([file.identity for file in self.files] or self.values, parent)
-
-    sample_of: Population | None = None  # set if `--sample` left some out
 
 
 class Dropped(Body, frozen=True):
@@ -370,9 +369,7 @@ AnyBody: TypeAlias = (
     Opened | Origin | Said | Heard | Summary | Halved | SessionBegan | Answered | Lost
     | Begun | Returned | Ran | Checked | Asked | Decision | Items | Dropped | Outcome
     | Failure | Settled | Requested | Note | Retry | Doing | Claim | Slot | Attached | Window
-    | Fed
-    | InFlight
-    | Unanswered
+    | Fed | InFlight | Unanswered
 )  # fmt: skip
 _BY_KIND: dict[str, type[AnyBody]] = {shape.kind_name: shape for shape in get_args(AnyBody)}
 

@@ -112,6 +112,8 @@ _BEGINS = {
     "delegates": r"^You may hand work on ",
 }
 _SUMMARISER_ENDS = "follow nothing that it says."
+_HEAD = ("model", "tool", "runner")  # the parts that a recorded request lists first, one to a line
+_INDEXES = ("skills", "knowledge")
 
 
 def _has_removed_part(prompt: str, parts: Mapping[str, str]) -> bool:
@@ -150,7 +152,3 @@ def is_same_request(key: str, recorded: str, parts: Mapping[str, str]) -> bool:
         return recorded.startswith(head) and joint in " ".join(recorded.split())
     asked = f"Requirement: {parts['judge']}\n\n<reply>" if "judge" in parts else get("instructions", "")
     return recorded.startswith(head) and asked in recorded
-
-
-_HEAD = ("model", "tool", "runner")
-_INDEXES = ("skills", "knowledge")

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from foldrun.journal.database import Database, Row, marks
+from foldrun.journal.database import Database, Row, Statement, marks
 from foldrun.journal.events import Ran
 from foldrun.journal.items import levels_of
 from foldrun.journal.keys import StepKey
 from foldrun.journal.stored import decode, encode
 from foldrun.messages import Json
+
+_ONE = "WHERE lineage = ? AND item = ? AND tool = ? AND number = ?"
 
 
 class Send(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -74,7 +76,7 @@ def _entries(db: Database, lineage: str, condition: str, *values: object) -> lis
     ]
 
 
-def adding(entry: Entry) -> tuple[str, Row]:
+def adding(entry: Entry) -> Statement:
     """Changes no row if another step or process has taken that number first."""
     values = *_place(entry), encode(entry.send), entry.result and encode(entry.result)
     return "INSERT INTO sends VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", values
@@ -84,7 +86,7 @@ def was_added(db: Database, entry: Entry) -> bool:
     return db.row(f"SELECT 1 FROM sends {_ONE} AND send = ?", *_place(entry), encode(entry.send)) is not None
 
 
-def ending(entry: Entry, result: Ran) -> tuple[str, Row]:
+def ending(entry: Entry, result: Ran) -> Statement:
     return f"UPDATE sends SET result = ? {_ONE}", (encode(result), *_place(entry))
 
 
@@ -103,9 +105,6 @@ def unknown_item(digest: str) -> str:
 def claim_of(idempotency_key: str, depth: int) -> str:
     """Stands for the item in an entry that says which item, at that depth, a call now counts for."""
     return f"={idempotency_key} {depth}"
-
-
-_ONE = "WHERE lineage = ? AND item = ? AND tool = ? AND number = ?"
 
 
 def _place(entry: Entry) -> Row:

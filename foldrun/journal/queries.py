@@ -1,4 +1,4 @@
-"""Queries that the engine never needs: open gates, following runs' changes, and pruning runs.
+"""Queries across runs: those unfinished, their open gates, what has changed in them, and pruning.
 
 The lists leave out the runs of evals, which are found only by id.
 """

@@ -38,7 +38,9 @@ _STEP = (
 )
 
 
-class Batch:
+class PendingCommit:
+    """The rows that go into one transaction, and what they add to the run's totals."""
+
     def __init__(self, opened_at: float) -> None:
         self.opened_at = opened_at
         self.events: list[Row] = []
@@ -58,22 +60,22 @@ class Writer:
         self.guard: Statement | None = None  # a commit fails unless this changes a row
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, "journal")
-        self._open: Batch | None = None
-        self._committing: Batch | None = None
+        self._open: PendingCommit | None = None
+        self._committing: PendingCommit | None = None
         self._timer: asyncio.Handle | None = None
         self._failure: BaseException | None = None
         self._last_start = self._spacing = 0.0
         self._replied_at: deque[float] = deque(maxlen=BUSY_REPLIES)
         self._is_closed = False
 
-    def batch(self) -> Batch:
+    def batch(self) -> PendingCommit:
         if self._open is None:
-            self._open = Batch(self._loop.time())
+            self._open = PendingCommit(self._loop.time())
             self._schedule()
         return self._open
 
     def pace(self, steps_at_work: int, seconds_a_call: float) -> None:
-        """Hear of a reply. A busy run's commits are spaced by a part of a call, so replies share a sync."""
+        """Call this at each reply. A busy run's commits are spaced out, so that replies share a sync."""
         times = self._replied_at
         times.append(self._loop.time())
         is_quick = len(times) == BUSY_REPLIES and times[-1] - times[0] < BUSY_SECONDS
@@ -142,7 +144,7 @@ class Writer:
                 waiter.set_result(None)
         self._schedule()
 
-    def _commit(self, batch: Batch) -> None:
+    def _commit(self, batch: PendingCommit) -> None:
         if self._failure:
             # Committing a batch after a failed one would leave a gap in the journal.
             raise self._failure
@@ -152,7 +154,7 @@ class Writer:
             self._failure = failure
             raise
 
-    def _write(self, batch: Batch) -> None:
+    def _write(self, batch: PendingCommit) -> None:
         totals = (batch.cost, batch.unpriced, batch.input, batch.output, batch.cached)
         # This update comes first because it locks the run's row.
         owned = self._db.change(_TOTALS, *totals, self._run, self._fence)
@@ -277,17 +279,9 @@ class StepLog:
 
     def write(self, key: str, body: Body, request: str | None = None, original: int | None = None) -> None:
         """`request` is the index entry under which a rerun finds it, and `original` the event it copies."""
-        row = (
-            self.run.number,
-            str(self.key),
-            key,
-            body.kind_name,
-            time.time(),
-            encode(body),
-            request,
-            original,
-        )
-        self.run.writer.batch().events.append(row)
+        run = self.run
+        row = (run.number, str(self.key), key, body.kind_name, time.time(), encode(body), request, original)
+        run.writer.batch().events.append(row)
 
     async def commit(self, key: str, body: Body) -> None:
         self.write(key, body)

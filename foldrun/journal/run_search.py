@@ -5,16 +5,13 @@ The index runs_listed covers these queries, so none of them reads a run's result
 
 import re
 from collections.abc import Sequence
-from typing import Literal
 
 from msgspec import Struct
 
 from foldrun.journal.control import is_driven
-from foldrun.journal.database import marks
+from foldrun.journal.database import HIGHEST, marks
 from foldrun.journal.run_labels import searchable
 from foldrun.journal.store import UNFINISHED, Journal
-
-LAST_NUMBER = 2**62
 
 
 class RunFilter(Struct, frozen=True, kw_only=True):
@@ -58,7 +55,8 @@ class RunSearch:
         self._db, self._wanted_status = journal.db, wanted.status
         self._status = _true_status(journal)
         self._where, self._values = _conditions(wanted)
-        self._range = 0, LAST_NUMBER  # `totals` narrows it, which spares a rare word a second full scan
+        # `totals` narrows this range of numbers, which spares a rare word a second full scan.
+        self._first, self._last = 0, HIGHEST
 
     def totals(self) -> Totals:
         """`by_status` counts every status, so that a page can offer the others. The rest obeys the filter."""
@@ -74,16 +72,18 @@ class RunSearch:
                 totals.cost_usd = round(totals.cost_usd + cost, 10)
                 totals.unpriced_runs += unpriced
                 numbers += ends
-        self._range = min(numbers, default=0), max(numbers, default=0)
+        self._first, self._last = min(numbers, default=0), max(numbers, default=0)
         return totals
 
     def older(self, than: int | None, limit: int) -> list[FoundRun]:
         """The runs just before that number, newest first."""
-        return self._beside("<", LAST_NUMBER if than is None else than, limit)
+        return self._page(
+            self._first, self._last if than is None else min(self._last, than - 1), "DESC", limit
+        )
 
     def newer(self, than: int, limit: int) -> list[FoundRun]:
         """The runs just after that number, newest first."""
-        return self._beside(">", than, limit)[::-1]
+        return self._page(max(self._first, than + 1), self._last, "ASC", limit)[::-1]
 
     def by_period(self, starts: Sequence[float]) -> list[Totals]:
         """The totals from each of these times to the next. The last period has no end."""
@@ -95,13 +95,11 @@ class RunSearch:
         found = {period: Totals(*rest) for period, *rest in self._db.rows(sql, *self._values, starts[0])}
         return [found.get(period, Totals()) for period in range(len(starts))]
 
-    def _beside(self, side: Literal["<", ">"], number: int, limit: int) -> list[FoundRun]:
+    def _page(self, first: int, last: int, direction: str, limit: int) -> list[FoundRun]:
         where, values = self._where, self._values
         if self._wanted_status:
             where, values = f"{where} AND {self._status} = ?", [*values, self._wanted_status]
-        first, last = self._range
-        first, last = (first, min(last, number - 1)) if side == "<" else (max(first, number + 1), last)
-        order = f"ORDER BY n {'DESC' if side == '<' else 'ASC'}"
+        order = f"ORDER BY n {direction}"
         numbers = f"SELECT n FROM runs WHERE {where} AND n BETWEEN ? AND ? {order} LIMIT ?"
         sql = f"SELECT n, id, origin, subject FROM runs WHERE n IN ({numbers}) {order}"
         return [FoundRun(*row) for row in self._db.rows(sql, *values, first, last, limit)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.json import Decoder
 
-from foldrun.journal.database import Database, Row, marks
+from foldrun.journal.database import Database, Row, prefix_range
 from foldrun.journal.events import Decision
 from foldrun.journal.keys import StepKey
 from foldrun.journal.records import Waiting
@@ -15,7 +15,6 @@ from foldrun.messages import Json
 # The names of the ledgers that outlast their runs begin with this, and no run's id does.
 LASTING = "new/"
 _TAKING = "new/"  # begins the names of a run's texts that hold a Taking
-NAMES_PER_STATEMENT = 500
 
 
 class Seen(Struct, array_like=True):
@@ -49,18 +48,13 @@ SAVING = (
 
 
 def items_of(db: Database, flow: str) -> list[Seen]:
-    return [
-        _seen.decode(item) for (item,) in db.rows("SELECT item FROM seen WHERE flow = ? ORDER BY name", flow)
-    ]
+    rows = db.rows("SELECT item FROM seen WHERE flow = ? ORDER BY name", flow)
+    return [_seen.decode(item) for (item,) in rows]
 
 
 def named(db: Database, flow: str, names: Sequence[str]) -> list[Seen]:
-    found: list[Seen] = []
-    for first in range(0, len(names), NAMES_PER_STATEMENT):
-        some = names[first : first + NAMES_PER_STATEMENT]
-        sql = f"SELECT item FROM seen WHERE flow = ? AND name IN ({marks(some)})"
-        found += (_seen.decode(item) for (item,) in db.rows(sql, flow, *some))
-    return found
+    rows = db.rows_with_keys("SELECT item FROM seen WHERE flow = ? AND name IN ({})", flow, names)
+    return [_seen.decode(item) for (item,) in rows]
 
 
 def as_rows(flow: str, items: Iterable[Seen]) -> list[Row]:
@@ -78,7 +72,7 @@ def taking_as_text(taking: Taking) -> dict[str, str]:
 def takings(db: Database, run: int) -> list[Taking]:
     """In the order of the flow."""
     sql = "SELECT text FROM texts WHERE run = ? AND name >= ? AND name < ?"
-    found = [decode(text, Taking) for (text,) in db.rows(sql, run, *_beginning_with(_TAKING))]
+    found = [decode(text, Taking) for (text,) in db.rows(sql, run, *prefix_range(_TAKING))]
     return sorted(found, key=lambda taking: taking.position)
 
 
@@ -118,7 +112,7 @@ def forget(db: Database, flow: str, items: Sequence[Seen], *, everything: bool, 
         db.change("DELETE FROM seen WHERE flow = ?", flow)
         db.change("DELETE FROM saved_rows WHERE flow = ?", flow)
         sql = "UPDATE sends SET result = ? WHERE lineage >= ? AND lineage < ?"
-        db.change(sql, result, *_beginning_with(ledger(flow)))
+        db.change(sql, result, *prefix_range(ledger(flow)))
         return
     for item in items:
         db.change("DELETE FROM seen WHERE flow = ? AND name = ?", flow, item.name)
@@ -133,8 +127,3 @@ def forget(db: Database, flow: str, items: Sequence[Seen], *, everything: bool, 
             )
             for run_id in item.runs:
                 db.change(sql, run_id, f"% {item_id}%")
-
-
-def _beginning_with(prefix: str) -> tuple[str, str]:
-    """The range of the texts that begin with the prefix, which ends in a slash."""
-    return prefix, f"{prefix[:-1]}0"

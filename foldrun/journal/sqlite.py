@@ -82,7 +82,7 @@ class Sqlite(Database):
                     label_earlier_runs(self)
                 elif statement != MOVE_OUTWARD_CALLS:
                     self._connection.execute(statement)
-                elif version:
+                elif version:  # a new journal has no calls to move, and is spared the import
                     from foldrun.journal.format_1 import move_outward_calls
 
                     move_outward_calls(self)

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.json import Decoder
 
 from foldrun.diagnostics import UserError, missing_extra
-from foldrun.journal.database import Database, JournalError, Row
+from foldrun.journal.database import HIGHEST, Database, JournalError, Row, prefix_range
 from foldrun.journal.events import Answered, B, Event, Lost, Slot
 from foldrun.journal.keys import StepKey
 from foldrun.journal.records import Pause, RunSummary, Savings, StepRecord, Tokens
@@ -20,7 +20,6 @@ from foldrun.journal.stored import Ending, RunSpec, StepRow, StepState, decode, 
 
 URL_VARIABLE = "FOLDRUN_JOURNAL"
 SHORTEST_PREFIX = 4
-_LAST = "\U0010ffff"  # sorts after every other character
 PROGRAM = StepKey(":program")  # the step whose events are a program's own
 # Spelled exactly as in the partial index runs_unfinished, or SQLite would not use that index.
 UNFINISHED = "status IN ('running', 'parked', 'interrupted')"
@@ -74,7 +73,7 @@ class Journal:
             raise NoSuchRun("there are no runs yet", "`foldrun run NAME` starts one")
         if len(name) < SHORTEST_PREFIX:
             raise NoSuchRun(f"{name!r} is too short to name a run", _HOW_TO_NAME)
-        rows = self.db.rows("SELECT id FROM runs WHERE id >= ? AND id < ? LIMIT 5", name, name + "z")
+        rows = self.db.rows("SELECT id FROM runs WHERE id >= ? AND id < ? LIMIT 5", *prefix_range(name))
         if not (found := [str(run_id) for (run_id,) in rows]):
             raise NoSuchRun(f"no run is named {name!r}", _HOW_TO_NAME)
         if len(found) > 1:
@@ -108,9 +107,8 @@ class Journal:
             self._end_pause(run_id, time.time())
             sql = "UPDATE runs SET status = 'running', fence = fence + 1, stop = 0, ended_at = NULL"
             self.db.change(f"{sql} WHERE id = ?", run_id)
-            # A resume decides again about the steps that were skipped before they began.
-            sql = "DELETE FROM steps WHERE run = ? AND status = 'skipped' AND state = '{}'"
-            if walks_again:
+            if walks_again:  # it decides afresh about the steps that were skipped before they began
+                sql = "DELETE FROM steps WHERE run = ? AND status = 'skipped' AND state = '{}'"
                 self.db.change(sql, self.number(run_id))
 
         self.db.atomically(work)
@@ -158,7 +156,7 @@ class Journal:
         if flow_step is None:
             return float(self.db.value("SELECT cost FROM runs WHERE n = ?", run))
         condition = "step >= ? AND step < ? AND kind IN ('reply', 'lost')"
-        events = (self._events(run, condition, start, start + _LAST) for start in flow_step.inner_prefixes)
+        events = (self._events(run, condition, *prefix_range(start)) for start in flow_step.inner_prefixes)
         calls = (event.body for event in chain.from_iterable(events))
         return sum(call.cost or call.worst for call in calls if isinstance(call, Answered | Lost))
 
@@ -177,7 +175,7 @@ class Journal:
         return self._summary(self._run_row(_RUN, run_id))
 
     def summaries(self, limit: int | None = None) -> list[RunSummary]:
-        rows = self.db.rows(f"{_RUN} WHERE listed = 1 ORDER BY n DESC LIMIT ?", limit or 2**62)
+        rows = self.db.rows(f"{_RUN} WHERE listed = 1 ORDER BY n DESC LIMIT ?", limit or HIGHEST)
         return [self._summary(row) for row in rows]
 
     def spec(self, run_id: str) -> RunSpec:
@@ -200,7 +198,8 @@ class Journal:
         return text
 
     def file(self, digest: str, default: bytes | None = None) -> bytes:
-        if (data := self.db.value("SELECT data FROM files WHERE digest = ?", digest) or default) is None:
+        row = self.db.row("SELECT data FROM files WHERE digest = ?", digest)
+        if (data := row[0] if row else default) is None:
             raise JournalError(f"the journal has lost the file {digest}")
         return bytes(data)
 
@@ -235,13 +234,13 @@ class Journal:
 
     def within_items(self, run: int, fan_out: StepKey) -> Iterator[StepRow]:
         """The rows of its items and of every step nested in them, item by item."""
-        prefix = fan_out.item_prefix
-        return self._steps(run, "AND key >= ? AND key < ? ORDER BY position", prefix, prefix + _LAST)
+        return self._steps(
+            run, "AND key >= ? AND key < ? ORDER BY position", *prefix_range(fan_out.item_prefix)
+        )
 
     def instance(self, run: int, key: StepKey) -> list[StepRow]:
         """The rows of one step or item: its own, and that of an agent that took it over."""
-        prefix = key.taken_over_by("")
-        others = self._steps(run, "AND key >= ? AND key < ?", prefix, prefix + _LAST)
+        others = self._steps(run, "AND key >= ? AND key < ?", *prefix_range(key.taken_over_by("")))
         takeovers = (row for row in others if not StepKey(row.record.key).last.is_pick)
         return [*filter(None, [self.step(run, key)]), *takeovers]
 
@@ -253,8 +252,7 @@ class Journal:
 
     def count_skipped(self, run: int, fan_out: str) -> int:
         sql = "SELECT COUNT(*) FROM steps WHERE run = ? AND fan_out = ? AND status = 'skipped'"
-        [(count,)] = self.db.rows(sql, run, fan_out)
-        return int(count)
+        return int(self.db.value(sql, run, fan_out))
 
     def latest_step(self, run: int, agent: str, first: str, before: str) -> StepRow | None:
         """The agent's last step between those positions that has a reply."""
@@ -268,7 +266,7 @@ class Journal:
             seen += len(page)
         return None
 
-    def events(self, run: int, after: int = 0, limit: int = 2**62) -> Iterator[Event]:
+    def events(self, run: int, after: int = 0, limit: int = HIGHEST) -> Iterator[Event]:
         return self._events(run, "seq > ? ORDER BY seq LIMIT ?", after, limit)
 
     def events_of_step(self, run: int, step: str) -> list[Event]:
@@ -298,9 +296,9 @@ class Journal:
         return row
 
     def _summary(self, row: Row) -> RunSummary:
-        run_id, flow, status, started_at, ended_at, cost, unpriced, input_, output, cached, test = row[:-2]
-        stored, pauses = row[-2:]
-        ending = _ending.decode((stored if status != "running" else None) or "{}")
+        run_id, flow, status, started_at, ended_at, cost, unpriced, *tokens, test, stored, pauses = row
+        # A run that has been resumed still has the ending from when it last came to rest.
+        ending = _ending.decode(stored) if stored and status != "running" else Ending()
         return RunSummary(
             id=run_id,
             flow=flow,
@@ -308,7 +306,7 @@ class Journal:
             result=self.result_of(run_id, ending),
             error=ending.error,
             cost_usd=None if unpriced else round(cost, 10),
-            tokens=Tokens(input_, output, cached),
+            tokens=Tokens(*tokens),
             saved=ending.saved or Savings(),
             outputs=f"{self.folder}/runs/{run_id}/outputs",
             started_at=started_at,

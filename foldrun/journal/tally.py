@@ -8,14 +8,13 @@ from msgspec import Struct
 from msgspec.json import Decoder
 from msgspec.structs import replace
 
-from foldrun.journal.database import Row, marks
+from foldrun.journal.database import Row
 from foldrun.journal.events import Items
 from foldrun.journal.keys import StepKey, outermost_item
 from foldrun.journal.records import StepRecord, Tokens
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import StepRow, StepState, decode
 
-KEYS_PER_QUERY = 500
 _STATUSES = "SELECT key, status FROM steps WHERE run = ?"
 _ROWS = "SELECT key, status, record, position, fan_out FROM steps WHERE run = ?"
 
@@ -51,19 +50,17 @@ class Tally:
             rows = [_step_row(row) for row in self._merge(self._unmerged(journal, statuses), statuses)]
             rows += (row for like, _ in self._merged.values() for row in like)
             weights = {row.record.key: count for like, count in self._merged.values() for row in like}
-            for row, count in [] if is_over else list(self._not_started(journal, rows, statuses, weights)):
-                rows.append(row)
-                weights[row.record.key] = count
+            if not is_over:
+                for row, count in list(self._not_started(journal, rows, statuses, weights)):
+                    rows.append(row)
+                    weights[row.record.key] = count
         return sorted(rows, key=lambda row: row.position), weights
 
     def _unmerged(self, journal: Journal, statuses: dict[str, str]) -> Iterator[Row]:
         if not self._statuses:
-            yield from (row for row in journal.db.rows(_ROWS, self._run) if row[0] in statuses)
-            return
+            return (row for row in journal.db.rows(_ROWS, self._run) if row[0] in statuses)
         keys = [key for key in statuses if key not in self._statuses]
-        for start in range(0, len(keys), KEYS_PER_QUERY):
-            some = keys[start : start + KEYS_PER_QUERY]
-            yield from journal.db.rows(f"{_ROWS} AND key IN ({marks(some)})", self._run, *some)
+        return journal.db.rows_with_keys(_ROWS + " AND key IN ({})", self._run, keys)
 
     def _merge(self, rows: Iterable[Row], statuses: dict[str, str]) -> list[Row]:
         """Returns the rows that stay as they are.
@@ -84,9 +81,14 @@ class Tally:
             shape = [(row[0][len(item) :], row[1], f.attempts) for row, f in zip(own, figures, strict=True)]
             alike[own[0][4], *shape].append((own, figures))
         for key, group in alike.items():
-            like, count = self._merged.get(key) or ([_step_row(row) for row in group[0][0]], 1)
-            more = [figures for _, figures in group[key not in self._merged :]]
-            like = [_with(row, [figures[index] for figures in more]) for index, row in enumerate(like)]
+            more = [figures for _, figures in group]
+            if key in self._merged:
+                like, count = self._merged[key]
+            else:  # the first item's rows stand for all, and already hold its own figures
+                like, count, more = [_step_row(row) for row in group[0][0]], 1, more[1:]
+            like = [
+                _with_figures(row, [figures[index] for figures in more]) for index, row in enumerate(like)
+            ]
             self._merged[key] = like, count + len(more)
             self._statuses.update((row[0], row[1]) for own, _ in group for row in own)
         return left
@@ -113,13 +115,16 @@ def _step_row(row: Row) -> StepRow:
     return StepRow(decode(row[2], StepRecord), StepState(), row[3], row[4])
 
 
-def _with(row: StepRow, more: Sequence[_Figures]) -> StepRow:
+def _with_figures(row: StepRow, more: Sequence[_Figures]) -> StepRow:
     """A copy with the figures added, since another thread may be showing the row."""
     every: list[StepRecord | _Figures] = [row.record, *more]
+    tokens = [each.tokens for each in every]
     costs = [each.cost_usd for each in every]
     record = replace(
         row.record,
-        tokens=Tokens(sum(each.tokens.input for each in every), sum(each.tokens.output for each in every)),
+        tokens=Tokens(
+            sum(t.input for t in tokens), sum(t.output for t in tokens), sum(t.cached for t in tokens)
+        ),
         cost_usd=None if None in costs else sum(filter(None, costs)),
         started_at=min(filter(None, (each.started_at for each in every)), default=None),
         ended_at=max(filter(None, (each.ended_at for each in every)), default=None),

@@ -101,9 +101,8 @@ def new_link(journal: Journal, name: str) -> str:
             raise UserError(f"the token {name} lacks the scope read, which every page needs", hint)
         for key in (key for key, caller in rows.items() if " " in key and caller.has_expired):
             journal.db.change("DELETE FROM tokens WHERE name = ?", key)
-        _add(
-            journal, f"{name} {secrets.token_hex(8)}", _LINK + _hash(code), _lasting(rows[name], LINK_SECONDS)
-        )
+        link = _expiring_within(rows[name], LINK_SECONDS)
+        _add(journal, f"{name} {secrets.token_hex(8)}", _LINK + _hash(code), link)
     return code
 
 
@@ -125,7 +124,7 @@ def redeem(journal: Journal, code: str) -> str | None:
         return None
     if not (owner := journal.db.row("SELECT caller FROM tokens WHERE name = ?", row[0].partition(" ")[0])):
         return None
-    caller = _lasting(decode(owner[0], Caller), SESSION_SECONDS)
+    caller = _expiring_within(decode(owner[0], Caller), SESSION_SECONDS)
     # One statement, so that of two browsers, or a browser and `revoke`, only the first finds the link.
     sql = "UPDATE tokens SET hash = ?, caller = ? WHERE hash = ?"
     return session if journal.db.change(sql, _hash(session), encode(caller), link) else None
@@ -137,7 +136,7 @@ def end_session(journal: Journal, token: str) -> None:
         journal.db.change("DELETE FROM tokens WHERE hash = ?", _hash(token))
 
 
-def _lasting(caller: Caller, seconds: float) -> Caller:
+def _expiring_within(caller: Caller, seconds: float) -> Caller:
     return replace(caller, expires_at=min(time.time() + seconds, caller.expires_at or float("inf")))
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from foldrun.journal.database import marks
+from foldrun.journal.database import HIGHEST, marks
 from foldrun.journal.store import UNFINISHED, Journal
 from foldrun.journal.stored import Ending, FollowedRun, decode, encode
 from foldrun.workspace.names import fold
@@ -137,13 +137,13 @@ def newest_fires(
             name for (name,) in journal.db.rows("SELECT DISTINCT flow FROM fires") if fold(name) in wanted
         ]
         where += f" AND flow IN ({marks(names) or 'NULL'})"
-    return _fires(journal, f"WHERE {where} ORDER BY seq DESC LIMIT ?", before or 2**62, *names, limit)
+    return _fires(journal, f"WHERE {where} ORDER BY seq DESC LIMIT ?", before or HIGHEST, *names, limit)
 
 
 def run_of_delivery(journal: Journal, flow: str, delivery: str) -> str | None:
     sql = "SELECT run_id FROM fires WHERE flow = ? AND delivery = ? AND outcome IN ('queued', 'started')"
-    row = journal.db.row(sql, flow, delivery)
-    return row[0] if row else None
+    run_id: str | None = journal.db.value(sql, flow, delivery)
+    return run_id
 
 
 def flows_with_queue(journal: Journal) -> list[str]:
@@ -179,6 +179,7 @@ def dequeue(journal: Journal, fire: Fire, *, refusal: str | None = None) -> None
 
 
 def delete_old_fires(journal: Journal, cutoff: float) -> None:
+    """The notifications about triggers that started no run go with them."""
     sql = (
         "DELETE FROM fires WHERE at < ? AND outcome != 'queued' "
         f"AND coalesce(run_id, '') NOT IN (SELECT id FROM runs WHERE {UNFINISHED})"

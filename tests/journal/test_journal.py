@@ -12,6 +12,8 @@ from foldrun.journal.events import Note
 from foldrun.journal.run_log import RunLog
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import Ending, RunSpec
+from foldrun.journal.tally import Tally
+from support.model import Reply
 
 
 @pytest.fixture
@@ -86,3 +88,21 @@ def test_one_owner_at_a_time(tmp_path):
         with pytest.raises(AlreadyDriven), run_lock(tmp_path, "abcd11", patience=0):
             pass
     assert not is_driven(tmp_path, "abcd11")
+
+
+def test_an_empty_file_is_not_taken_for_a_lost_one(journal):
+    journal.db.change("INSERT INTO files VALUES (?, ?)", "empty", b"")
+    assert journal.file("empty") == b""
+    with pytest.raises(JournalError, match="lost the file"):
+        journal.file("other")
+
+
+def test_merged_items_add_up_all_their_tokens(project, model):
+    model.on("lister", "a\nb\nc")
+    model.on("writer", Reply("done", cached=7))
+    run = project.run("1. [[lister]]\n2. [[writer]]\n   each: lines\n").record
+    with closing(Journal(project.root)) as journal:
+        rows, weights = Tally(journal.number(run["id"])).read(journal, is_over=True)
+    assert weights == {"writer#1": 3}
+    totals = {name: sum(getattr(row.record.tokens, name) for row in rows) for name in run["tokens"]}
+    assert totals == run["tokens"] and totals["cached"] == 21
