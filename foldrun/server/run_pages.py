@@ -23,8 +23,10 @@ def run_page(request: PageRequest) -> str:
 
 
 def step_page(request: PageRequest) -> str:
-    timeline = _timeline(request)
-    run, node = timeline.run, _node(timeline, request.http.path_params["key"])
+    timeline, key = overview(request.journal, request.permitted_run()), request.http.path_params["key"]
+    if not (found := timeline.tree.nodes.get(key)) or found.items or found.key.fan_out:
+        timeline = _timeline(request)  # only a page that shows items has to read them all
+    run, node = timeline.run, _node(timeline, key)
     return request.render(
         "step_page",
         "Runs",
