@@ -7,6 +7,7 @@ from foldrun.console import render
 from foldrun.console.item_table import TableQuery
 from foldrun.console.run_page import run_values
 from foldrun.console.timeline import LastTimeline, Timeline, overview
+from foldrun.journal.keys import StepKey
 from foldrun.journal.records import StepRecord
 from foldrun.runs.control import slots
 from foldrun.runs.read import conversation
@@ -23,8 +24,9 @@ def run_page(request: PageRequest) -> str:
 
 
 def step_page(request: PageRequest) -> str:
-    timeline, key = overview(request.journal, request.permitted_run()), request.http.path_params["key"]
-    if not (found := timeline.tree.nodes.get(key)) or found.items or found.key.fan_out:
+    key = StepKey(request.http.path_params["key"])
+    timeline = None if key.fan_out else overview(request.journal, request.permitted_run())
+    if not timeline or _node(timeline, key).items:
         timeline = _timeline(request)  # only a page that shows items has to read them all
     run, node = timeline.run, _node(timeline, key)
     return request.render(

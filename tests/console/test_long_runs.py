@@ -1,12 +1,15 @@
 """The pages of a long run are read once, and again whenever it has changed."""
 
+import re
 from contextlib import closing
 
+import httpx
 import pytest
 
 from foldrun.console import timeline
 from foldrun.journal import tally
 from foldrun.journal.store import Journal
+from foldrun.runs.formatting import dollars
 from support.project import DOLLARS_PER_CALL
 
 
@@ -44,3 +47,15 @@ def test_the_overview_takes_in_items_as_they_complete(project, model):
         after = timeline.overview(journal, run).tree.nodes["writer"]
     assert (before.counts, after.counts) == ({"completed": 4, "pending": 5}, {"completed": 9})
     assert [before.spend.cost, after.spend.cost] == pytest.approx([n * DOLLARS_PER_CALL for n in (4, 9)])
+
+
+def test_a_steps_page_shows_its_own_items_and_not_merged_ones(project, model, sign_in_link):
+    model.on("lister", "APPLE\nPEAR\nPLUM")
+    run = project.run("1. [[lister]]\n2. [[writer]]\n   each: lines\n").record["id"]
+    with httpx.Client(base_url=sign_in_link.partition("/sign-in")[0], trust_env=False) as client:
+        client.post(sign_in_link)
+        table, item = (
+            client.get(f"/console/runs/{run}/steps/{key}").text for key in ("writer", "writer%231")
+        )
+    assert re.findall("APPLE|PEAR|PLUM", table) == ["APPLE", "PEAR", "PLUM"]
+    assert f"<dt>Cost</dt><dd>{dollars(DOLLARS_PER_CALL)}" in item

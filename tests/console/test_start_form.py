@@ -114,6 +114,7 @@ def test_the_options_reach_the_run(project, model, page, open_form):
     run.click()
     expect(page.locator("#status")).to_have_text("completed")
     assert len(model.of("worker")) == 2
+    page.wait_for_load_state()
     page.goto(re.sub("runs/.*", "flows/main", page.url))
     page.get_by_label("Test run").check()
     page.get_by_label("Batch").check()

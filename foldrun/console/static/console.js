@@ -98,9 +98,8 @@ document.addEventListener(
 );
 
 document.addEventListener("click", (event) => {
-  // The second click of a double one could land on a button that has taken the place of the first,
-  // or shut the dialog that the first opened.
-  if (event.detail > 1 && event.target.matches("form button, [popovertarget]")) return event.preventDefault();
+  // The second click of a double one could land on a button that has taken the place of the first.
+  if (event.detail > 1 && event.target.matches("form button")) return event.preventDefault();
   const { turn, show } = event.target.dataset;
   if (turn) {
     const body = event.target.closest("[data-src]");
