@@ -1,4 +1,4 @@
-"""A run's steps with the completed items that went alike merged, for a view that only counts items."""
+"""A run's steps with the finished items that went alike merged, for a view that only counts items."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -33,7 +33,7 @@ _figures = Decoder(_Figures)
 
 
 class Tally:
-    """Reads each completed item once, so following a run costs little more than its news."""
+    """Reads each completed or skipped item once, so an update reads only the statuses and what is new."""
 
     def __init__(self, run: int) -> None:
         self._run, self._lock = run, Lock()
@@ -65,12 +65,12 @@ class Tally:
     def _merge(self, rows: Iterable[Row], statuses: dict[str, str]) -> list[Row]:
         """Returns the rows that stay as they are.
 
-        `statuses` was read first and in one query, so an item that it calls completed has all its rows here.
+        `statuses` was read first and in one query, so an item that it calls finished has all its rows here.
         """
         left, items = [], defaultdict[str, list[Row]](list)
         for row in rows:
             item = outermost_item(row[0])
-            if item and statuses.get(item) == "completed" and item not in self._statuses:
+            if item and statuses.get(item) in ("completed", "skipped") and item not in self._statuses:
                 items[item].append(row)
             else:
                 left.append(row)

@@ -287,3 +287,9 @@ def test_a_failed_item_is_not_red_while_its_fan_out_goes_on(project, model):
     assert re.findall(r'class="node failed"( data-tolerated)?', run(project, flow, 3).page) == [
         " data-tolerated"
     ]
+
+
+def test_skipped_items_are_counted_in_every_view(project, model):
+    model.on("worker", lambda asked: "KEEP" if "PEAR" in asked.conversation else "fine")
+    flow = "1. [[lister]]\n2. [[worker]]\n   each: lines\n3! [[editor]]\n   each: results\n   when: KEEP\n"
+    assert run(project, flow, 3).agreed("each:worker") == ("waiting", "2 skipped, 1 waiting")
