@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-# A tolerance in dollars, since a sum of floats can miss a round limit by a rounding error.
-CRUMB = 1e-9
+# Dollars of slack, since a sum of floats can miss a round limit by a rounding error.
+TOLERANCE = 1e-9
 # Each call reserves up to this many times its likely cost, since later items can cost far more than the first
 # ones, and many are in flight before one finishes.
 MARGIN = 8
@@ -22,7 +22,7 @@ class Budget:
 
     @property
     def is_spent(self) -> bool:
-        return self.spent >= self.limit - CRUMB
+        return self.spent >= self.limit - TOLERANCE
 
     async def reserve(self, estimate: Callable[[], float]) -> float | None:
         """Wait until there is room for a call, and return what was set aside. None if the budget is spent."""
@@ -35,11 +35,11 @@ class Budget:
 
     def has_room(self, dollars: float, in_flight: int, reserved: float) -> bool:
         """One call at a time may always start, or a small budget would allow none."""
-        fits = self.spent + self.held + reserved + dollars <= self.limit + CRUMB
+        fits = self.spent + self.held + reserved + dollars <= self.limit + TOLERANCE
         return not self.is_spent and (not in_flight or fits)
 
     def spent_by_all(self) -> float:
-        """With what other processes have spent."""
+        """On a cluster this includes what the other workers have spent."""
         return self.spent
 
     def settle(self, cost: float, reserved: float | None = None) -> None:
@@ -58,7 +58,7 @@ class CostRange(Struct, frozen=True):
     worst: float  # the prompt and the longest reply allowed
 
 
-class Estimate:
+class CallEstimate:
     """What the next call of one step may cost, going by that step's own calls so far."""
 
     def __init__(self) -> None:

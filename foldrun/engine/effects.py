@@ -6,6 +6,7 @@ sources are asked in order: its own journal, a recording, an eval's replies, and
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Generic, Literal, Protocol
 
 from msgspec import Struct
@@ -33,7 +34,7 @@ class Drift(UserError):
 
 
 class NotRecorded(Drift):
-    pass
+    """A replay asks for something that the recording lacks."""
 
 
 class StandIn(Protocol):
@@ -67,7 +68,7 @@ class EffectRequest(Generic[B]):
     def reused(self, earlier: EarlierRuns) -> Found[B] | None:
         return None
 
-    def lasting(self, earlier: EarlierRuns) -> Found[B] | None:
+    def reused_from_flow(self, earlier: EarlierRuns) -> Found[B] | None:
         """What `reuse:` takes from the flow's other runs. Unlike in a rerun, it must not be out of date."""
         return None
 
@@ -77,6 +78,7 @@ class EffectRequest(Generic[B]):
 
 
 def taken(recorded: Recorded[B], value: B, digest: str, item_id: str) -> Found[B]:
+    """An earlier run's result, indexed again so that a rerun of this run finds it too."""
     return Found(value, index_entry(digest, item_id), recorded.original)
 
 
@@ -132,7 +134,7 @@ class Effects:
             source.compare(self, key, parts)
 
 
-def as_text(parts: Parts, mask: Callable[[str], str]) -> str:
+def _request_text(parts: Parts, mask: Callable[[str], str]) -> str:
     return mask("\n".join(f"{name}: {text}" for name, text in parts.items() if text))
 
 
@@ -144,7 +146,7 @@ class Recorder(ResultSource):
 
     def compare(self, step: Effects, key: str, parts: Callable[[], Parts]) -> None:
         if not step.log.has(f"{key}?"):
-            step.log.write(f"{key}?", Requested(step.log.run.keep(as_text(parts(), self._mask))))
+            step.log.write(f"{key}?", Requested(step.log.run.keep(_request_text(parts(), self._mask))))
 
 
 class Replay(ResultSource):
@@ -152,14 +154,13 @@ class Replay(ResultSource):
         self.recording, self._mask = recording, mask
 
     def answer(self, step: Effects, key: str, request: EffectRequest[B]) -> Found[B] | None:
-        value = None if request.in_replay == "perform" else self.get(step.log.key, key, request.shape)
-        if value is None and request.in_replay == "play":
+        if request.in_replay == "perform":
+            return None
+        if (value := self.get(step.log.key, key, request.shape)) is not None:
+            return Found(replace(value, cost=0.0) if isinstance(value, Answered) else value)
+        if request.in_replay == "play":
             raise NotRecorded(f"the recording has no result for {step.log.key} at {key}", RECORD_AGAIN)
-        return (
-            None
-            if value is None
-            else Found(replace(value, cost=0.0) if isinstance(value, Answered) else value)
-        )
+        return None
 
     def get(self, step: str, key: str, shape: type[B]) -> B | None:
         event = self.recording.steps.get(step, {}).get(key)
@@ -176,22 +177,19 @@ class Replay(ResultSource):
 
         from foldrun.journal.format_1 import is_same_request
 
-        then, now = self.recording.requests.get((step.log.key, key)), as_text(parts(), self._mask)
+        then, now = self.recording.requests.get((step.log.key, key)), _request_text(parts(), self._mask)
         if then is not None and self.recording.format == 1:
             masked = {name: self._mask(text) for name, text in parts().items() if text}
             then = now if is_same_request(key, then, masked) else then
         if then == now:
             return
-        lines = list(
-            unified_diff((then or "").splitlines(), now.splitlines(), "recorded", "now", lineterm="")
-        )
-        diff = "\n".join(lines[:DIFF_LINES] + ["…"] * (len(lines) > DIFF_LINES))
-        if then is None:
-            problem = "that the recording does not have"
-            raise NotRecorded(f"{step.log.key} makes a request {problem}:\n{diff}\n", RECORD_AGAIN)
-        raise Drift(
-            f"{step.log.key} makes a request that differs from the recording:\n{diff}\n", RECORD_AGAIN
-        )
+        lines = unified_diff((then or "").splitlines(), now.splitlines(), "recorded", "now", lineterm="")
+        diff = "\n".join(islice(lines, DIFF_LINES))
+        if next(lines, None) is not None:
+            diff += "\n…"
+        problem = "the recording does not have" if then is None else "differs from the recording"
+        error = NotRecorded if then is None else Drift
+        raise error(f"{step.log.key} makes a request that {problem}:\n{diff}\n", RECORD_AGAIN)
 
 
 class Given(ResultSource):
@@ -208,15 +206,12 @@ class Earlier(ResultSource):
     def __init__(self, runs: EarlierRuns, redo_from: int | None, *, of_flow: bool) -> None:
         self.runs, self._redo_from, self._of_flow = runs, redo_from, of_flow
 
-    def redoes(self, job: Job) -> bool:
-        return self._redo_from is not None and (job.frame.group or job.step.group) >= self._redo_from
-
     def answer(self, step: Effects, key: str, request: EffectRequest[B]) -> Found[B] | None:
-        if self.redoes(step.job):
+        if step.job.is_redone(self._redo_from):
             return None
         found = request.reused(self.runs) if self.runs.ids else None
         if found is None and self._of_flow:
-            found = request.lasting(self.runs)
+            found = request.reused_from_flow(self.runs)
         if found and found.original:
             self.runs.taken.add(found.original)
         return found

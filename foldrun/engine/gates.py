@@ -16,7 +16,7 @@ from foldrun.journal.records import Rejection, Waiting
 from foldrun.journal.stored import digest, encode
 from foldrun.workspace.plan import every_step
 
-LONGEST_SLEEP = 60
+LONGEST_SLEEP = 60  # seconds; a longer `wait:` parks the run
 
 
 class GateRequest(EffectRequest[Decision]):
@@ -41,8 +41,10 @@ class GateRequest(EffectRequest[Decision]):
     ) -> None:
         super().__init__(Decision)
         self.active, self.waiting, self._seconds, self._files = active, waiting, seconds, files
+        about = ["gate", waiting.kind, shown]
         # After new items, a decision is about the set that the run took, whatever it shows.
-        about = ["gate", waiting.kind, shown, *filter(None, [active.run.ledgers.after(active.job)])]
+        if ledger := active.run.ledgers.after(active.job):
+            about.append(ledger)
         self.digest, self.spends_approval = digest(encode(about)), spends_approval
 
     async def ask(self, key: str) -> Decision | Failed:
@@ -56,7 +58,7 @@ class GateRequest(EffectRequest[Decision]):
         self.waiting.on_reject = self.waiting.on_reject or _what_a_rejection_ends(active)
         decision = await active.effect(key, self, self.wait)
         if isinstance(decision, Decision) and decision.reused and not decision.passes:
-            again = f"`rerun --from {job.frame.group or job.step.group}` asks again"
+            again = f"`rerun --from {job.top_group}` asks again"
             active.note(f"{job.step.name}: a rejection was kept from an earlier run; {again}")
         return decision
 

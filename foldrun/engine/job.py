@@ -109,7 +109,7 @@ class Frame(Struct, frozen=True, kw_only=True):
     is_pipeline: bool = False  # the flow is a fan-out's step and the `each: results` steps after it
     # The keys of the replies that supplied the items, which the hand-off leaves out.
     hidden: frozenset[str] = frozenset()
-    group: int | None = None  # the calling step's group in the top-level flow, which `rerun --from` goes by
+    group: int | None = None  # the calling step's group in the top-level flow
     budgets: tuple[Budget, ...] = ()
     markers: tuple[Marker, ...] = ()  # what the caller will look for in this flow's result
     ending: FlowEnding | None = None
@@ -172,6 +172,14 @@ class Job(Struct, frozen=True, kw_only=True):
         return self.frame.item.all_ids[0] if self.frame.item else ""
 
     @property
+    def top_group(self) -> int:
+        """Its group in the top-level flow, which `rerun --from` goes by."""
+        return self.frame.group or self.step.group
+
+    def is_redone(self, redo_from: int | None) -> bool:
+        return redo_from is not None and self.top_group >= redo_from
+
+    @property
     def rejection_repeats(self) -> bool:
         """Whether a rejection at its gate sends the work round its loop again."""
         return bool(self.step.loop and not self.step.loop.until and not self.last_round)
@@ -185,11 +193,9 @@ class Job(Struct, frozen=True, kw_only=True):
     @property
     def gate_words(self) -> tuple[str, ...]:
         """What was said at each of the step's gates, about this item."""
-        return (
-            tuple(each.for_item(self.frame.item) for each in self.gate_result.said)
-            if self.gate_result
-            else ()
-        )
+        if not self.gate_result:
+            return ()
+        return tuple(each.for_item(self.frame.item) for each in self.gate_result.said)
 
 
 def failed_outcome(job: Job, failed: Failed) -> Outcome:

@@ -46,7 +46,7 @@ class Ledgers(ResultSource):
     def after(self, job: Job) -> str | None:
         """The ledger of a step that comes after new items were taken, and works on none of them alone."""
         takings = self.takings()
-        before = [taking for taking in takings if taking.digest and _is_before(taking.position, job.position)]
+        before = _taken_before(takings, job)
         if not before or any(taking.step == job.key or taking.step.contains(job.key) for taking in takings):
             return None
         step = _step_at(self._flow, job.frame.fan_out or job.key)
@@ -60,18 +60,13 @@ class Ledgers(ResultSource):
         journal, own = self._log.journal, self.after(job)
         run_ids = {run_id for taking in self.takings() for run_id in taking.earlier} if own else ()
         for number, run_id in self._earlier(tuple(sorted(run_ids))).ids.items():
-            takings = seen.takings(journal.db, number)
-            ledger = _of_set(
-                self._flow, [t for t in takings if t.digest and _is_before(t.position, job.position)]
-            )
+            ledger = _of_set(self._flow, _taken_before(seen.takings(journal.db, number), job))
             if ledger != own and journal.summary(run_id).status != "completed":
                 yield run_id, ledger
 
     def answer(self, step: Effects, key: str, request: EffectRequest[B]) -> Found[B] | None:
-        job, redo_from = step.job, self._spec.redo_from
-        if not self.takes_new or request.shape is not Decision:
-            return None
-        if redo_from is not None and (job.frame.group or job.step.group) >= redo_from:
+        job = step.job
+        if not self.takes_new or request.shape is not Decision or job.is_redone(self._spec.redo_from):
             return None
         run_ids = {
             run_id
@@ -83,7 +78,8 @@ class Ledgers(ResultSource):
         }
         earlier = self._earlier(tuple(sorted(run_ids)))
         if run_ids and (found := request.reused(earlier)):
-            earlier.taken.update(filter(None, [found.original]))
+            if found.original:
+                earlier.taken.add(found.original)
             return found
         return None
 
@@ -100,6 +96,11 @@ class Ledgers(ResultSource):
 
 def _of_set(flow: Flow, takings: list[Taking]) -> str:
     return seen.ledger(flow.name, digest(" ".join(sorted({taking.digest for taking in takings}))))
+
+
+def _taken_before(takings: list[Taking], job: Job) -> list[Taking]:
+    """Those of earlier groups that found any item."""
+    return [taking for taking in takings if taking.digest and _is_before(taking.position, job.position)]
 
 
 def _is_before(first: str, second: str) -> bool:

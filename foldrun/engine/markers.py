@@ -89,7 +89,8 @@ def doubts(markers: Sequence[Marker], reply: str, *, any_case: bool) -> list[Mar
         else:
             # Once one marker is written properly, other letter cases are taken for ordinary words.
             is_doubt = marker not in clear and _mentions(marker.text, prose, any_case=any_case and not clear)
-        found += [marker] * is_doubt
+        if is_doubt:
+            found.append(marker)
     return found
 
 

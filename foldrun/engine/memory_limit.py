@@ -11,12 +11,12 @@ BYTES_AT_ONCE = 40_000_000  # a request takes several times its files' size whil
 class MemoryLimit:
     def __init__(self) -> None:
         self._held = self._uncollected = 0
-        self._line, self._freed = asyncio.Lock(), asyncio.Event()
+        self._queue, self._freed = asyncio.Lock(), asyncio.Event()
 
     @asynccontextmanager
     async def hold(self, size: int) -> AsyncIterator[None]:
         """Wait in line until there is room. One step may always start, however large its files are."""
-        async with self._line:
+        async with self._queue:
             while self._held and self._held + size > BYTES_AT_ONCE:
                 self._freed.clear()
                 await self._freed.wait()

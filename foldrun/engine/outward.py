@@ -5,7 +5,7 @@ Under `each: new`, later runs remember it too: see `ledgers.py`.
 """
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from itertools import count
 
 from msgspec import Struct
@@ -13,16 +13,15 @@ from msgspec.structs import replace
 
 from foldrun.engine.gates import GateRequest
 from foldrun.engine.job import Failed
-from foldrun.engine.reshaped import sent_at_another_depth
 from foldrun.engine.run import ActiveStep
 from foldrun.journal import outward
 from foldrun.journal.events import Decision, Ran
-from foldrun.journal.items import fields_of
+from foldrun.journal.items import fields_of, levels_of
 from foldrun.journal.outward import Entry, Send
 from foldrun.journal.records import Waiting
 from foldrun.journal.stored import digest
 from foldrun.messages import Json
-from foldrun.workspace.plan import AgentStep, every_step, tools_of
+from foldrun.workspace.plan import AgentStep, Flow, FlowStep, every_step, tools_of
 
 UNKNOWN = (
     "{tool} was cut off in mid-call, so it may or may not have taken effect. If it did, answer with its "
@@ -115,8 +114,12 @@ async def _ask(
 ) -> Decision | Ran | Failed:
     """A decision that lets the step go on, or else what the step gets instead."""
     cut_off = history.same
-    text = UNKNOWN if cut_off else DIFFERENT if history.differs else RENAMED
-    text = text.format(tool=call.tool, old=history.other_tool)
+    if cut_off:
+        text = UNKNOWN.format(tool=call.tool)
+    elif history.differs:
+        text = DIFFERENT.format(tool=call.tool)
+    else:
+        text = RENAMED.format(tool=call.tool, old=history.other_tool)
     waiting = Waiting(
         agent=active.row.record.agent, kind="outward", question=text, preview=call.shown, resends=True
     )
@@ -160,23 +163,49 @@ class _History:
         self.other_tool = next((entry.tool for entry in of_any_tool if self._went_another_way(entry)), None)
 
     async def look_at_other_depths(self) -> None:
-        """Only an agent's call can be the same there: a script is given its item."""
-        run, call = self._active.run, self._call
+        """Finds the same call from before its step was turned into a fan-out, or back.
+
+        Only an agent's call can be the same there, since a script is given its item. One such call stands for
+        one item's only, since other items may be meant to send the same.
+        """
+        run, call, item_id = self._active.run, self._call, self._active.job.item_id
         has_past = run.spec.lineage or len(self._ledgers) > 1
-        if has_past and run.plan.flow.groups and call.item is None:
-            self.same = await sent_at_another_depth(
-                self._active, self._ledgers, call.tool, call.digest, self._used
-            )
+        if not (has_past and run.plan.flow.groups and call.item is None):
+            return
+        db = run.log.journal.db
+        found = [
+            e for name in self._ledgers for e in outward.around(db, name, item_id, call.tool, call.digest)
+        ]
+        places = set(_places(run.plan.flow, 0)) if found else ()
+        for entry in sorted(found, key=lambda entry: entry.result is None):
+            send = entry.send
+            if not entry.may_have_gone_out or send.run == run.log.id or send.idempotency_key in self._used:
+                continue
+            still_runs_there = (send.step.last.step, len(levels_of(entry.item))) in places
+            if not still_runs_there and await self._claim(entry):
+                self.same = entry
+                return
+
+    async def _claim(self, entry: Entry) -> bool:
+        """Of the items that claim an earlier call at the same moment, only one succeeds."""
+        log, item_id = self._active.run.log, self._active.job.item_id
+        name = outward.claim_of(entry.send.idempotency_key, len(levels_of(item_id)))
+        claim = Entry(entry.lineage, name, self._call.tool, 1, replace(entry.send, item=item_id))
+        log.queue(outward.adding(claim))
+        await log.writer.durable()
+        return bool(outward.entries(log.journal.db, entry.lineage, [name])[0].send.item == item_id)
 
     def next_entry(self, result: Ran | None) -> Entry:
         active, call, job = self._active, self._call, self._active.job
         lineage, item_id = self._ledgers[0], job.item_id
-        keys = (digest(f"{lineage} {call.tool} {item_id} {call.digest} {n}") for n in count())
+        if self.same:
+            idempotency_key = self.same.send.idempotency_key
+        else:
+            keys = (digest(f"{lineage} {call.tool} {item_id} {call.digest} {n}") for n in count())
+            idempotency_key = next(key for key in keys if key not in self._keys_in_use)
         send = Send(
             id=str(time.time_ns()),
-            idempotency_key=self.same.send.idempotency_key
-            if self.same
-            else next(key for key in keys if key not in self._keys_in_use),
+            idempotency_key=idempotency_key,
             digest=call.digest,
             item=call.item,
             occurrence=self._occurrence,
@@ -191,12 +220,8 @@ class _History:
         return Entry(lineage, item_id, call.tool, number, send, result)
 
     def _is_this_attempt(self, send: Send) -> bool:
-        active = self._active
-        return (send.run, send.step, send.attempt) == (
-            active.run.log.id,
-            active.job.key,
-            active.row.record.attempts,
-        )
+        active, attempt = self._active, self._active.row.record.attempts
+        return send.run == active.run.log.id and send.step == active.job.key and send.attempt == attempt
 
     def _came_before(self, entry: Entry) -> bool:
         """Whether the call is an earlier one of this run, and not one that a retry or a round now repeats."""
@@ -212,11 +237,7 @@ class _History:
     def _went_another_way(self, entry: Entry) -> bool:
         """Whether the same was sent through a tool that has since been renamed or replaced."""
         send, flow = entry.send, self._active.run.plan.flow
-        if (
-            entry.tool == self._call.tool
-            or not entry.may_have_gone_out
-            or not (send.declared and flow.groups)
-        ):
+        if entry.tool == self._call.tool or not (entry.may_have_gone_out and send.declared and flow.groups):
             return False
         in_use = (tool.name for step in every_step(flow) for tool in tools_of(step))
         return self._sends_the_same(send) and send.declared not in in_use
@@ -242,3 +263,11 @@ class _History:
                 then[name] == now[name] for name in (then.keys() & now.keys()) - set(item.key if item else ())
             )
         return bool(then == now)
+
+
+def _places(flow: Flow, depth: int) -> Iterator[tuple[str, int]]:
+    """Each step's id, with the number of fan-outs that it runs in."""
+    for step in (step for group in flow.groups for step in group.steps):
+        yield step.id, (inner := depth + bool(step.each))
+        if isinstance(step, FlowStep):
+            yield from _places(step.flow, inner)

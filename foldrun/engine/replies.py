@@ -62,11 +62,8 @@ def read_value(text: str, schema: dict[str, Json] | None) -> Done | Failed:
     except (msgspec.DecodeError, RecursionError) as error:
         return Failed(f"the reply is not valid JSON: {error}", report=text, kind="output")
     if schema is not None and (errors := schema_errors(schema, value)):
-        return Failed(
-            "the JSON does not fit the schema: " + "; ".join(errors[:ERRORS_SHOWN]),
-            report=text,
-            kind="output",
-        )
+        shown = "; ".join(errors[:ERRORS_SHOWN])
+        return Failed(f"the JSON does not fit the schema: {shown}", report=text, kind="output")
     return Done(text, value)
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from foldrun.engine.agent.warm_up import WarmUp
-from foldrun.engine.budget import Budget, Estimate
+from foldrun.engine.budget import Budget, CallEstimate
 from foldrun.engine.effects import (
     Earlier,
     EffectRequest,
@@ -29,7 +29,7 @@ from foldrun.engine.memory_limit import MemoryLimit
 from foldrun.engine.models import Candidate, Models
 from foldrun.engine.steering import Inbox, framed
 from foldrun.journal.earlier_runs import EarlierRuns
-from foldrun.journal.events import Answered, Attached, Body, Failure, Heard, Lost, Note, Ran, Retry
+from foldrun.journal.events import Answered, Attached, Body, Failure, Heard, Items, Lost, Note, Ran, Retry
 from foldrun.journal.records import Activity, Download, Notice, RunStatus, StepChanged, StepRecord, Watcher
 from foldrun.journal.run_log import RunLog, StepLog
 from foldrun.journal.step_totals import add_call
@@ -98,7 +98,9 @@ class Resources:
         self.step_env = cache(partial(StepEnvironment, self.folder))
         self.memory_limit = MemoryLimit()
         self.toolbox = Toolbox(offline=bool(spec.replay))
-        self.estimates: defaultdict[tuple[str, str], Estimate] = defaultdict(Estimate)  # by step and agent
+        self.estimates: defaultdict[tuple[str, str], CallEstimate] = defaultdict(
+            CallEstimate
+        )  # by step and agent
 
     async def aclose(self) -> None:
         await asyncio.gather(self.toolbox.aclose(), self.models.providers.aclose(), self.folder.aclose())
@@ -164,13 +166,21 @@ class Run:
             return None
         return self.resources.models.resolve(step.model)
 
+    def retried_items(self, job: Job) -> Items | None:
+        """In a retry, the items that the retried run listed, so that nothing new is paid for or sent to."""
+        if not self.spec.is_retry:
+            return None
+        journal = self.log.journal
+        return journal.last_event(journal.number(self.spec.ancestors[0]), job.key, Items)
+
     def budget(
         self, key: str, owner: str, limit: float | None, spent: Callable[[], float], scope: str = ""
     ) -> tuple[Budget, ...]:
         if (limit := self.spec.budgets.get(key, limit)) is None:
             return ()
         budget = Budget(key, owner, limit, spent() if self.log.resumed else 0)
-        budget.scope, budget.held = scope, self.batches.reserved(scope) if self.batches else 0
+        budget.scope = scope
+        budget.held = self.batches.reserved(scope) if self.batches else 0
         return (budget,)
 
     def warn(self, text: str, key: str | None = None) -> None:
@@ -270,7 +280,7 @@ class ActiveStep(Effects):
     def not_reused(self, why: Callable[[], str]) -> None:
         """In a rerun, say why the step is paid for. The first reason stands."""
         if self.run.spec.ancestors and not self.row.state.why_run:
-            redone = self.run.earlier.redoes(self.job)
+            redone = self.job.is_redone(self.run.spec.redo_from)
             self.row.state.why_run = reason = f"--from {self.run.spec.redo_from}" if redone else why()
             self.row.record.note = f"not reused: {reason}"
 
@@ -287,8 +297,9 @@ class ActiveStep(Effects):
     def unheard(self) -> Heard | None:
         """The steering messages that wait for this step."""
         messages = [entry.message for entry in self.run.inbox.unheard(self.row.record, self.heard)]
-        text = self.run.mask("\n\n".join(map(framed, messages))) if messages else ""
-        return Heard(text, [message.id for message in messages]) if messages else None
+        if not messages:
+            return None
+        return Heard(self.run.mask("\n\n".join(map(framed, messages))), [message.id for message in messages])
 
     async def hear(self, key: str, heard: Heard | None = None) -> str:
         """Records steering messages before the agent gets them, so a crash cannot lose or repeat them."""
@@ -345,9 +356,8 @@ async def environment_of(run: Run, job: Job, record: StepRecord | None = None) -
         if record:
             record.worktree, record.branch = str(tree.path), tree.branch
         if tree.from_snapshot:
-            run.report.notes[
-                "the workdir is in no git repository, which a real run needs for its worktree"
-            ] = None
+            note = "the workdir is in no git repository, which a real run needs for its worktree"
+            run.report.notes[note] = None
         if not job.frame.item or place.worktree == "run":
             note = f"the work is in {tree.path}; only what was committed is on the branch {tree.branch}"
             run.report.notes[note] = None

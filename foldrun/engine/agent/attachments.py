@@ -54,11 +54,11 @@ def _pages(attachment: Attachment) -> int:
 
 
 async def with_files(
-    run: Run, messages: Sequence[Message], taker: str, accepts: Callable[[str], bool]
+    run: Run, messages: Sequence[Message], reader: str, accepts: Callable[[str], bool]
 ) -> list[Message]:
     """The messages with their stored files read in, as text or attachments. Raises CannotTake.
 
-    `taker` names the model, in errors and notes.
+    `reader` names the model, in errors and notes.
     """
     sent: list[Message] = []
     for message in messages:
@@ -68,7 +68,7 @@ async def with_files(
         # What all the instances of a fan-out share goes first, where a provider can cache it.
         own = replace(message, files=())
         for file in message.files:
-            text, attachments = await _parts(run, file, taker, accepts)
+            text, attachments = await _parts(run, file, reader, accepts)
             if file.shared:
                 sent.append(User(text, attachments=attachments))
             else:
@@ -77,7 +77,9 @@ async def with_files(
     return sent
 
 
-async def as_text(run: Run, messages: Sequence[Message], taker: str, unshown: str | None) -> list[Message]:
+async def with_files_as_text(
+    run: Run, messages: Sequence[Message], reader: str, unshown: str | None
+) -> list[Message]:
     """The messages with their files as text, for a summariser or a coding CLI.
 
     A file with no text is replaced by its name and the sentence `unshown`. If that is None, such a file
@@ -86,16 +88,16 @@ async def as_text(run: Run, messages: Sequence[Message], taker: str, unshown: st
     told: list[Message] = []
     for message in messages:
         if isinstance(message, User) and message.files:
-            texts = [await _text_or_name(run, file, taker, unshown) for file in message.files]
+            texts = [await _text_or_name(run, file, reader, unshown) for file in message.files]
             message = User("\n\n".join([*texts, message.text]).rstrip(), message.shared)
         told.append(message)
     return told
 
 
-async def _text_or_name(run: Run, file: StoredFile, taker: str, unshown: str | None) -> str:
+async def _text_or_name(run: Run, file: StoredFile, reader: str, unshown: str | None) -> str:
     try:
         if not run.replay:  # a recording holds no files
-            return (await _parts(run, file, taker, lambda _: False))[0]
+            return (await _parts(run, file, reader, lambda _: False))[0]
     except CannotTake:
         if unshown is None:
             raise
@@ -103,7 +105,7 @@ async def _text_or_name(run: Run, file: StoredFile, taker: str, unshown: str | N
 
 
 async def _parts(
-    run: Run, file: StoredFile, taker: str, accepts: Callable[[str], bool]
+    run: Run, file: StoredFile, reader: str, accepts: Callable[[str], bool]
 ) -> tuple[str, tuple[Attachment, ...]]:
     data = run.log.journal.file(file.digest)
     if file.media_type == TEXT:
@@ -111,18 +113,19 @@ async def _parts(
     if accepts(file.media_type):
         name = file.name.rpartition("/")[2]
         # OpenAI recognises a PDF by its suffix, and a file input's copy has none.
-        name += ".pdf" * (file.media_type == PDF and not name.lower().endswith(".pdf"))
+        if file.media_type == PDF and not name.lower().endswith(".pdf"):
+            name += ".pdf"
         attachment = Attachment(name, file.media_type, b64encode(data).decode())
         return f"The attached file is {defused(file.name)}.", (attachment,)
     if file.media_type != PDF:
-        raise CannotTake(f"{file.name} is an image, which {taker} does not take", "use a model that does")
+        raise CannotTake(f"{file.name} is an image, which {reader} does not take", "use a model that does")
     from foldrun.documents.convert import text_of_pdf
 
     try:
         text = await asyncio.to_thread(text_of_pdf, data, file.name)
     except UserError as error:
-        raise CannotTake(f"{taker} takes no PDF, and {error.message}", "use a model that does") from error
-    run.warn(f"PDFs were given to {taker} as text, without their pictures")
+        raise CannotTake(f"{reader} takes no PDF, and {error.message}", "use a model that does") from error
+    run.warn(f"PDFs were given to {reader} as text, without their pictures")
     return _quoted(file, run.mask(text)), ()
 
 

@@ -10,10 +10,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from foldrun.engine.agent.attachments import as_text, files_of
+from foldrun.engine.agent.attachments import files_of, with_files_as_text
+from foldrun.engine.agent.cli_turn import CliTurn
 from foldrun.engine.agent.conversation import Conversation
 from foldrun.engine.agent.history import History, transcript
-from foldrun.engine.agent.model_calls import ReplyRequest, charge_lost, reply_to
+from foldrun.engine.agent.model_calls import charge_lost, reply_to
+from foldrun.engine.agent.reply_reuse import ReplyRequest
 from foldrun.engine.agent.system_prompt import SystemPrompt
 from foldrun.engine.agent.tool_calls import AgentTools
 from foldrun.engine.budget import CostRange
@@ -22,24 +24,16 @@ from foldrun.engine.replies import without_thinking
 from foldrun.engine.run import ActiveStep
 from foldrun.engine.steps.files import check_unchanged
 from foldrun.journal.events import Answered, Lost, Session, SessionBegan
-from foldrun.journal.events import Doing as DoingEvent
 from foldrun.journal.stored import encode
 from foldrun.messages import TEXT, Assistant, Json, Message, Reply, User
 from foldrun.runners.base import READ_TOOLS, WRITE_TOOLS, CliCall, GrantedServer, Runner
 from foldrun.runners.output import (
     CliReport,
-    CliSignal,
-    CloseStdin,
-    ModelReplied,
-    SessionOpened,
-    ToolCalled,
-    WriteStdin,
 )
 from foldrun.system.cli_probe import cli_environment
 from foldrun.system.files import folder_version
 from foldrun.system.git import git
 from foldrun.system.paths import Access, PathRule, logins_folder
-from foldrun.system.processes import ChildProcess, child_process
 from foldrun.system.sandbox.coding_cli import cli_at_work, cli_rules, refuse_keys_in_git
 from foldrun.system.sandbox.rules import toolchains
 from foldrun.tools.mcp import expanded, server_argv, server_variables
@@ -49,9 +43,6 @@ from foldrun.workspace.resolving.runner_calls import planned_call, runner_of
 INTERRUPTED = "You were interrupted while working on what follows. Check what is done, then finish it."
 PEERS_NAMED = 20
 _SLASH_COMMAND = re.compile(r"/([\w.-]+):([\w.-]+)(?=\s|$)")
-POLL_SECONDS = 0.1
-# How long the CLI may take to exit by itself once its turn is over.
-LINGER_SECONDS = 5
 
 
 class CliConversation(Conversation):
@@ -90,10 +81,11 @@ class CliConversation(Conversation):
     async def _call(self, schema: dict[str, Json] | None, tools_refused: bool) -> Answered | Failed:
         active, step = self._active, self._step
         reusable = not (step.may_write or active.log.has(self._next_key) or active.run.replay)
-        content = reusable and self._content(tools_refused)
-        content = content and content + await asyncio.to_thread(self._version_of_files)
+        content = self._content(tools_refused) if reusable else ""
+        if content:
+            content += await asyncio.to_thread(self._version_of_files)
         model = encode([self._runner.name, self._planned.model, self._planned.effort, step.session])
-        request = ReplyRequest(active, step.agent.name, content or "", lambda: [model], memory=self._memory)
+        request = ReplyRequest(active, step.agent.name, content, lambda: [model], memory=self._memory)
         request.answered_by = model
         answered = await reply_to(
             active, self._next_key, request, lambda: self._answer(tools_refused), self._price
@@ -107,9 +99,8 @@ class CliConversation(Conversation):
 
     def _price(self) -> CostRange:
         """Prices a turn at the whole budget, since its cost is unknown, so the first turn runs alone."""
-        return CostRange(
-            0, max((budget.limit for budget in self._active.budgets), default=0) * self._runner.reports_cost
-        )
+        largest = max((budget.limit for budget in self._active.budgets), default=0)
+        return CostRange(0, largest if self._runner.reports_cost else 0)
 
     def _version_of_files(self) -> str:
         """The CLI reads files with its own tools, so any that it can reach may bear on its reply."""
@@ -129,19 +120,15 @@ class CliConversation(Conversation):
         if tools and not self._step.trusted:
             await refuse_keys_in_git(step_env, self._runner.name, has_shell=has_shell)
         async with cli_at_work(step_env):
-            return await self._take_turn(
-                await self._call_for(prompt, tools_refused=tools_refused), tools_refused
-            )
+            call = await self._call_for(prompt, tools_refused=tools_refused)
+            return await self._take_turn(call, tools_refused)
 
     async def _take_turn(self, call: CliCall, tools_refused: bool) -> Answered | Failed:
         active, key, began = self._active, self._next_key, time.monotonic()
-        if left_open := (active.log.get(f"{key}/session", SessionBegan) or SessionBegan("")).id:
-            again = replace(call, prompt=f"{INTERRUPTED}\n\n{call.prompt}")
-            call = (
-                replace(again, session=left_open, fork=False, own_session=True)
-                if self._runner.resumes
-                else again
-            )
+        if (left_open := active.log.get(f"{key}/session", SessionBegan)) and left_open.id:
+            call = replace(call, prompt=f"{INTERRUPTED}\n\n{call.prompt}")
+            if self._runner.resumes:
+                call = replace(call, session=left_open.id, fork=False, own_session=True)
         turn = CliTurn(active, key, self._runner, call, Limits() if tools_refused else self._step.limits)
         await active.run.log.writer.durable()
         try:
@@ -180,14 +167,13 @@ class CliConversation(Conversation):
         """A CLI takes only text. One that can read files is left to open an image or a scan itself."""
         active, unsent = self._active, self.messages[self._sent :]
         reads = "Read" in self._step.agent.grants.builtin
-        if (
-            reads
-            and (listed := active.job.frame.file)
-            and any(f.media_type != TEXT for f in files_of(unsent))
-        ):
+        listed = active.job.frame.file
+        if reads and listed and any(file.media_type != TEXT for file in files_of(unsent)):
             await check_unchanged(listed, self._agent_tools.step_env)
-        taker = self._runner.name if reads else f"{self._runner.name} without the tool Read"
-        return await as_text(active.run, unsent, taker, "Open it with your tools." if reads else None)
+        reader = self._runner.name if reads else f"{self._runner.name} without the tool Read"
+        return await with_files_as_text(
+            active.run, unsent, reader, "Open it with your tools." if reads else None
+        )
 
     def _prompt_text(self, unsent: list[Message]) -> str:
         spoken = max(
@@ -236,12 +222,12 @@ class CliConversation(Conversation):
         if agent.replaces_system_prompt:
             return ""
         name = self._active.row.record.agent
-        peers = list(
-            dict.fromkeys(slot.partition("/")[2] for slot in run.spec.slots if slot.partition("/")[2] != name)
-        )
+        agents = dict.fromkeys(slot.partition("/")[2] for slot in run.spec.slots)
         lines = [f"You are {name}, an agent in the run {run.plan.flow.name}."]
-        lines += [f"Your purpose: {agent.description}"] * bool(agent.description)
-        lines += [f"Your peers: {', '.join(peers[:PEERS_NAMED])}."] * bool(peers)
+        if agent.description:
+            lines.append(f"Your purpose: {agent.description}")
+        if peers := [other for other in agents if other != name]:
+            lines.append(f"Your peers: {', '.join(peers[:PEERS_NAMED])}.")
         if step_env.policy.workdir:
             lines.append(
                 f"Here, outputs/ means {run.folder.outputs}, and workspace/ means {step_env.policy.root}."
@@ -313,90 +299,3 @@ def _locked(rules: list[PathRule]) -> tuple[Path, ...]:
 
 def _folders(rules: list[PathRule], access: Access) -> tuple[Path, ...]:
     return tuple(dict.fromkeys(rule.path for rule in rules if rule.access is access and rule.path.is_dir()))
-
-
-class CliTurn:
-    def __init__(self, active: ActiveStep, key: str, runner: Runner, call: CliCall, limits: Limits) -> None:
-        self._active, self._key, self._runner, self._call, self._limits = active, key, runner, call, limits
-        self._reader = runner.reader(call)
-        self._turns = self._tool_calls = 0
-        self._closed_at: float | None = None
-        self.limit: str | None = None  # the soft limit that ended it
-
-    async def take(self, env: dict[str, str]) -> CliReport:
-        command, scratch = self._runner.command(self._call), self._call.scratch
-        try:
-            scratch.mkdir(parents=True, mode=0o700)  # its settings files may hold secrets
-            self._call.sessions.mkdir(parents=True, exist_ok=True)
-            for file, text in command.files.items():
-                file.parent.mkdir(parents=True, exist_ok=True)
-                file.write_text(text, encoding="utf-8")
-            async with child_process(command.argv, self._call.cwd, env | command.env) as process:
-                process.write(command.stdin)
-                if not command.interactive:
-                    process.close_stdin()
-                await self._follow(process)
-            await self._read(process, 0)
-            report = self._reader.report(
-                0 if self._closed_at and process.code < 0 else process.code, process.stderr, _text_of
-            )
-            return replace(report, error="it printed a line of over 32 MB") if process.overflowed else report
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
-
-    async def _follow(self, process: ChildProcess) -> None:
-        while not process.is_over:
-            await self._read(process, POLL_SECONDS)
-            if self._closed_at is not None:
-                if time.monotonic() > self._closed_at + LINGER_SECONDS:
-                    return
-            elif not process.is_over:
-                if limit := self._limit_passed():
-                    self.limit = limit
-                    return
-                await self._pass_steering_on(process)
-
-    async def _read(self, process: ChildProcess, patience: float) -> None:
-        for line in await process.lines(patience):
-            for signal in self._reader.line(line):
-                self._act_on(signal, process)
-
-    def _act_on(self, signal: CliSignal, process: ChildProcess) -> None:
-        active = self._active
-        match signal:
-            case ToolCalled():
-                self._tool_calls += 1
-                active.doing(signal.tool)
-                active.log.write("", DoingEvent(active.run.mask(f"{signal.tool} {signal.detail}".strip())))
-            case ModelReplied():
-                self._turns += 1
-            case SessionOpened():
-                active.log.write(f"{self._key}/session", SessionBegan(signal.session))
-            case WriteStdin():
-                process.write(signal.text)
-            case CloseStdin():
-                self._closed_at = time.monotonic()
-                process.close_stdin()
-
-    def _limit_passed(self) -> str | None:
-        """foldrun cannot pause a CLI between its turns, so a limit stops it only after it has been passed."""
-        limits = self._limits
-        for name, used, most in (
-            ("max-turns", self._turns, limits.max_turns),
-            ("max-tool-calls", self._tool_calls, limits.max_tool_calls),
-            ("wrap-up-after", self._active.age, limits.wrap_up_after),
-        ):
-            if most is not None and used > most:
-                return f"{name}: {most:g}"
-        return None
-
-    async def _pass_steering_on(self, process: ChildProcess) -> None:
-        heard = self._active.unheard() if self._runner.steers else None
-        if heard and (write := self._reader.steer(heard.text)):
-            await self._active.hear(f"{self._key}/heard-{heard.ids[0]}", heard)
-            process.write(write.text)
-            self._reader.steered()
-
-
-def _text_of(file: Path) -> str | None:
-    return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else None

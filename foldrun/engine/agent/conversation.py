@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from foldrun.engine.agent.attachments import files_of
 from foldrun.engine.agent.history import NOT_RUN, History, summarise, without_reasoning
-from foldrun.engine.agent.model_calls import EMPTY, GIVEN, call_model, model_parts, why_unusable
+from foldrun.engine.agent.model_calls import EMPTY, call_model, model_parts, why_unusable
+from foldrun.engine.agent.reply_reuse import GIVEN
 from foldrun.engine.agent.system_prompt import SystemPrompt
 from foldrun.engine.agent.tool_calls import AgentTools
 from foldrun.engine.effects import EffectRequest, Parts
@@ -116,9 +117,7 @@ class Conversation:
         if isinstance(reply, Failed):
             return "" if reply.reason == EMPTY else reply
         self.messages += [ToolResult(call.id, NOT_RUN, True) for call in reply.message.calls]
-        return (
-            reply.message.text if not reply.message.calls else Failed("it called a tool instead of answering")
-        )
+        return Failed("it called a tool instead of answering") if reply.message.calls else reply.message.text
 
     async def _work(self, allowance: "_Allowance", schema: dict[str, Json] | None) -> Done | Failed:
         """Take turns until the model answers without calling a tool."""
@@ -238,7 +237,9 @@ class Conversation:
             return results
         self.messages += results
         self.messages += [ToolResult(call.id, NOT_RUN, True) for call in calls[allowed:]]
-        for call, result in zip(calls, results, strict=False) if not self._active.run.reads_loosely else ():
+        if self._active.run.reads_loosely:  # format 1 told no agent that it repeats itself
+            return None
+        for call, result in zip(calls, results, strict=False):
             if allowance.count_repeat(call, result) == REPEATS_TOLD:
                 self._say(f"repeating-{call.id}", User(REPEATING.format(tool=call.name, times=REPEATS_TOLD)))
         return None
@@ -257,11 +258,9 @@ class Conversation:
         self._say("wrap-up", User(words or WRAP_UP), {"wrap-up": words or ""})
         reply = await self._next_reply(tools_refused=True)
         if isinstance(reply, Failed):
-            return (
-                reply
-                if reply.cause != "work"
-                else Failed(f"reached its limit ({limit}); {reply.reason}", kind="limit")
-            )
+            if reply.cause != "work":
+                return reply
+            return Failed(f"reached its limit ({limit}); {reply.reason}", kind="limit")
         self.messages += [ToolResult(call.id, NOT_RUN, True) for call in reply.message.calls]
         return Failed(f"reached its limit ({limit})", report=reply.message.text or None, kind="limit")
 
@@ -274,14 +273,12 @@ class Conversation:
         active, tools, key = self._active, self._agent_tools, f"{self._key}/opening"
         log = active.run.log
         if opened := active.log.get(key, Opened):
-            return (
-                opened,
-                decode(log.text(opened.opening), Opening),
-                opened.memory and log.text(opened.memory),
-            )
+            memory = opened.memory and log.text(opened.memory)
+            return opened, decode(log.text(opened.opening), Opening), memory
         active.compare(key, lambda: model_parts(tools.model) | tools.parts() | system.parts)
         steady = [spec for spec in tools.specs if active.reuse or spec.name not in _UNSTEADY_TOOLS]
-        prompt = _digest_of(log.id, system.steady, *["undated"] * (not active.date))
+        undated = () if active.date else ("undated",)  # a reply that was told the date cannot serve `reuse:`
+        prompt = _digest_of(log.id, system.steady, *undated)
         opened = Opened(
             log.keep(_as_stored(system.text, encode(tools.specs))),
             f"{prompt} {_digest_of(log.id, encode([steady, tools.web_search]))}",

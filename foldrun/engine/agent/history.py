@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from foldrun.engine.agent.attachments import as_text
+from foldrun.engine.agent.attachments import with_files_as_text
 from foldrun.engine.agent.model_calls import ask_once, why_unusable
 from foldrun.engine.agent.system_prompt import SystemPrompt
 from foldrun.engine.job import Failed
@@ -109,9 +109,8 @@ async def summarise(
             halves.append(summary)
         return "\n\n".join(halves)
 
-    summary = await in_pieces(
-        key, transcript(await as_text(active.run, messages, "the summariser", "It has no text."))
-    )
+    as_text = await with_files_as_text(active.run, messages, "the summariser", "It has no text.")
+    summary = await in_pieces(key, transcript(as_text))
     return summary if isinstance(summary, Failed) else Summary(summary)
 
 

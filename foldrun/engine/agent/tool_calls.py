@@ -96,7 +96,8 @@ class AgentTools:
             output = await self._perform(key, call, may_ask=all(c.name != ASK_USER for c in calls[:index]))
             if isinstance(output, Failed):
                 return output
-            active.run.folder.changes += not self._is_harmless(call)
+            if not self._is_harmless(call):
+                active.run.folder.changes += 1
             result = ToolResult(call.id, output.text, output.is_error, output.attachments)
             return Returned(result, call.name, round(time.monotonic() - began, 3), output.file, output.saved)
 
@@ -150,21 +151,17 @@ class AgentTools:
         """None if the call needs no approval, or a person has given it."""
         if self.agent.grants.asked.isdisjoint((call.name, tool.source)):
             return None
-        text, shown = (
-            f"May {self.agent.name} call {call.name} with these arguments?",
-            canonical(call.arguments),
-        )
+        text = f"May {self.agent.name} call {call.name} with these arguments?"
+        shown = canonical(call.arguments)
         waiting = Waiting(agent=self.agent.name, kind="approve", question=text, preview=shown)
         waiting.tool, waiting.on_reject = call.name, "tells-agent"
         question = GateRequest(self._active, waiting, [call.name, shown], spends_approval=True)
         decision = await question.ask(f"{key}/allowed")
         if isinstance(decision, Failed):
             return decision
-        return (
-            None
-            if decision.passes
-            else Ran(False, reason=f"A person refused this call. {decision.words}".strip())
-        )
+        if decision.passes:
+            return None
+        return Ran(False, reason=f"A person refused this call. {decision.words}".strip())
 
     async def _send(self, key: str, tool: Tool, call: ToolCall) -> Ran | Failed:
         async def perform(idempotency_key: str) -> Ran:
@@ -172,14 +169,8 @@ class AgentTools:
             return Ran(not output.is_error, output.text, unsure=output.unsure)
 
         shown = canonical(call.arguments)
-        sent = OutwardCall(
-            call.name,
-            digest(shown.replace(self._active.run.log.id, "")),
-            shown,
-            None,
-            tool.source,
-            digest(shown),
-        )
+        of_any_run = digest(shown.replace(self._active.run.log.id, ""))
+        sent = OutwardCall(call.name, of_any_run, shown, declared=tool.source, format_1_digest=digest(shown))
         return await send_once(self._active, key, sent, perform, lambda: self._permit(key, tool, call))
 
     def _no_such_tool(self, name: str) -> Output:

@@ -66,12 +66,8 @@ class ToolRequest(EffectRequest[Returned]):
             return ""
         # Only a script can read the run's inputs.
         inputs = tool.send and [run.spec.inputs, run.folder.version_of_inputs(run.spec.inputs)]
-        call = [
-            tool.definition and tool.definition(),
-            self._call.name,
-            canonical(self._call.arguments),
-            inputs,
-        ]
+        definition = tool.definition and tool.definition()
+        call = [definition, self._call.name, canonical(self._call.arguments), inputs]
         return digest(encode(call).replace(run.log.id, ""), 12)
 
     def _shared_file(self) -> Path | None:
@@ -81,8 +77,7 @@ class ToolRequest(EffectRequest[Returned]):
         return None if file is None or self._env.run_folder.is_private(file) else file
 
     def _digest_of(self, file: Path) -> str:
-        policy = self._env.policy
-        return digest(ascii(["write", policy.shown(file)]), 12)
+        return digest(ascii(["write", self._env.policy.shown(file)]), 12)
 
     def _skipped_write(self, earlier: EarlierRuns, file: Path, then: Reused) -> Returned | None:
         """The earlier result of a write that should be skipped, or None to write the file again."""

@@ -128,7 +128,8 @@ class Batches:
         if (body := api.body(request, refusals)) is None:
             error = api.error(refusals[-1], candidate.model)
             return Failed(str(error), "paused", kind="provider", overflow=error.kind == "overflow")
-        likely = max(price.prompt, self.state.proven[job.key.declared] if job.frame.budgets else 0)
+        first_cost = self.state.proven[job.key.declared] if job.frame.budgets else 0
+        likely = max(price.prompt, first_cost)
         call = BatchedCall(
             str(job.key),
             key,
@@ -143,13 +144,16 @@ class Batches:
         self.spool.add(candidate.endpoint, queued, body)
         return PENDING
 
-    def set_back(self, call: BatchedCall, why: Unanswered, name: str = "") -> None:
-        """Leave word for the step, which decides what follows when it is next walked."""
+    def record_unanswered(self, call: BatchedCall, why: Unanswered, name: str = "") -> None:
+        """Records why a call got no reply. When its step is next walked, it sends it again or fails."""
         why = replace(why, words=self.run.mask(why.words), fence=self.fence, messages=call.messages)
         StepLog(self.run.log, StepKey(call.step)).write(f"{call.key}/unanswered-{name or self.fence}", why)
 
     def _setbacks(self, active: "ActiveStep", key: str, request: ModelRequest) -> list[Unanswered]:
-        """Those since failures were last tried again. A compaction makes a new request under the same key."""
+        """Why the call got no reply in earlier batches, since a resume last retried the run's failures.
+
+        A compaction makes a new request under the same key, so the number of messages must match too.
+        """
         return [
             each
             for each in active.log.all(Unanswered, f"{key}/unanswered-")

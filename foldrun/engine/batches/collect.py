@@ -118,12 +118,8 @@ async def _cancel(batches: Batches, batch: Batch) -> Endpoint | None:
         why = error.message
     else:
         try:
-            if (
-                not batch.collected
-                and (status := await _look(batches, endpoint, batch))
-                and batch.id
-                and not status.ended
-            ):
+            status = None if batch.collected else await _status(batches, endpoint, batch)
+            if status and batch.id and not status.ended:
                 await endpoint.batch_api.cancel(batch.id)
             return endpoint
         except Fault as fault:
@@ -136,7 +132,8 @@ async def _cancel(batches: Batches, batch: Batch) -> Endpoint | None:
     return None
 
 
-async def _look(batches: Batches, endpoint: Endpoint, batch: Batch) -> BatchStatus | None:
+async def _status(batches: Batches, endpoint: Endpoint, batch: Batch) -> BatchStatus | None:
+    """Also saves the id of a batch that was made just before a crash."""
     status = await status_of(batch, endpoint, batches.state)
     if status and status.id and not batch.id:
         batch.id = status.id
@@ -145,7 +142,7 @@ async def _look(batches: Batches, endpoint: Endpoint, batch: Batch) -> BatchStat
 
 
 async def _collect_if_ended(batches: Batches, endpoint: Endpoint, batch: Batch) -> bool:
-    status = None if batch.collected else await _look(batches, endpoint, batch)
+    status = None if batch.collected else await _status(batches, endpoint, batch)
     if status and not status.ended:
         return False
     if status:
@@ -156,6 +153,8 @@ async def _collect_if_ended(batches: Batches, endpoint: Endpoint, batch: Batch) 
 
 
 class _Collection:
+    """Writes one ended batch's results to the journal. After a crash it skips those already there."""
+
     def __init__(self, batches: Batches, endpoint: Endpoint, batch: Batch) -> None:
         self._batches, self._endpoint, self._batch, self._log = batches, endpoint, batch, batches.run.log
         self._was_begun = batch.collections > 0
@@ -172,13 +171,12 @@ class _Collection:
         async with aclosing(self._endpoint.batch_api.results(status)) as results:
             async for call_id, result in results:
                 token, _, place = call_id.partition("-")
-                if (
-                    token == batch.token
-                    and place.isdecimal()
-                    and (at := int(place)) < len(calls)
-                    and not seen[at]
-                ):
-                    seen[at], replies = 1, replies + (not isinstance(result, str))
+                if token != batch.token or not place.isdecimal():
+                    continue
+                if (at := int(place)) < len(calls) and not seen[at]:
+                    seen[at] = True
+                    if not isinstance(result, str):  # a string says only that it expired or was cancelled
+                        replies += 1
                     await self._record(calls[at], result)
         if replies < status.answered:
             raise Fault("down", f"it gave {replies:,} of the batch's {status.answered:,} replies")
@@ -210,13 +208,13 @@ class _Collection:
                 StepLog(log, step).write(lost, Lost(None, call.worst or None))
                 log.charge(None, call.worst or None, 0)
                 words = str(self._endpoint.batch_api.error(fault, call.model))
-                batches.set_back(call, Unanswered("failed", words), batch.token)
+                batches.record_unanswered(call, Unanswered("failed", words), batch.token)
         elif isinstance(result, Fault):
             why = Unanswered(result.kind, result.words, result.status, result.hint)
-            batches.set_back(call, why, batch.token)
+            batches.record_unanswered(call, why, batch.token)
         elif not batch.cancelled:
             why = Unanswered("expired") if result == "expired" else Unanswered("failed", CANCELLED)
-            batches.set_back(call, why, batch.token)
+            batches.record_unanswered(call, why, batch.token)
         await log.writer.keep_up()
 
     def _record_reply(self, step: StepKey, call: BatchedCall, body: JsonObject) -> None:

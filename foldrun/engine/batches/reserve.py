@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from foldrun.engine.batches.calls import Batches
 from foldrun.engine.batches.spool import QueuedCall
-from foldrun.engine.budget import CRUMB, Budget
+from foldrun.engine.budget import TOLERANCE, Budget
 from foldrun.journal.events import Unanswered
 from foldrun.journal.keys import StepKey
 
@@ -33,14 +33,16 @@ def cut_to_budgets(batches: Batches) -> None:
             if not budget.held:  # otherwise the batch that holds it may leave enough
                 _refuse(batches, budget, calls, spent)
         cut.update(map(id, calls[covered:]))
-    for queue in queues if cut else ():
-        queue[:] = [queued for queued in queue if id(queued) not in cut]
+    if cut:
+        for queue in queues:
+            queue[:] = [queued for queued in queue if id(queued) not in cut]
 
 
 def _covered(calls: Sequence[QueuedCall], start: int, room: float, *, may_exceed: bool = True) -> int:
     """Where a batch from `start` ends. As with direct calls, one call alone may take more than is left."""
-    end, least = start, start + (may_exceed and room > CRUMB)
-    while end < len(calls) and (room := room - calls[end].call.worst) >= -CRUMB:
+    end = start
+    least = start + 1 if may_exceed and room > TOLERANCE else start
+    while end < len(calls) and (room := room - calls[end].call.worst) >= -TOLERANCE:
         end += 1
     return min(max(end, least), len(calls))
 
@@ -67,5 +69,5 @@ def _refuse(batches: Batches, budget: Budget, calls: Sequence[QueuedCall], spent
     )
     first_of_each_step = {StepKey(queued.call.step).without_items: queued for queued in reversed(calls)}
     for queued in first_of_each_step.values():
-        batches.set_back(queued.call, Unanswered("budget", reason, budget=budget.key))
+        batches.record_unanswered(queued.call, Unanswered("budget", reason, budget=budget.key))
     batches.walks_again = True

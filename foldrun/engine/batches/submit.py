@@ -30,8 +30,9 @@ async def submit(batches: Batches) -> None:
     state = batches.state
     for (endpoint, _), queue in batches.spool.queues.items():
         if limit := state.queue_limits.get(endpoint.server):
-            is_taken = any(batch.server == endpoint.server for batch in state.open)
-            del queue[0 if is_taken else limit :]
+            # The account's queue takes one batch of this size at a time. A later walk queues the rest again.
+            is_full = any(batch.server == endpoint.server for batch in state.open)
+            del queue[0 if is_full else limit :]
         for calls in _split(endpoint.batch_api, queue):
             if fault := await _send(batches, endpoint, calls):
                 _give_back(batches, endpoint, calls, fault)
@@ -117,7 +118,6 @@ def _give_back(batches: Batches, endpoint: Endpoint, calls: list[QueuedCall], fa
         return
     error = endpoint.batch_api.error(fault, calls[0].call.model)
     hint = error.hint if fault.kind != "rejected" else "`batch: false` sends the calls directly"
+    why = Unanswered("failed", f"the batch was not taken: {error.message} ({hint})")
     for queued in calls:
-        batches.set_back(
-            queued.call, Unanswered("failed", f"the batch was not taken: {error.message} ({hint})")
-        )
+        batches.record_unanswered(queued.call, why)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -31,12 +32,12 @@ class LocalHost:
         self._run = run
         self._handoffs, self._identities = Handoffs(run.log), Identities(run)
         self._agents, self._scripts = AgentSteps(run, self._handoffs), ScriptSteps(run)
-        self._rooms: dict[Hashable, asyncio.Semaphore] = {}
+        self._limits: dict[Hashable, asyncio.Semaphore] = {}
         self._budgets: dict[str, tuple[Budget, ...]] = {}
 
     async def run(self, job: Job) -> Outcome:
         if job.frame.is_pipeline:
-            async with self._room_for(job):
+            async with self._limit_for(job):
                 return await self._run_whole(job)
         return await self._run_whole(job)
 
@@ -59,15 +60,15 @@ class LocalHost:
             self._run, job, each, self.body(), self._identities, self.instances(job), shares
         )
 
-    def _room_for(self, job: Job) -> asyncio.Semaphore:
+    def _limit_for(self, job: Job) -> asyncio.Semaphore:
         """The limit on how many items run one step of a pipeline at once.
 
         Items wait here, before the step starts, so that its budget is checked after the wait.
         """
         key, width = limit_of(self._run, job.step, job.key.declared)
-        if key not in self._rooms:
-            self._rooms[key] = asyncio.Semaphore(width)
-        return self._rooms[key]
+        if key not in self._limits:
+            self._limits[key] = asyncio.Semaphore(width)
+        return self._limits[key]
 
     async def run_condition(self, job: Job, option: str) -> bool | Failed:
         from foldrun.engine.steps.conditions import run_condition
@@ -125,11 +126,11 @@ class LocalHost:
         )
         if walked.parked:
             return PENDING
+        if walked.error and walked.rejected:
+            return Failed(walked.error, "rejected")
         if walked.error:
             # Paused, so that a resume goes on inside this attempt and keeps its finished steps.
-            return Failed(
-                walked.error, "rejected" if walked.rejected else "final" if walked.final else "paused"
-            )
+            return Failed(walked.error, "final" if walked.final else "paused")
         if walked.nothing_new:
             return Failed(NOTHING_NEW, "nothing-new")
         result = handoff.as_result(await handoff.replies_in(self._run.log, walked.result))
@@ -139,13 +140,14 @@ class LocalHost:
         value = read_value(result.text, step.schema) if step.json and not walked.skips else result
         if isinstance(value, Failed):
             return value
-        # Markers come from the last steps' records and not from the text, since an agent with an unclear
-        # reply was asked again, and only its record has that answer.
-        sought = None if step.json or not frame.markers else [marker.text for marker in frame.markers]
-        found = sought and await self.find_markers(walked.result.refs if walked.result else (), sought)
-        return replace(
-            value, stops=walked.stops, markers={k: int(v) for k, v in found.items()} if found else None
-        )
+        markers = None
+        if frame.markers and not step.json:
+            # Markers come from the last steps' records and not from the text, since an agent with an unclear
+            # reply was asked again, and only its record has that answer.
+            refs = walked.result.refs if walked.result else ()
+            found = await self.find_markers(refs, [marker.text for marker in frame.markers])
+            markers = {text: int(presence) for text, presence in found.items()}
+        return replace(value, stops=walked.stops, markers=markers)
 
     async def _inner_frame(self, active: ActiveStep, job: Job, step: FlowStep) -> Frame:
         outer, attempt, feedback = job.frame, active.row.record.attempts, active.row.state.feedback
@@ -158,16 +160,15 @@ class LocalHost:
         defaults = {
             name: schema["default"] for name, schema in step.flow.inputs.items() if "default" in schema
         }
+        instructions = [(step.flow.name, step.instruction)] if step.instruction else []
+        position = f"{job.position}/{attempt:03}/"
         return replace(
             outer,
             flow=outer.flow if step.is_pipeline else step.flow.name,
             key=job.key.in_attempt(attempt),
-            position=(position := f"{job.position}/{attempt:03}/"),
+            position=position,
             redone=(*outer.redone, (f"{job.position}/", position)) if attempt > 1 else outer.redone,
-            instructions=(
-                *outer.instructions,
-                *[(step.flow.name, step.instruction)] * bool(step.instruction),
-            ),
+            instructions=(*outer.instructions, *instructions),
             briefing=(*outer.briefing, *filter(None, told)),
             is_pipeline=step.is_pipeline,
             inputs=defaults | outer.inputs,
@@ -181,12 +182,8 @@ class LocalHost:
         if step.flow.budget is None:
             return ()
         if job.key not in self._budgets:
-            log = self._run.log
+            spent = partial(self._run.log.journal.spent, self._run.log.number, job.key)
             self._budgets[job.key] = self._run.budget(
-                step.name,
-                step.name,
-                step.flow.budget,
-                lambda: log.journal.spent(log.number, job.key),
-                str(job.key),
+                step.name, step.name, step.flow.budget, spent, str(job.key)
             )
         return self._budgets[job.key]

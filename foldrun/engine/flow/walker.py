@@ -82,7 +82,7 @@ class _Walk:
         self._before: dict[int, GroupResults | None] = {}  # by group index: the results that it was handed
         self._began: dict[int, str] = {}  # by group index: the position of its latest visit
         self._last_work: dict[str, ResultRef] = {}  # by step id
-        self._turning: dict[int, _LoopRound] = {}  # by the index of the group that loops
+        self._loops: dict[int, _LoopRound] = {}  # by the index of the group that loops
 
     async def run(self) -> WalkResult:
         index, ran = 0, False
@@ -92,9 +92,9 @@ class _Walk:
             if ending := await self._ending(visit, index):
                 return ending
             if any(outcome.status == "again" for _, outcome in visit):
-                index = self._turn_loop(index, visit)
+                index = self._next_round(index, visit)
                 continue
-            self._turning.pop(index, None)
+            self._loops.pop(index, None)
             self._add_results(visit)
             if self._found_nothing_new(visit):
                 if (index := await self._skip_to_next_new(index)) == len(self._groups):
@@ -141,8 +141,8 @@ class _Walk:
         return errors
 
     async def _visit(self, index: int) -> Visit:
-        group, turn = self._groups[index], self._turning.get(index)
-        kept = {job.step.id: (job, outcome) for job, outcome in (turn.kept if turn else [])}
+        group, repeat = self._groups[index], self._loops.get(index)
+        kept = {job.step.id: (job, outcome) for job, outcome in (repeat.kept if repeat else [])}
         jobs = [job for job in self._jobs(index) if job.step.id not in kept]
         skipped, failed = await route(self._host, group, jobs, self._results)
         skipped |= self._held_back([job for job in jobs if job.step.id not in skipped])
@@ -197,11 +197,11 @@ class _Walk:
         return [self._job(index, place, step) for place, step in enumerate(self._groups[index].steps)]
 
     def _job(self, index: int, place: int, step: Step) -> Job:
-        round_, turn = self._rounds[index], self._turning.get(index)
-        critique = tuple(ref for turning in self._turning.values() for ref in turning.critique)
-        redone = [turning.redone for turning in self._turning.values()]
+        round_, repeat = self._rounds[index], self._loops.get(index)
+        critique = tuple(ref for loop in self._loops.values() for ref in loop.critique)
+        redone = [loop.redone for loop in self._loops.values()]
         frame = replace(self._frame, file=None) if index and self._frame.file else self._frame
-        alone = bool(turn) and self._loop_start(index, [step]) == index
+        alone = bool(repeat) and self._loop_start(index, [step]) == index
         return Job(
             step=step,
             key=self._frame.key.inner(step.id).in_round(round_),
@@ -209,7 +209,7 @@ class _Walk:
             frame=replace(frame, redone=(*frame.redone, *redone)) if redone else frame,
             results=self._results,
             round=round_,
-            last_round=not step.loop or (turn.count if turn else 0) >= step.loop.repeats,
+            last_round=not step.loop or (repeat.count if repeat else 0) >= step.loop.repeats,
             revision=Revision(self._last_work.get(step.id), critique, alone) if critique else None,
             markers=self._markers[index],
             gate_result=None if index else self._passed,
@@ -253,12 +253,12 @@ class _Walk:
                 await self._host.skip(job, NOTHING_NEW)
         return index
 
-    def _turn_loop(self, index: int, visit: Visit) -> int:
+    def _next_round(self, index: int, visit: Visit) -> int:
         """Set up the next round, and return the index of the group that it starts from."""
         again = [(job, outcome) for job, outcome in visit if outcome.status == "again"]
         start = self._loop_start(index, [job.step for job, _ in again])
-        before = self._turning.get(index)
-        self._turning[index] = _LoopRound(
+        before = self._loops.get(index)
+        self._loops[index] = _LoopRound(
             count=before.count + 1 if before else 1,
             redone=(
                 min(self._began[start], before.redone[0] if before else "~"),

@@ -18,7 +18,7 @@ from foldrun.engine.job import Done, Failed, Job
 from foldrun.engine.markers import Presence, doubts, is_clear, one_a_line, presence
 from foldrun.engine.run import ActiveStep, Run, environment_of
 from foldrun.engine.steps.files import given_files
-from foldrun.engine.steps.first_message import Briefing, brief, first_message
+from foldrun.engine.steps.first_message import Briefing, first_message, make_briefing
 from foldrun.engine.steps.handoff import Handoffs
 from foldrun.journal.events import Origin, Summary
 from foldrun.journal.keys import StepKey
@@ -59,7 +59,7 @@ class AgentSteps:
         run, job = self._run, active.job
         async with briefings.lock:
             if (shared := (step.name, job.gate_words)) not in briefings.made:
-                briefings.made[shared] = await brief(run, self._handoffs, job, step)
+                briefings.made[shared] = await make_briefing(run, self._handoffs, job, step)
         briefing, index = briefings.made[shared], self._index(job, step)
         for note in briefing.notes:
             active.note(note)
@@ -100,10 +100,8 @@ class AgentSteps:
         if index := self._indexes.get(key):
             return index
         if self._documents.get(folder, (None,))[0] != run.folder.changes:
-            self._documents[folder] = (
-                run.folder.changes,
-                documents_in_scope(run.plan.root, run.plan.library, folder),
-            )
+            documents = documents_in_scope(run.plan.root, run.plan.library, folder)
+            self._documents[folder] = run.folder.changes, documents
         index = _Index((*step.agent.skills, *self._documents[folder][1]))
         if job.frame.item:
             self._indexes[key] = index
@@ -137,15 +135,14 @@ async def _with_markers(active: ActiveStep, conversation: Conversation, done: Do
     """Settle which markers the reply gives, and ask once more if it leaves any in doubt."""
     step = active.job.step
     markers = [*active.job.markers, *own_markers(step)]
-    found = {marker.text: Presence.LEADS * is_clear(marker.text, done.text) for marker in markers}
+    found = _clear_markers(markers, done.text)
     if not (unclear := doubts(markers, done.text, any_case=True)):
         return replace(done, markers=found or None)
-    groups = {marker.group for marker in unclear if marker.option == "case"}
-    asked = [marker for marker in markers if marker in unclear or marker.group in groups]
+    asked = _with_other_cases(unclear, markers)
     if isinstance(answer := await conversation.ask_aside(_which_markers(asked)), Failed):
         return replace(answer, report=done.text)
     answer = one_a_line(asked, answer)
-    found |= {marker.text: Presence.LEADS * is_clear(marker.text, answer) for marker in asked}
+    found |= _clear_markers(asked, answer)
     if unclear := doubts(asked, answer, any_case=False):
         words = ", ".join(dict.fromkeys(marker.text for marker in unclear))
         if any(marker.option in ("stop-if", "skip-if") for marker in unclear):
@@ -155,10 +152,18 @@ async def _with_markers(active: ActiveStep, conversation: Conversation, done: Do
         active.note(
             f"{step.name} was unclear about {words} when asked again, so its first reply's wording decided"
         )
-        groups = {marker.group for marker in unclear if marker.option == "case"}
-        guessed = (marker.text for marker in asked if marker in unclear or marker.group in groups)
-        found |= {text: int(presence(text, done.text)) for text in guessed}
+        found |= {m.text: int(presence(m.text, done.text)) for m in _with_other_cases(unclear, asked)}
     return replace(done, markers=found)
+
+
+def _clear_markers(markers: list[Marker], reply: str) -> dict[str, int]:
+    return {m.text: int(Presence.LEADS if is_clear(m.text, reply) else Presence.ABSENT) for m in markers}
+
+
+def _with_other_cases(unclear: list[Marker], markers: list[Marker]) -> list[Marker]:
+    """A doubt about one case is a doubt about all the cases of its group."""
+    groups = {marker.group for marker in unclear if marker.option == "case"}
+    return [marker for marker in markers if marker in unclear or marker.group in groups]
 
 
 def _which_markers(markers: list[Marker]) -> str:

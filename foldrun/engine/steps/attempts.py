@@ -178,12 +178,8 @@ def _next_attempt(row: StepRow) -> None:
 
 
 def _feedback(row: StepRow) -> str:
-    report = row.record.result
-    return (
-        f"{row.record.error}\n\nThe reply was:\n{report[:REPORT_IN_FEEDBACK]}"
-        if report
-        else f"{row.record.error}"
-    )
+    error, report = row.record.error, row.record.result
+    return f"{error}\n\nThe reply was:\n{report[:REPORT_IN_FEEDBACK]}" if report else f"{error}"
 
 
 async def _attempt(active: ActiveStep, body: Body) -> Done | Failed:
@@ -211,17 +207,16 @@ async def _attempt(active: ActiveStep, body: Body) -> Done | Failed:
     except Drift as drift:
         # If the recording lacks the call because that attempt failed, the replay fails in the same way.
         then = replay and replay.get(job.key, f"{active.attempt}/failed", Failure)
-        return (
-            Failed(then.reason, then.cause, kind=then.kind, overflow=then.overflow)
-            if then and isinstance(drift, NotRecorded)
-            else Failed(str(drift), "final")
-        )
+        if then and isinstance(drift, NotRecorded):
+            return Failed(then.reason, then.cause, kind=then.kind, overflow=then.overflow)
+        return Failed(str(drift), "final")
     except UserError as error:
         return Failed(str(error), "paused")
     except OSError as error:
         if clock.expired():
             return _timed_out(active, job)
-        return Failed(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}", "paused")
+        where = f": {error.filename}" if error.filename else ""
+        return Failed(f"{error.strerror or error}{where}", "paused")
 
 
 def _timed_out(active: ActiveStep, job: Job) -> Failed:

@@ -33,13 +33,10 @@ async def run_condition(run: Run, job: Job, option: str) -> bool | Failed:
         answer = Failed(str(error), "final" if isinstance(error, Drift) else "work")
     if isinstance(answer, Checked):
         return answer.passed
-    failed = (
-        answer
-        if earlier and answer.reason == earlier.reason
-        else Failed(run.mask(f"{option}: {answer.reason}"), answer.cause)
-    )
-    active.fail(failed, failed_key)
-    return failed
+    if not (earlier and answer.reason == earlier.reason):  # a recorded failure has the prefix already
+        answer = Failed(run.mask(f"{option}: {answer.reason}"), answer.cause)
+    active.fail(answer, failed_key)
+    return answer
 
 
 async def _ask(run: Run, job: Job, command: Verify) -> Checked | Failed:

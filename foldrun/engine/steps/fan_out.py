@@ -91,11 +91,12 @@ async def _run_items(
     if listed.dropped or listed.notes:
         active.log.write("dropped", dropped := Dropped(listed.dropped, listed.notes))
         _note_dropped(active, dropped)
+    depth = job.results.depth if job.results else 0
     frame = replace(
         job.frame,
         hidden=job.frame.hidden.union(listed.sources),
         fan_out=job.frame.fan_out or job.key,
-        shared_depth=job.frame.shared_depth if shares else job.results.depth if job.results else 0,
+        shared_depth=job.frame.shared_depth if shares else depth,
     )
     run.inbox.fan_outs_began[job.key] = time.time()
     return await instances(run, replace(job, frame=frame), each, active.log, items).run(body)
@@ -127,7 +128,8 @@ def width_of(run: Run, step: BaseStep, parallel: int | None) -> int:
 def limit_of(run: Run, step: BaseStep, name: str) -> tuple[Hashable, int]:
     """The key and size of the limit on a pipeline's step. Steps with no `parallel:` share their model's."""
     shared = run.candidate(step) if isinstance(step, AgentStep) and not step.at_once else None
-    return (shared.endpoint, shared.model) if shared else name, width_of(run, step, step.at_once)
+    key = (shared.endpoint, shared.model) if shared else name
+    return key, width_of(run, step, step.at_once)
 
 
 class Instances:
@@ -273,9 +275,10 @@ class Instances:
 
 
 def _note_dropped(active: ActiveStep, dropped: Dropped | None) -> None:
-    for text in dropped.notes if dropped else ():
+    if not dropped:
+        return
+    for text in dropped.notes:
         active.note(text)
-    if dropped and dropped.items:
-        active.note(
-            f"{active.job.step.name}: `max:` dropped {dropped.items:,} item{'s' * (dropped.items > 1)}"
-        )
+    if dropped.items:
+        noun = "item" if dropped.items == 1 else "items"
+        active.note(f"{active.job.step.name}: `max:` dropped {dropped.items:,} {noun}")

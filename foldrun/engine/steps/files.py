@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from foldrun.diagnostics import UserError
 from foldrun.engine.effects import EffectRequest
 from foldrun.engine.job import Failed, Job
@@ -39,6 +41,13 @@ async def listed_files(active: ActiveStep, pattern: str, most: int) -> Items:
         files += await asyncio.to_thread(list, batch)
     files = [ListedFile(run.mask(file.path), file.digest, file.size) for file in files]
     return Items(file_items(files), len(found.paths) - len(files), [], files)
+
+
+async def with_files_of_today(active: ActiveStep, items: Items) -> Items:
+    """For a retry, since a file may have been mended under the same name."""
+    policy = (await environment_of(active.run, active.job)).policy
+    files = await asyncio.to_thread(list, (listed_file(file.path, policy) for file in items.files))
+    return replace(items, files=files)
 
 
 def file_items(files: list[ListedFile]) -> list[Json]:
@@ -93,9 +102,8 @@ def size_of_files(active: ActiveStep) -> int:
     if not isinstance(job.step, AgentStep) or not (job.frame.file or job.step.attach) or active.run.replay:
         return 0
     inputs = (folder / path for path in _inputs(job, job.step))
-    return sum(os.path.getsize(file) for file in inputs if os.path.isfile(file)) + (
-        job.frame.file.size if job.frame.file else 0
-    )
+    own = job.frame.file.size if job.frame.file else 0
+    return own + sum(os.path.getsize(file) for file in inputs if os.path.isfile(file))
 
 
 async def check_unchanged(

@@ -30,7 +30,7 @@ class Briefing(Struct, frozen=True):
     parts: Parts
 
 
-async def brief(run: Run, handoffs: Handoffs, job: Job, step: AgentStep) -> Briefing:
+async def make_briefing(run: Run, handoffs: Handoffs, job: Job, step: AgentStep) -> Briefing:
     handoff = Handoff("", "") if job.share else await handoffs.for_job(job)
     told = [*job.frame.briefing, *told_at_gates(job), await critique(handoffs, job)]
     is_per_item = job.frame.item is not None and job.fan_out is None
@@ -170,10 +170,7 @@ def _team(step: AgentStep) -> str:
 
 
 def _parts(job: Job, step: AgentStep) -> Parts:
-    """What a recording compares of the message.
-
-    Of the hand-off it names only the steps, which are recorded.
-    """
+    """What a recording compares of the message. Of the hand-off, that is only the steps' names."""
     return {
         "task": job.frame.task or "",
         "inputs": "\n".join(f"- {name}: {as_text(value)}" for name, value in job.frame.inputs.items()),
@@ -183,7 +180,7 @@ def _parts(job: Job, step: AgentStep) -> Parts:
         "caller's instruction": job.frame.instructions[-1][1] if job.frame.instructions else "",
         "instruction": step.instruction,
         "questions": "\n".join(gate.question for gate in step.gates if gate.question),
-        "output": "json" * step.json,
+        "output": "json" if step.json else "",
         "schema": "" if step.schema is None else encode(step.schema),
         "markers": ", ".join(dict.fromkeys(marker.text for marker in job.markers)),
         "until": (step.loop and step.loop.until) or "",

@@ -25,7 +25,7 @@ LARGEST_WINDOW = 200_000  # beyond this many tokens, several providers charge mo
 # third of the window for the instructions and the reply.
 BYTES_A_TOKEN = 2
 SMALLEST_SHARE = 1_000  # bytes
-_JOINT = "\n\n"
+_SEPARATOR = "\n\n"
 
 
 async def run_fold(
@@ -43,7 +43,8 @@ async def run_fold(
         stored = [Share(run.log.keep(run.mask(text)), len(shares) == 1, are_parts) for text in shares]
         position = f"{job.position}.{level:03}"
         if len(shares) == 1:
-            key, has_tried_whole = job.key.in_level(level) if has_tried_whole else job.key, True
+            key = job.key.in_level(level) if has_tried_whole else job.key
+            has_tried_whole = True
             outcome = await run_job(replace(job, key=key, position=position, share=stored[0]))
         else:
             part = _part_job(job, fold, level, position)
@@ -67,11 +68,8 @@ async def _set_aside(run: Run, level: ResultRef) -> None:
     """Smaller shares take over this level's work, so its failures are not the run's."""
     for row in list(await run.log.rows(level.key, fanned=level.fanned)):
         if (record := row.record).status == "failed" and not row.state.replaced:
-            record.status, record.error, record.note = (
-                "skipped",
-                None,
-                f"done in smaller shares: {record.error}",
-            )
+            record.note = f"done in smaller shares: {record.error}"
+            record.status, record.error = "skipped", None
             run.log.save(row)
     settle(run, level.key)
 
@@ -114,11 +112,13 @@ def _by_count(replies: Sequence[str], size: int) -> list[str]:
     """Splits the replies into shares of nearly equal count, so that the last is not left with one reply."""
     shares = max(1, ceil(len(replies) / size))
     ends = [len(replies) * number // shares for number in range(shares + 1)]
-    return [_JOINT.join(replies[ends[number] : ends[number + 1]]) for number in range(shares)]
+    return [_SEPARATOR.join(replies[ends[number] : ends[number + 1]]) for number in range(shares)]
 
 
 def _by_size(replies: Sequence[str], size: int) -> list[str]:
-    return list(_packed([piece for reply in replies for piece in _pieces(reply, size)], size, _JOINT)) or [""]
+    return list(
+        _packed([piece for reply in replies for piece in _pieces(reply, size)], size, _SEPARATOR)
+    ) or [""]
 
 
 def _pieces(reply: str, size: int) -> list[str]:
@@ -142,18 +142,18 @@ def _cut(line: str, size: int) -> Iterator[str]:
     yield line[start:]
 
 
-def _packed(texts: Sequence[str], size: int, joint: str) -> Iterator[str]:
+def _packed(texts: Sequence[str], size: int, separator: str) -> Iterator[str]:
     share: list[str] = []
     used = 0
     for text in texts:
         length = len(text.encode())
         if share and used + length > size:
-            yield joint.join(share)
+            yield separator.join(share)
             share, used = [], 0
         share.append(text)
-        used += length + len(joint)
+        used += length + len(separator)
     if share:
-        yield joint.join(share)
+        yield separator.join(share)
 
 
 def _not_shrinking(run: Run, job: Job) -> Outcome:

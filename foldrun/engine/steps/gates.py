@@ -77,10 +77,14 @@ async def _question(active: ActiveStep, gate: Gate, items: Items | None, scripts
     runs_again = gate.kind == "approve" and any(not (tool.outward or tool.reuse) for tool in scripts_inside)
     waiting = Waiting(agent=step.name, kind=gate.kind, question=gate.question, preview=preview)
     waiting.on_reject = "sends-back" if job.rejection_repeats else None
-    kind = GateRequest if listed is None else _FanOutGateRequest
-    request = kind(active, waiting, shown, seconds=gate.seconds, spends_approval=runs_again, files=files)
-    if isinstance(request, _FanOutGateRequest):
-        request.items = {each.label: each.text for same in (listed or {}).values() for each in same}
+    if listed is None:
+        return GateRequest(
+            active, waiting, shown, seconds=gate.seconds, spends_approval=runs_again, files=files
+        )
+    request = _FanOutGateRequest(
+        active, waiting, shown, seconds=gate.seconds, spends_approval=runs_again, files=files
+    )
+    request.items = {each.label: each.text for same in listed.values() for each in same}
     return request
 
 
@@ -119,13 +123,8 @@ async def _handed_over(
 ) -> list[list[StepRecord]]:
     """What the step is about to be handed. For a tool step that is exactly what its script will get."""
     if isinstance(job.step, ToolStep):
-        return [
-            [
-                record
-                for record in await scripts.previous(job)
-                if record.status == "completed" and record.result
-            ]
-        ]
+        records = await scripts.previous(job)
+        return [[record for record in records if record.status == "completed" and record.result]]
     previous, hidden = latest(job.results), job.frame.hidden.union(items.sources if items else ())
     groups = [work_of(previous), *([previous] if previous and previous.judges else [])]
     return [await handed_in(run.log, group, hidden) for group in groups]
@@ -158,7 +157,7 @@ class _FanOutGateRequest(GateRequest):
     async def wait(self) -> Decision | Failed:
         left = self._left()
         earlier = f", besides {len(self._passed):,} let through earlier" if self._passed else ""
-        heading = f"{len(left):,} item{'s' * (len(left) != 1)}{earlier}:"
+        heading = f"{len(left):,} {'item' if len(left) == 1 else 'items'}{earlier}:"
         listing = "\n".join([heading, *map(self.items.__getitem__, left)])
         self.waiting.preview = "\n\n".join(filter(None, [listing, self.waiting.preview]))
         decision = await super().wait()

@@ -54,7 +54,8 @@ class Handoffs:
                 for pairs in (texts, earlier)
             )
             rest = [_left_out(left_out)] if left_out and _is_own(job, left_out) == own else []
-            return "\n\n".join([*now, *["Earlier work, newest first:"] * bool(before), *before, *rest])
+            heading = ["Earlier work, newest first:"] if before else []
+            return "\n\n".join([*now, *heading, *before, *rest])
 
         note = (
             f"{job.step.name} was not sent all the earlier groups, which pass {EARLIER_CHARACTERS:,} "
@@ -189,7 +190,9 @@ async def find_markers(log: RunLog, refs: Iterable[ResultRef], markers: Sequence
     found = dict.fromkeys(markers, Presence.ABSENT)
     for ref in refs:
         for row in await log.rows(ref.key, fanned=ref.fanned):
-            for marker in markers if row.record.status == "completed" and not row.state.replaced else ():
+            if row.record.status != "completed" or row.state.replaced:
+                continue
+            for marker in markers:
                 found[marker] = max(found[marker], presence_in(marker, row, json=ref.json))
     return found
 

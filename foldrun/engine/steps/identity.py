@@ -62,7 +62,7 @@ def key_of(value: Json, key: Sequence[str]) -> str | None:
 
 def _numbered(noun: str, numbers: list[int]) -> str:
     more = f" and {len(numbers) - NAMED:,} more" if len(numbers) > NAMED else ""
-    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:NAMED]))}{more}"
+    return f"{noun if len(numbers) == 1 else noun + 's'} {', '.join(map(str, numbers[:NAMED]))}{more}"
 
 
 def brief(value: Json) -> str:
@@ -112,11 +112,8 @@ class Identities:
         ledger = (ledgers := run.ledgers.of(job))[0]
         known = [item for name in ledgers for item in stored.listed_under(run.log.journal.db, name, parents)]
         by_identity = _by_identity(known, items.key)
-        moved = (
-            self._elsewhere(run.spec.lineage, each.source, len(levels_of(job.item_id)) + 1, items.key)
-            if run.spec.lineage
-            else {}
-        )
+        depth, lineage = len(levels_of(job.item_id)) + 1, run.spec.lineage
+        moved = self._elsewhere(lineage, each.source, depth, items.key) if lineage else {}
         unknown = []
         for item_id, value in zip(items.ids, values, strict=True):
             identity = _identity(item_id, value, items.key)
@@ -168,10 +165,8 @@ class Identities:
         self, ledger: str, source: str, depth: int, key: tuple[str, ...]
     ) -> dict[str, list[str]]:
         """The source's items at other depths, in case the fan-out was moved into or out of another."""
-        run = self._run
-        return _by_identity(
-            list(stored.listed_at_other_depths(run.log.journal.db, ledger, source, depth)), key
-        )
+        db = self._run.log.journal.db
+        return _by_identity(list(stored.listed_at_other_depths(db, ledger, source, depth)), key)
 
 
 def _identity(item_id: str, value: Json, key: tuple[str, ...]) -> str:
@@ -190,9 +185,13 @@ def _by_identity(items: list[ListedItem], key: tuple[str, ...]) -> dict[str, lis
 
 
 async def _confirm(active: ActiveStep, each: FanOut, old: list[Json], new: list[Json]) -> Failed | None:
-    fix = "give the step a `key:` such as `key: email`" + ", on JSON items or rows" * (each.over == "lines")
-    fix = "give the step `key: path`" if each.over == "files" else fix
-    fix = "give `key:` fields that the old items have too" if each.key else fix
+    if each.key:
+        fix = "give `key:` fields that the old items have too"
+    elif each.over == "files":
+        fix = "give the step `key: path`"
+    else:
+        where = ", on JSON items or rows" if each.over == "lines" else ""
+        fix = f"give the step a `key:` such as `key: email`{where}"
     lines = ["No longer listed:", *map(brief, old[:NAMED]), "", "New:", *map(brief, new[:NAMED])]
     text = CHANGED.format(gone=len(old), new=len(new), fix=fix)
     refusal = f"a person chose not to send to the changed items; {fix}"

@@ -104,12 +104,14 @@ class ItemRows:
         order = {source.name: place for place, source in enumerate(sources, 1)} | {_OWN: 0}
         whole = [cell for cell in seen if cell[1] is None]
         result = next((c for s in reversed(sources) for c in whole if s.is_result and c[0] == s.name), None)
-        if result is None and (replies := [cell for cell in whole if cell[0] != _OWN]):
-            result = replies[0] if len(replies) == 1 and not any(s.is_result for s in sources) else None
+        replies = [cell for cell in whole if cell[0] != _OWN]
+        if len(replies) == 1 and not any(source.is_result for source in sources):
+            result = replies[0]
         taken, names = {"", *LAST_COLUMNS}, {}
         for cell in sorted(seen, key=lambda cell: (cell == result, order.get(cell[0], len(order)))):
             source, field = cell
-            name = field if field is not None else "result" if source else _ITEM
+            whole_name = "result" if source else _ITEM
+            name = whole_name if field is None else field
             if cell != result:
                 name = next(n for n in _spellings(source, name) if n.strip().casefold() not in taken)
             taken.add(name.strip().casefold())
@@ -138,11 +140,12 @@ class ItemRows:
         cells = _cells(_OWN, record.item)
         for step, found in inner.items():
             replies = [_reply(row.record) for row in found if row.record.status == "completed"]
-            name = self._sources[step].name if step in self._sources else step
-            cells |= _cells(name, replies if found[0].fan_out else replies[0]) if replies else {}
+            if replies:
+                name = self._sources[step].name if step in self._sources else step
+                cells |= _cells(name, replies if found[0].fan_out else replies[0])
         if _OWN not in self._sources:
             return _Item(
-                record, cells, *self._standing(own, [row for found in inner.values() for row in found])
+                record, cells, *self._status(own, [row for found in inner.values() for row in found])
             )
         is_repeated = record.data is not None and any(
             row.record.data == record.data for row, *_ in inner.values()
@@ -165,7 +168,7 @@ class ItemRows:
                 steps[part.step] = [*(steps.get(part.step, ()) if (part.item or 0) > 1 else ()), row]
         return steps
 
-    def _standing(self, own: StepRow, inner: list[StepRow]) -> tuple[StepStatus, str | None]:
+    def _status(self, own: StepRow, inner: list[StepRow]) -> tuple[StepStatus, str | None]:
         """The item's status and error, as of the last group that the row covers."""
         last = [row for row in inner if row.record.group == self._last_group]
         errors = "; ".join(f"{row.record.agent}: {row.record.error}" for row in inner if row.record.error)
@@ -175,11 +178,9 @@ class ItemRows:
         }
         if "failed" in statuses or ("completed" not in statuses and own.record.status == "failed"):
             return "failed", errors or own.record.error
-        return (
-            ("completed", errors or None)
-            if "completed" in statuses
-            else ("skipped", errors or _why(own.record))
-        )
+        if "completed" in statuses:
+            return "completed", errors or None
+        return "skipped", errors or _why(own.record)
 
 
 def _spellings(source: str, name: str) -> Iterator[str]:

@@ -11,10 +11,9 @@ from foldrun.diagnostics import UserError
 from foldrun.engine.effects import Drift, EffectRequest
 from foldrun.engine.job import Failed, Job, groups_of, work_of
 from foldrun.engine.run import ActiveStep, Run, environment_of
-from foldrun.engine.steps.files import listed_files
+from foldrun.engine.steps.files import listed_files, with_files_of_today
 from foldrun.engine.steps.handoff import replies_of
 from foldrun.engine.steps.identity import check_keys
-from foldrun.engine.steps.retried_items import items_before, with_files_of_today
 from foldrun.journal.database import JournalError
 from foldrun.journal.events import Failure, Items, ResultRef
 from foldrun.journal.stored import encode
@@ -32,7 +31,7 @@ _FENCE_OR_RULE = lazy_pattern(r"(?:`{3,}|~{3,})[^`]*|[-*_]{3,}")
 async def listed_items(active: ActiveStep, each: FanOut) -> Items | Failed:
     """The fan-out's items. If they cannot be listed, the failure is recorded on the fan-out's own row."""
     try:
-        items = await active.effect("items", EffectRequest(Items), lambda: _taken(active, each))
+        items = await active.effect("items", EffectRequest(Items), lambda: _items_to_run(active, each))
     except JournalError:
         raise
     except (UserError, OSError) as error:
@@ -53,14 +52,14 @@ def _why_unlisted(active: ActiveStep, error: Exception) -> Failed:
     return Failed(run.mask(str(error)), "final" if is_drift else "work")
 
 
-async def _taken(active: ActiveStep, each: FanOut) -> Items:
+async def _items_to_run(active: ActiveStep, each: FanOut) -> Items:
     if each.new:
         from foldrun.engine.steps.taking import take
 
         listed = await _gather(active, replace(each, max=None))  # `max:` counts only the new ones
         items = take(active.run, active.job, each, listed)
-    elif each.over in ("rows", "files") and (before := items_before(active.run, active.job)):
-        return await with_files_of_today(active.run, active.job, before)
+    elif each.over in ("rows", "files") and (before := active.run.retried_items(active.job)):
+        return await with_files_of_today(active, before)
     else:
         items = await _gather(active, each)
     if count := active.run.spec.sample:

@@ -24,7 +24,7 @@ class NewItem(Struct, frozen=True):
     seen: Seen | None  # set if a run has taken it before
 
 
-class Sorted(Struct, kw_only=True):
+class SortedItems(Struct, kw_only=True):
     new: list[NewItem] = []
     finished: int = 0
     changed: int = 0  # of the finished ones, those whose fields are no longer what they were
@@ -34,7 +34,7 @@ class Sorted(Struct, kw_only=True):
 
 def sort_items(
     journal: Journal, flow: Flow, each: FanOut, listed: Items, run_id: str = "", redone: Collection[str] = ()
-) -> Sorted:
+) -> SortedItems:
     """`listed` is the whole table or folder, before `max:`.
 
     Items that the run `run_id` holds count as new, and so do those that a run in `redone` has finished.
@@ -50,7 +50,7 @@ def sort_items(
     by_id = {item_id: item for item in unkeyed for item_id in item.ids}
     # Under a `key:` that was added later, several stored items may be one. It is finished if any of them is.
     by_key |= {key: item for key, item in zip(keys, known, strict=True) if key and item.finished}
-    found, matched = Sorted(held=Counter()), set()
+    found, matched = SortedItems(held=Counter()), set()
     for place, (item_id, value) in enumerate(zip(ids, listed.values, strict=True)):
         item = (each.key and by_key.get(key_of(value, each.key) or "")) or by_id.get(item_id)
         if item:
@@ -130,7 +130,7 @@ def _keys(known: Sequence[Seen], key: Sequence[str], rows: Sequence[Json]) -> li
     lacking = [item for item, found in zip(known, keys, strict=True) if not found]
     dropped = {name for item in lacking for name in _columns(item.value)} - _columns(rows[0])
     shared = Counter({name: _rows_in_common(lacking, [name], rows, key) for name in sorted(dropped)})
-    for former, _ in (+shared).most_common():
+    for former in (name for name, rows_shared in shared.most_common() if rows_shared):
         keys = [found or key_of(item.value, [former]) for item, found in zip(known, keys, strict=True)]
     return keys
 

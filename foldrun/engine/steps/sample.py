@@ -3,7 +3,7 @@
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from foldrun.journal.events import Items, NewItems, Population
+from foldrun.journal.events import Items, Population
 from foldrun.journal.stored import digest
 
 
@@ -29,6 +29,6 @@ def sampled(items: Items, count: int) -> Items:
         items,
         values=[items.values[at] for at in taken],
         files=[items.files[at] for at in taken] if items.files else [],
-        new=new and NewItems([new.names[at] for at in taken], [new.ids[at] for at in taken], new.doubts),
+        new=new and replace(new, names=[new.names[at] for at in taken], ids=[new.ids[at] for at in taken]),
         sample_of=Population(total, sum(sizes)),
     )

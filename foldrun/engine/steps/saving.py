@@ -31,10 +31,11 @@ _FENCED = re.compile(r"^ {0,3}(`{3,})[^`\n]*\n(.*?)^ {0,3}\1\s*$", re.DOTALL | r
 
 async def save_items(run: Run, job: Job) -> Failed | None:
     await run.log.writer.durable()
+    new = _new_items(run, job.key) if job.step.each and job.step.each.new else None
     for save in job.step.saves:
         rows = ItemRows(run.log, job.key, row_sources(job.step, save.group))
         try:
-            if new := _new_items(run, job.key) if job.step.each and job.step.each.new else None:
+            if new:
                 _add_rows(run, save.path, dict(zip(new.names, rows, strict=True)))
                 continue
             _keep_earlier_table(run, job, save.path)
@@ -72,7 +73,8 @@ def _add_rows(run: Run, path: str, rows: dict[str, dict[str, Json]]) -> None:
     """The table of an `each: new` step holds the rows of all its runs, by the names of their items."""
     db, flow, now = run.log.journal.db, run.plan.flow.name, time.time()
     with lock_of(run.log.journal, flow):
-        if not (earlier := {} if run.stand_in else dict(seen.saved_rows(db, flow, path))):
+        earlier = {} if run.stand_in else dict(seen.saved_rows(db, flow, path))
+        if not earlier:
             _keep_table(run, path)
         _write_rows(run, path, earlier | rows)
         if not run.spec.test:
@@ -85,9 +87,10 @@ def add_later_rows(run: Run) -> None:
     db, flow, steps = run.log.journal.db, run.plan.flow.name, dict(new_steps(run.plan.flow))
     for taking in run.ledgers.takings():
         paths = [save.path for save in steps[taking.step.declared].saves if save.path.startswith("outputs/")]
-        new = _new_items(run, taking.step) if paths and taking.digest else None
-        for path in paths if new else ():
-            own = new and seen.last_saved(db, flow, path, new.names[0])
+        if not (paths and taking.digest and (new := _new_items(run, taking.step))):
+            continue
+        for path in paths:
+            own = seen.last_saved(db, flow, path, new.names[0])
             if own and own < (seen.last_saved(db, flow, path) or 0) and (run.folder.path / path).exists():
                 _write_rows(run, path, dict(seen.saved_rows(db, flow, path)))
 
@@ -148,11 +151,7 @@ def _rows_in_text(reply: str) -> Sequence[Mapping[str, Json]]:
     except csv.Error:
         header, rows = [], []
     is_prose = any(name.startswith(" ") for name in header) and text is reply  # as in "Dear Bob, hello"
-    if (
-        rows
-        and not is_prose
-        and len(set(header)) == len(header) > 1
-        and all(len(row) == len(header) for row in rows)
-    ):
+    is_table = len(set(header)) == len(header) > 1 and all(len(row) == len(header) for row in rows)
+    if rows and is_table and not is_prose:
         return [dict(zip(header, row, strict=True)) for row in rows]
     return [{"result": reply}]

@@ -76,17 +76,13 @@ class ScriptSteps:
                 # An earlier step may have moved it, but what is sent must be what was read and approved.
                 await check_unchanged(file, await environment_of(run, job), may_be_gone=True)
             if not step.tool.outward:
-                return await _approved_again(active, key, given) or await execute()
+                return await _approved_again(active, given) or await execute()
             from foldrun.journal.format_1 import script_digest
 
-            item = job.frame.item and job.frame.item.value
+            item, name = job.frame.item and job.frame.item.value, step.tool.name
+            old_digest = script_digest(given.head, given.shown)
             call = OutwardCall(
-                step.tool.name,
-                given.digest,
-                given.shown,
-                item,
-                step.tool.name,
-                script_digest(given.head, given.shown),
+                name, given.digest, given.shown, item, declared=name, format_1_digest=old_digest
             )
             return await send_once(active, key, call, execute)
 
@@ -199,24 +195,23 @@ class _ScriptRequest(EffectRequest[Ran]):
 
     def reused(self, earlier: EarlierRuns) -> Found[Ran] | None:
         job = self._job
-        for found in (
-            earlier.find(self._digest, Ran, job.key, job.item_id, any_item=False) if self._digest else ()
-        ):
+        if not self._digest:
+            return None
+        for found in earlier.find(self._digest, Ran, job.key, job.item_id, any_item=False):
             if found.completed:
                 return taken(found, Ran(True, found.value.output, reused=True), self._digest, job.item_id)
         return None
 
 
-async def _approved_again(active: ActiveStep, key: str, given: ScriptInput) -> Failed | None:
+async def _approved_again(active: ActiveStep, given: ScriptInput) -> Failed | None:
     """Asks again if a `reuse: true` script has to run, and its approval was only kept from an earlier run."""
     job = active.job
     said = zip(job.step.gates, job.gate_result.said, strict=True) if job.gate_result else ()
     if not any(gate.kind == "approve" and words.is_earlier(job.frame.item) for gate, words in said):
         return None
     waiting = Waiting(agent=job.step.name, kind="approve", preview=given.shown)
-    decision = await GateRequest(active, waiting, [job.step.name, given.digest], spends_approval=True).ask(
-        "again"
-    )
+    question = GateRequest(active, waiting, [job.step.name, given.digest], spends_approval=True)
+    decision = await question.ask("again")
     if isinstance(decision, Failed):
         return decision
     return None if decision.passes else Failed(f"rejected by {decision.author or 'a person'}", "rejected")

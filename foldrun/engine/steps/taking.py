@@ -11,8 +11,7 @@ from foldrun.engine.job import Job
 from foldrun.engine.run import Run
 from foldrun.engine.steps.identity import can_send
 from foldrun.engine.steps.item_rows import ItemRows, row_sources
-from foldrun.engine.steps.new_items import NewItem, Sorted, live_runs, look_alikes, sort_items
-from foldrun.engine.steps.retried_items import items_before
+from foldrun.engine.steps.new_items import NewItem, SortedItems, live_runs, look_alikes, sort_items
 from foldrun.journal import outward, seen
 from foldrun.journal.events import Items, NewItems
 from foldrun.journal.keys import StepKey
@@ -39,29 +38,32 @@ def take(run: Run, job: Job, each: FanOut, listed: Items) -> Items:
     redone = run.spec.reuses if run.spec.redo_from is not None else ()
     with lock_of(journal, flow.name):
         if run.stand_in:  # an eval's verdict must not depend on what real runs have seen
-            found = Sorted(new=[NewItem(*pair, None) for pair in enumerate(listed.ids())], held=Counter())
+            found = SortedItems(
+                new=[NewItem(*pair, None) for pair in enumerate(listed.ids())], held=Counter()
+            )
         else:
             found = sort_items(journal, flow, each, listed, run.log.id, redone)
-        if (before := items_before(run, job)) and before.new:
+        if (before := run.retried_items(job)) and before.new:
             ids = {item_id for ids in before.new.ids for item_id in ids}
             found.new = [item for item in found.new if ids & {item.id, *(item.seen.ids if item.seen else ())}]
-        new, now = found.new[: None if run.spec.mark_seen else each.max], time.time_ns()
+        new = found.new if run.spec.mark_seen else found.new[: each.max]
+        now = time.time_ns()  # an item's name sorts by when it was first taken
         items = [_as_taken(run, each, listed, item, f"{now:016x}.{item.place:07}") for item in new]
         if not run.spec.test:
             _hold(run, job, items)
     values = [item.value for item in items]
-    alike = (
-        look_alikes(found.gone, values, listed.values) if each.over == "rows" and can_send(job.step) else ()
-    )
-    doubts = [item.value for item in alike if not run.spec.test and _was_sent_to(run, item)]
+    doubts = []
+    if each.over == "rows" and can_send(job.step) and not run.spec.test:
+        alike = look_alikes(found.gone, values, listed.values)
+        doubts = [item.value for item in alike if _was_sent_to(run, item)]
     former = "" if found.finished or run.spec.test else _former_flow(run, each, new)
     return Items(
         values,
-        len(found.new) - len(new),
-        [],
-        [listed.files[item.place] for item in new] if listed.files else [],
-        [*listed.notes, *_notes(run, each, found)],
-        NewItems([item.name for item in items], [item.ids for item in items], doubts, former),
+        dropped=len(found.new) - len(new),
+        sources=[],
+        files=[listed.files[item.place] for item in new] if listed.files else [],
+        notes=[*listed.notes, *_notes(run, each, found)],
+        new=NewItems([item.name for item in items], [item.ids for item in items], doubts, former),
         sample_of=before.sample_of if before else None,
     )
 
@@ -117,20 +119,22 @@ def _former_flow(run: Run, each: FanOut, new: list[NewItem]) -> str:
     return ""
 
 
-def _notes(run: Run, each: FanOut, found: Sorted) -> Iterator[str]:
-    def counted(number: int, verbs: str) -> str:
-        return f"{number:,} {each.over[: -1 if number == 1 else None]} {verbs.split()[number != 1]}"
+def _notes(run: Run, each: FanOut, found: SortedItems) -> Iterator[str]:
+    def counted(number: int, singular: str, plural: str) -> str:
+        if number == 1:
+            return f"1 {each.over.removesuffix('s')} {singular}"
+        return f"{number:,} {each.over} {plural}"
 
     if not (found.new or run.spec.mark_seen):
-        again = "; `rerun --from 1` works on that run's items again" * bool(
-            run.spec.lineage and found.finished
-        )
+        is_rerun = run.spec.lineage and found.finished
+        again = "; `rerun --from 1` works on that run's items again" if is_rerun else ""
         yield f"nothing new in {each.path}{again}"
     if found.changed:
         again = f"`foldrun forget {run.plan.flow.name} --item KEY` makes one new again"
-        yield f"{counted(found.changed, 'has have')} changed in {each.path}, under the same `key:`; {again}"
+        rows_have = counted(found.changed, "has", "have")
+        yield f"{rows_have} changed in {each.path}, under the same `key:`; {again}"
     for other, number in found.held.most_common(NAMED):
-        yield f"{counted(number, 'is are')} left to run {other}, which is at work or parked"
+        yield f"{counted(number, 'is', 'are')} left to run {other}, which is at work or parked"
 
 
 def _listings(run: Run) -> Iterator[tuple[Taking, NewItems]]:
@@ -154,9 +158,8 @@ def take_back(run: Run) -> tuple[RunStatus, Ending] | None:
             return None
     others = ", ".join(sorted({item.runs[0] for item in lost})[:NAMED])
     if sum(item.finished for item in lost) == len(names):
-        return "completed", Ending(
-            notes=[f"nothing was left to do: run {others} has finished this run's items"]
-        )
+        note = f"nothing was left to do: run {others} has finished this run's items"
+        return "completed", Ending(notes=[note])
     what = f"run {others} has since taken {len(lost):,}" if lost else "`foldrun forget` has dropped some"
     error = f"{what} of this run's {len(names):,} new items; `foldrun run {flow}` takes whatever is left"
     return "failed", Ending(error=error, final=len(items) < len(names) or any(item.finished for item in lost))

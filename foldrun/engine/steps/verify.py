@@ -137,22 +137,16 @@ async def judge(
 ) -> Checked | Failed:
     """The verdict, or why there is none."""
     system = SystemPrompt(JUDGE, JUDGE, {"judge": requirement})
-    answer = await ask_once(
-        active,
-        key,
-        "judge",
-        model,
-        system,
-        f"Requirement: {requirement}\n\n<reply>\n{defused(reply)}\n</reply>",
-        item_id=item_id,
-    )
+    question = f"Requirement: {requirement}\n\n<reply>\n{defused(reply)}\n</reply>"
+    answer = await ask_once(active, key, "judge", model, system, question, item_id=item_id)
     if isinstance(answer, Failed):
         return Failed(f"the judge gave no verdict: {answer.reason}", answer.cause, kind=answer.kind)
     rejection = f'the judge of "{requirement}" said: {answer.strip()}'
-    for line in answer.splitlines():
-        passed, failed = (presence(word, line) for word in ("PASS", "FAIL"))
-        if active.run.reads_loosely and passed != failed:
-            return _verdict(passed > failed, rejection)
+    if active.run.reads_loosely:
+        for line in answer.splitlines():
+            passed, failed = presence("PASS", line), presence("FAIL", line)
+            if passed != failed:
+                return _verdict(passed > failed, rejection)
     if re.search(r"\b(PASS|FAIL)", answer, re.IGNORECASE):
         says_fail = presence("FAIL", answer) == Presence.LEADS
         return _verdict(is_clear("PASS", answer) and not says_fail, rejection)
