@@ -1,5 +1,7 @@
 import sqlite3
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +10,7 @@ from foldrun.workspace.resolving import load_plan
 from support.metered import ROWS, flow, metered, tickets
 from support.model import Reply, call
 from support.project import DOLLARS_PER_CALL
+from support.site import Site
 
 pytestmark = pytest.mark.usefixtures("sqlite_only")
 
@@ -111,6 +114,29 @@ def test_only_new_items_count_and_none_ends_the_run(project, source):
     plan = planned(project)
     assert (plan.items[0].count, plan.calls.max, len(plan.likely.runs)) == (5, 6, 1)
     assert plan.likely.cost_usd == pytest.approx(6 * DOLLARS_PER_CALL, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("called", "sent_to"),
+    [("send", 2), ("post", 2), ("call_mail", 2), ("sender", 0), ("call_mailbox", 0), ("Glob", 0)],
+)
+def test_an_agent_sends_when_it_calls_an_outward_tool_of_any_kind(project, model, called, sent_to):
+    tickets(project, range(2))
+    project.script("send", "print(1)", "outward: true")
+    project.script("sender", "print(1)")
+    server = Path(__file__).parents[1] / "support/raw_mcp_server.py"
+    project.write("plan.json", '{"tools": [{"name": "post", "inputSchema": {"type": "object"}}]}')
+    project.agent("a", "tools: [read, send, sender, chat, mail, mailbox]")
+    model.on("a", lambda request: "done" if request.tool_results else call(called))
+    with Site() as site:
+        for name, keys in {
+            "chat": f"command: {sys.executable}\nargs: [{server}]\noutward: true",
+            "mail": f"base: {site.url}\nmethods: [POST]\noutward: true",
+            "mailbox": f"base: {site.url}",
+        }.items():
+            project.write(f"tools/{name}.md", f"---\ndescription: A tool.\n{keys}\n---\n")
+        project.run(flow(f"1. [[a]]|{ROWS}"))
+    assert planned(project).likely.sent_to == sent_to
 
 
 def test_it_uses_todays_model_and_price(project):

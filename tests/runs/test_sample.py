@@ -75,7 +75,9 @@ def test_a_sample_sends_nothing_and_is_not_taken_for_a_whole_run(project, model)
     record = project.status()
     assert (record["test"], record["sample"], record["projection"]["sent_to"]) == (True, 4, 6)
     assert "main (sample)" in project.cli("runs").out
-    assert project.drive("rerun", "last", "--sample", 4).record["projection"] == record["projection"]
+    untimed = {"seconds": 0, "high_seconds": 0}  # the script takes another time in each run
+    repeated = project.drive("rerun", "last", "--sample", 4).record["projection"]
+    assert repeated | untimed == record["projection"] | untimed
     assert len(model.requests) == 4
 
     again = project.drive("rerun", "last")

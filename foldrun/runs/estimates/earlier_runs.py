@@ -17,7 +17,7 @@ from foldrun.runs.estimates.items_now import ItemsNow, mark_of_file
 from foldrun.runs.estimates.measure import Measured, Node
 from foldrun.runs.estimates.projection import Part, Projector
 from foldrun.runs.estimates.rates import Rates
-from foldrun.workspace.plan import AgentStep, CliStep, FlowStep, Plan, Step, every_step, with_inner_steps
+from foldrun.workspace.plan import AgentStep, CliStep, Plan, Step, every_step, with_inner_steps
 from foldrun.workspace.resolving import load_plan
 
 MOST_RUNS = 5
@@ -26,6 +26,11 @@ _RUNS = (
     "SELECT n, id, started_at, status FROM runs WHERE flow = ? AND listed = 1 AND status != 'running' "
     "AND (input > 0 OR cost > 0 OR EXISTS (SELECT 1 FROM steps WHERE run = n AND fan_out IS NOT NULL)) "
     "ORDER BY n DESC"
+)
+# An item that was skipped before it began has no state, and no reply.
+_ITEMS_DONE = (
+    "SELECT key FROM steps WHERE run = ? AND fan_out = ? "
+    "AND (status = 'completed' OR (status = 'skipped' AND state != '{}'))"
 )
 
 
@@ -39,6 +44,7 @@ class EarlierRun(Struct, frozen=True):
     edited: dict[Span, int]  # the steps whose prompt has changed since, and by how many bytes it has grown
 
     def is_like(self, step: Step) -> bool:
+        """Whether the step's prompts were then as they are now."""
         return not any(inner.span in self.edited for inner in with_inner_steps(step))
 
 
@@ -66,15 +72,15 @@ class EarlierCosts:
         ]
         if not any(part for _, part in found):
             return StepCost(Figures(), None, 0) if found else None
-        if not any(part for run, part in found if run.is_like(step)):
-            self.notes[f"{step.name} has been edited since those runs, and is taken to reply as it did"] = (
-                None
-            )
-            return _combined([part for _, part in found], by_items=step.span in self._now)
-        return _combined([part for run, part in found if run.is_like(step)], by_items=step.span in self._now)
+        parts = [part for run, part in found if run.is_like(step)]
+        if not any(parts):
+            parts = [part for _, part in found]
+            note = f"{step.name} has been edited since those runs, and is taken to reply as it did"
+            self.notes[note] = None
+        return _combined(parts, by_items=step.span in self._now)
 
     def _was_skipped(self, step: Step, run: EarlierRun) -> bool:
-        """For a reason that may hold in the next run too."""
+        """Whether that run passed the step over, for a reason that may hold in the next run too."""
         node = run.measured.top.steps.get(step.id) or Node()
         if step.id not in run.steps or node.calls or node.items:
             return False
@@ -96,9 +102,9 @@ class EarlierCosts:
             if spec.target != plan.target or spec.replay:
                 continue
             with suppress(UserError):  # today's foldrun refuses its files
-                then = (
-                    plan if sources == plan.sources else load_plan(plan.root, spec.target, sources=sources)[0]
-                )
+                then = plan
+                if sources != plan.sources:
+                    then, _ = load_plan(plan.root, spec.target, sources=sources)
                 steps = {step.id for step in spec.outline if status == "completed"}
                 measured = Measured(journal.db, number, only_finished=status != "completed")
                 runs.append(
@@ -114,9 +120,9 @@ class EarlierCosts:
         return parts
 
     def _find_answered(self) -> None:
-        """Gives the rows or files of the flow's first model calls the share that real runs have replies for.
+        """Notes what share of today's rows or files real runs already have replies for.
 
-        Any later fan-out is handed a reply that may be new, and then every one of its requests is.
+        It stops after the first group with an agent, whose reply may change every later request.
         """
         for group in self._plan.flow.groups:
             for step in group.steps:
@@ -132,16 +138,13 @@ class EarlierCosts:
 
     def _answered(self, run: EarlierRun, step: Step) -> Iterator[bytes]:
         agents = [inner for inner in with_inner_steps(step) if isinstance(inner, AgentStep)]
-        node, oldest = run.measured.top.steps.get(step.id), min((a.reuse or inf for a in agents), default=inf)
+        node = run.measured.top.steps.get(step.id)
+        oldest = min((agent.reuse or inf for agent in agents), default=inf)
         if run.is_test or time.time() - run.started_at > oldest:
             return
         if not (node and node.listing) or not all(self._is_same(step, n) for n in node.items.values()):
             return
-        sql = "SELECT key FROM steps WHERE run = ? AND fan_out = ? AND "
-        sql += (
-            "(status = 'completed' OR (status = 'skipped' AND state != '{}'))"  # not skipped before it began
-        )
-        done = {key for (key,) in self._journal.db.rows(sql, run.number, step.id)}
+        done = {key for (key,) in self._journal.db.rows(_ITEMS_DONE, run.number, step.id)}
         outer = StepKey(step.id)
         marks = [mark_of_file(file.path, file.size) for file in node.listing.files] or node.listing.values
         yield from (bytes(mark) for index, mark in enumerate(marks, 1) if outer.for_item(index) in done)
@@ -152,10 +155,7 @@ class EarlierCosts:
             today = self._rates.model_of(step, call)
             if (today and today.model != call.model) or (call.usage and call.usage.searches):
                 return False
-        inner = [s for group in step.flow.groups for s in group.steps] if isinstance(step, FlowStep) else []
-        return not isinstance(step, CliStep) and all(
-            self._is_same(each, node.steps[each.id]) for each in inner if each.id in node.steps
-        )
+        return not isinstance(step, CliStep) and all(self._is_same(*each) for each in node.nested(step))
 
 
 def _edited(then: Plan, now: Plan) -> dict[Span, int]:
@@ -181,14 +181,16 @@ def _combined(parts: Sequence[Part | None], *, by_items: bool) -> StepCost:
     ran = [part for part in parts if part]
     weights = [part.measured if by_items else 1 for part in ran]
     shares = [weight / sum(weights) * len(ran) / len(parts) for weight in weights]
-    each = [replace(part.figures, cost=part.figures.cost + part.once) for part in ran]
+    each = [part.total for part in ran]
     mean = added(figures.times(share) for figures, share in zip(each, shares, strict=True))
     # A small sample's own doubt is not held against the runs that measured more.
     margin = min(figures.margin for figures in each)
     costs = [
         figures.cost for figures, weight in zip(each, weights, strict=True) if 4 * weight >= max(weights)
     ]
-    spread = max(abs(cost - mean.cost) for cost in [*costs, *[0.0] * (None in parts)])
+    if None in parts:
+        costs.append(0)
+    spread = max(abs(cost - mean.cost) for cost in costs)
     counts = [part.items for part in ran if part.items is not None]
     return StepCost(
         replace(mean, margin=max(spread, margin)),

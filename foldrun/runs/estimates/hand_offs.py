@@ -19,7 +19,7 @@ TAGS = 40  # bytes round each reply in a hand-off
 class Output(Struct, frozen=True):
     """What a step hands on, in bytes: as seen in the run that was measured, and in the whole run."""
 
-    step: str
+    step: str = ""  # its id; empty for several steps together
     seen_size: float = 0
     size: float = 0
     seen_replies: float = 0
@@ -31,20 +31,19 @@ class Output(Struct, frozen=True):
     may_shrink: float = 1
     answered: float = 0  # the share of it that a run could take from earlier runs
 
-    @classmethod
-    def joined(cls, step: str, outputs: Sequence["Output"]) -> "Output":
-        """As one reply."""
-        return replace(_together(outputs), step=step, seen_replies=1, replies=1)
-
-    @classmethod
-    def of(cls, history: "History", keys: Sequence[str]) -> "Output | None":
-        """Of the latest group that has any of those steps."""
-        steps = _ids(keys)
-        found = ([output for output in group if output.step in steps] for group in reversed(history))
-        return next((_together(outputs) for outputs in found if outputs), None)
-
 
 History: TypeAlias = tuple[tuple[Output, ...], ...]  # by group, oldest first
+
+
+def as_one_reply(step: str, outputs: Sequence[Output]) -> Output:
+    return replace(_together(outputs), step=step, seen_replies=1, replies=1)
+
+
+def latest_output(history: History, keys: Sequence[str]) -> Output | None:
+    """What those steps handed on, in the latest group that has any of them."""
+    steps = _ids(keys)
+    found = ([output for output in group if output.step in steps] for group in reversed(history))
+    return next((_together(outputs) for outputs in found if outputs), None)
 
 
 def _ids(keys: Sequence[str]) -> set[str]:
@@ -54,16 +53,15 @@ def _ids(keys: Sequence[str]) -> set[str]:
 def _together(outputs: Sequence[Output]) -> Output:
     seen = sum(output.seen_size for output in outputs)
     return Output(
-        "",
-        seen,
-        sum(output.size for output in outputs),
-        sum(output.seen_replies for output in outputs),
-        sum(output.replies for output in outputs),
-        sum(output.growth * output.seen_size for output in outputs) / seen if seen else 1,
-        max((output.doubt for output in outputs), default=0),
-        max((output.may_grow for output in outputs), default=1),
-        min((output.may_shrink for output in outputs), default=1),
-        min((output.answered for output in outputs), default=0),
+        seen_size=seen,
+        size=sum(output.size for output in outputs),
+        seen_replies=sum(output.seen_replies for output in outputs),
+        replies=sum(output.replies for output in outputs),
+        growth=sum(output.growth * output.seen_size for output in outputs) / seen if seen else 1,
+        doubt=max((output.doubt for output in outputs), default=0),
+        may_grow=max((output.may_grow for output in outputs), default=1),
+        may_shrink=min((output.may_shrink for output in outputs), default=1),
+        answered=min((output.answered for output in outputs), default=0),
     )
 
 
@@ -90,9 +88,8 @@ def handed(history: History, context: HandoffScope) -> Output:
         return total
 
     return Output(
-        "",
-        previous.seen_size + fitting([group.seen_size for group in earlier]),
-        previous.size + fitting([group.size for group in earlier]),
+        seen_size=previous.seen_size + fitting([group.seen_size for group in earlier]),
+        size=previous.size + fitting([group.size for group in earlier]),
         growth=previous.growth,
         doubt=max(group.doubt for group in [previous, *earlier]),
         may_grow=previous.may_grow,
@@ -102,7 +99,7 @@ def handed(history: History, context: HandoffScope) -> Output:
 
 def reply_of(step: Step, node: Node, given: Output) -> Output:
     """A script is taken to pass on what it is handed, and a model to write as much however long that is."""
-    same = Output(step.id, node.reply, node.reply, 1, 1)
+    same = Output(step.id, seen_size=node.reply, size=node.reply, seen_replies=1, replies=1)
     if step.each:
         return same
     if not isinstance(step, ToolStep) or not given.growth:
@@ -135,15 +132,13 @@ def fold_work(given: Output, fold: Fold, node: Node, width: int) -> tuple[FoldWo
 
     def work(replies: float, size: float) -> FoldWork:
         done, before = FoldWork(material=size), replies + size
-        while (
-            1
-            < (shares := ceil(replies / fold.size if fold.size else size / (node.window or size or 1)))
-            < before
-        ):
+        while True:
+            shares = ceil(replies / fold.size if fold.size else size / (node.window or size or 1))
+            if not 1 < shares < before:  # the last call takes it all, or another level would be no smaller
+                return done
             replies, size, before = shares, shares * part, shares
             done.calls += shares
             done.material += size
             done.waves += ceil(shares / width)
-        return done
 
     return work(given.seen_replies, given.seen_size), work(given.replies, given.size)

@@ -52,11 +52,8 @@ def items_now(plan: Plan, journal: Journal | None) -> dict[Span, ItemsNow]:
         if not (each := step.each) or not each.path or step.workplace.worktree or step.span in found:
             continue
         try:
-            listed = (
-                _files(each, _policy(plan, step))
-                if each.over == "files"
-                else _rows(each, _policy(plan, step))
-            )
+            policy = _policy(plan, step)
+            listed = _files(each, policy) if each.over == "files" else _rows(each, policy)
         except (UserError, OSError):
             continue
         places: Sequence[int] = range(len(listed.values))
@@ -65,10 +62,12 @@ def items_now(plan: Plan, journal: Journal | None) -> dict[Span, ItemsNow]:
 
             places = [item.place for item in sort_items(journal, plan.flow, each, listed).new]
         places = places[: each.max]
-        if files := listed.files and [listed.files[at] for at in places]:
+        if listed.files:
+            files = [listed.files[at] for at in places]
             marks, size = [mark_of_file(f.path, f.size) for f in files], sum(f.size for f in files)
         else:
-            size = sum(map(len, marks := [encode(listed.values[at]) for at in places]))
+            marks = [encode(listed.values[at]) for at in places]
+            size = sum(map(len, marks))
         found[step.span] = ItemsNow(marks, size, step.span not in unsure)
     return found
 
@@ -91,7 +90,9 @@ def _rows(each: FanOut, policy: PathPolicy) -> Items:
 
     if not (file := policy.readable(each.path or "")).is_file():
         raise FileNotFoundError(file)
-    rows = read_rows(file, note=len, sheet=each.sheet, columns=each.columns, encoding=each.encoding)
+    rows = read_rows(
+        file, note=lambda _: None, sheet=each.sheet, columns=each.columns, encoding=each.encoding
+    )
     return Items(list(islice(rows, None if each.new else each.max)), 0, [])
 
 
@@ -133,5 +134,5 @@ def _may_write(step: BaseStep) -> bool:
 
 
 def _waits(step: BaseStep) -> bool:
-    """The items may be what it waits for."""
+    """Someone else may write the items while the step waits."""
     return any(gate.kind in ("wait", "event") for gate in step.gates)

@@ -1,24 +1,26 @@
 """`foldrun plan`'s summary, with the items that are there now and what a run of them is likely to cost."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from foldrun.analysis.costs import Pricing
 from foldrun.analysis.outline import in_running_order
 from foldrun.analysis.summary import PlanSummary, summarize_plan
 from foldrun.diagnostics import Span, UserError
 from foldrun.journal.read_only import ReadOnlyJournal
 from foldrun.journal.records import Estimate, StepEstimate
 from foldrun.journal.store import postgres_url
-from foldrun.runs.estimates.first_prompts import first_prompts
+from foldrun.messages import Usage
+from foldrun.runs.estimates.figures import not_counted, sends_for_items, step_estimate, total_of
 from foldrun.runs.estimates.items_now import ItemsNow, items_now
+from foldrun.runs.estimates.measure import USUAL_TOKENS_A_BYTE
 from foldrun.runs.estimates.rates import Rates
-from foldrun.runs.estimates.totals import can_send, not_counted, step_estimate, total_of
 from foldrun.runs.preflight import providers_foreseen
-from foldrun.workspace.plan import AgentStep, Plan, Step, every_step, with_inner_steps
+from foldrun.workspace.plan import AgentStep, FlowStep, Plan, Step, every_step, with_inner_steps
+
+MOST_NESTED_FLOWS = 10_000  # that are looked into, since their number can multiply at every level
 
 
 class ItemCount(Struct, frozen=True):
@@ -47,18 +49,16 @@ def report_plan(plan: Plan, profile: str | None, provider: str | None) -> PlanRe
     with ExitStack() as stack:
         journal, notes = _journal_of(plan, stack)
         now = items_now(plan, journal if journal and journal.has_table("seen") else None)
-        likely = _likely(plan, journal, Rates(Pricing(plan, profile, provider, by_key)), now)
+        likely = _likely(plan, journal, Rates(plan, profile, provider, by_key), now)
     likely.notes += notes
     certain = {span: items.count for span, items in now.items() if items.is_certain}
     summary = replace(summarize_plan(plan, profile, provider, by_key, certain), providers=providers)
-    counts = {
-        step.span: ItemCount(
-            step.id, "new " * step.each.new + step.each.source, items.count, items.is_certain
-        )
-        for step in reversed(list(every_step(plan.flow)))
-        if step.each and (items := now.get(step.span))
-    }
-    return PlanReport(**asdict(summary), items=[counts[span] for span in now], likely=likely)
+    counts: dict[Span, ItemCount] = {}
+    for step in every_step(plan.flow):
+        if step.each and (items := now.get(step.span)):
+            source = f"new {step.each.source}" if step.each.new else step.each.source
+            counts.setdefault(step.span, ItemCount(step.id, source, items.count, items.is_certain))
+    return PlanReport(**asdict(summary), items=list(counts.values()), likely=likely)
 
 
 def _journal_of(plan: Plan, stack: ExitStack) -> tuple[ReadOnlyJournal | None, list[str]]:
@@ -75,7 +75,7 @@ def _journal_of(plan: Plan, stack: ExitStack) -> tuple[ReadOnlyJournal | None, l
 def _likely(
     plan: Plan, journal: ReadOnlyJournal | None, rates: Rates, now: Mapping[Span, ItemsNow]
 ) -> Likely:
-    # With nothing new yet, an earlier step is there to fetch more, and earlier runs tell how many.
+    # A table that is empty now may be filled by an earlier step, and then earlier runs tell its size.
     now_known = {span: items for span, items in now.items() if items.is_certain or items.count}
     steps = list(_reached(plan, now_known))
     earlier = None
@@ -84,7 +84,6 @@ def _likely(
 
         earlier = EarlierCosts(journal, plan, rates, now_known)
     costs = [(step, earlier.of_step(step) if earlier else None) for step in steps]
-    figures = [cost.figures for _, cost in costs if cost]
     estimates = [
         step_estimate(step, cost.figures, cost.items, cost.measured)
         if cost
@@ -93,17 +92,16 @@ def _likely(
     ]
     # A total that left a whole step out would be taken for the run's.
     unknown = [estimate.step for estimate in estimates if not estimate.measured and estimate.cost_usd is None]
-    if earlier and earlier.runs and unknown:
-        likely = Likely(steps=estimates, notes=[f"no earlier run has finished {', '.join(unknown)}"])
-    elif earlier and earlier.runs:
-        notes = [*earlier.notes, *not_counted(steps, earlier.seen, "those runs")]
-        likely = Likely(
-            **asdict(total_of(estimates, figures, notes)), runs=tuple(run.id for run in earlier.runs)
-        )
-    else:
+    if not (earlier and earlier.runs):
         likely = Likely(steps=estimates)
-    likely.prompt_tokens, likely.prompts_usd = first_prompts(steps, rates, now_known)
-    senders = [_most_sent_to(step, now) for step in steps if can_send(step)]
+    elif unknown:
+        likely = Likely(steps=estimates, notes=[f"no earlier run has finished {', '.join(unknown)}"])
+    else:
+        notes = [*earlier.notes, *not_counted(steps, earlier.seen, "those runs")]
+        total = total_of(estimates, (cost.figures for _, cost in costs if cost), notes)
+        likely = Likely(**asdict(total), runs=tuple(run.id for run in earlier.runs))
+    likely.prompt_tokens, likely.prompts_usd = _first_prompts(steps, rates, now_known)
+    senders = [_most_sent_to(step, now) for step in steps if sends_for_items(step)]
     likely.sends = bool(senders)
     likely.sent_to_at_most = sum(filter(None, senders)) if senders and None not in senders else None
     return likely
@@ -131,3 +129,45 @@ def _most_sent_to(step: Step, now: Mapping[Span, ItemsNow]) -> int | None:
     if not step.each or any(inner.each and inner.span != step.span for inner in with_inner_steps(step)):
         return None
     return items.count if (items := now.get(step.span)) and items.is_certain else step.each.max
+
+
+def _first_prompts(
+    steps: Sequence[Step], rates: Rates, now: Mapping[Span, ItemsNow]
+) -> tuple[int, float | None]:
+    """The tokens of each agent's first prompt, and their dollars if every price is known."""
+    tokens, dollars, is_priced = 0, 0.0, True
+    for step, count, item_size in _sure_to_run(steps, now, 1, 0, iter(range(MOST_NESTED_FLOWS, 0, -1))):
+        size = item_size + len(f"{step.agent.body}{step.instruction}{step.schema or ''}".encode())
+        each = round(size * USUAL_TOKENS_A_BYTE)
+        tokens += count * each
+        model = rates.model_of(step)
+        if tariff := model and rates.tariff(model):
+            dollars += count * tariff.cost(Usage(each))
+        else:
+            is_priced = False
+    return tokens, round(dollars, 6) if is_priced else None
+
+
+def _sure_to_run(
+    steps: Sequence[Step],
+    now: Mapping[Span, ItemsNow],
+    times: int,
+    item_size: float,
+    flows_left: Iterator[int],
+) -> Iterator[tuple[AgentStep, int, float]]:
+    """Each agent's step, how often it runs, and the mean size of its item."""
+    last = min((step.group for step in steps if step.skip_if or step.stop_if), default=None)
+    for step in steps:
+        count, size = times, item_size
+        if step.case or step.otherwise or step.when or (last is not None and step.group > last):
+            continue
+        if step.each:
+            if not ((items := now.get(step.span)) and items.count):
+                continue
+            count = times * items.count
+            size = items.size / items.count if step.each.over == "rows" else 0
+        if isinstance(step, AgentStep):
+            yield step, count, size
+        elif isinstance(step, FlowStep) and next(flows_left, 0):
+            inner = [each for group in step.flow.groups for each in group.steps]
+            yield from _sure_to_run(inner, now, count, size, flows_left)

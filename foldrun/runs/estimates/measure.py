@@ -17,11 +17,13 @@ from foldrun.journal.keys import StepKey
 from foldrun.journal.records import StepRecord
 from foldrun.journal.stored import decode
 from foldrun.messages import Usage
+from foldrun.workspace.plan import FlowStep, Step
 
-# Of one fan-out, so many items are read, and fewer if they hold very many steps. That keeps `plan` quick.
+# To keep `plan` quick, only some of a fan-out's items are read, and fewer if they hold very many steps.
 MOST_READ, FEWEST_READ, MOST_RECORDS = 200, 10, 2_000
 USUAL_TOKENS_A_BYTE = 0.25
 _LAST = "\U0010ffff"  # sorts after every other character
+_BETWEEN = "{column} >= ? AND {column} < ?"
 _EVENTS = (
     "SELECT seq, step, kind, data, original FROM events "
     "WHERE run = ? AND kind IN ('reply', 'result', 'items', 'window')"
@@ -35,9 +37,8 @@ class Call(Struct):
     usage: Usage | None
     cost: float | None  # at list price
     is_own: bool  # the step's own model made it, not a judge's, a colleague's or a rescuer's
-    warm: Usage | None = (
-        None  # for the call that filled the cache: what it would have used once that was full
-    )
+    # Only for the call that filled the cache: what it would have used had the cache been full.
+    warm: Usage | None = None
 
 
 class Listing(Struct, frozen=True):
@@ -68,6 +69,11 @@ class Node(Struct):
     items: dict[int, "Node"] = {}
     steps: dict[str, "Node"] = {}  # of the flow that it called, by id
 
+    def nested(self, step: Step) -> Iterator[tuple[Step, "Node"]]:
+        """The steps of the flow that `step` calls, if they ran here, each with its node."""
+        for group in step.flow.groups if isinstance(step, FlowStep) else ():
+            yield from ((inner, self.steps[inner.id]) for inner in group.steps if inner.id in self.steps)
+
 
 class Measured:
     def __init__(self, db: Database, run: int, *, only_finished: bool = False) -> None:
@@ -86,9 +92,9 @@ class Measured:
         """Returns the keys of the outermost fan-outs."""
         fan_outs = []
         for key in sorted({*self._outer_keys("steps", "key"), *self._outer_keys("events", "step")}):
-            self._read("{0} = ?", key)
+            self._read("{column} = ?", key)
             if key.last.level:
-                self._read("{0} >= ? AND {0} < ?", key.item_prefix, key.item_prefix + _LAST)
+                self._read(_BETWEEN, key.item_prefix, key.item_prefix + _LAST)
             elif self._node(key).listing:
                 fan_outs.append(key)
         return fan_outs
@@ -105,7 +111,7 @@ class Measured:
         listing = self._node(key).listing
         assert listing
         if listing.sample_of:
-            self._read("{0} >= ? AND {0} < ?", key.item_prefix, key.item_prefix + _LAST)
+            self._read(_BETWEEN, key.item_prefix, key.item_prefix + _LAST)
             return
         sizes, most_records = listing.sizes, len(self._records) + MOST_RECORDS
         by_size, bands = sorted(range(len(sizes)), key=sizes.__getitem__), min(len(sizes), MOST_READ)
@@ -119,14 +125,14 @@ class Measured:
                 break
             # All that lies in item 7, and nothing of item 70: its keys go on with anything but a digit.
             item = key.for_item(at + 1)
-            self._read("{0} >= ? AND {0} < ?", item, f"{item}0")
-            self._read("{0} >= ? AND {0} < ?", f"{item}:", item + _LAST)
+            self._read(_BETWEEN, item, f"{item}0")
+            self._read(_BETWEEN, f"{item}:", item + _LAST)
 
     def _read(self, where: str, *keys: str) -> None:
-        sql = f"SELECT record FROM steps WHERE run = ? AND {where.format('key')} ORDER BY key"
+        sql = f"SELECT record FROM steps WHERE run = ? AND {where.format(column='key')} ORDER BY key"
         for (text,) in self._db.rows(sql, self._run, *map(str, keys)):
             self._add_record(decode(text, StepRecord))
-        sql = f"{_EVENTS} AND {where.format('step')}"
+        sql = f"{_EVENTS} AND {where.format(column='step')}"
         for row in sorted(self._db.rows(sql, self._run, *map(str, keys))):
             self._add_event(row)
 
@@ -168,9 +174,8 @@ class Measured:
             paid, record = self._as_paid(data, original), self._records.get(step)
             cost = paid.reused.cost if paid.reused else paid.cost and paid.cost + paid.batch_saved
             is_own = not key.last.others and record is not None and record.model == paid.model
-            node.calls.append(
-                call := Call(paid.model, None if paid.reused else paid.reply.usage, cost, is_own)
-            )
+            call = Call(paid.model, None if paid.reused else paid.reply.usage, cost, is_own)
+            node.calls.append(call)
             node.seconds += paid.took
             if "#" in step:
                 self._first_calls[key.without_rounds.without_items].setdefault(step, call)

@@ -9,33 +9,39 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from foldrun.analysis.outline import in_running_order
+from foldrun.catalog.tools import BUILTIN, UNGRANTED
 from foldrun.diagnostics import Span
 from foldrun.journal.events import Population
+from foldrun.runs.estimates import hand_offs
 from foldrun.runs.estimates.figures import (
     GUESS,
     Figures,
     added,
     margin_of_mean,
     relative_margin,
+    sends_for_items,
     sent_to_range,
     slope_of,
 )
-from foldrun.runs.estimates.hand_offs import History, Output, fold_work, handed, label_size, reply_of, without
+from foldrun.runs.estimates.hand_offs import History, Output
 from foldrun.runs.estimates.items_now import ItemsNow, may_be_changed
 from foldrun.runs.estimates.measure import Listing, Measured, Node
 from foldrun.runs.estimates.rates import Rates
-from foldrun.runs.estimates.totals import can_send
 from foldrun.system.processes import most_processes
 from foldrun.workspace.names import safe_tool_name
 from foldrun.workspace.plan import (
     CLI_WIDTH,
     DEFAULT_WIDTH,
     AgentStep,
+    AnyTool,
     BaseStep,
     CliStep,
     FanOut,
     Flow,
     FlowStep,
+    HttpTool,
+    McpTool,
+    ScriptTool,
     Step,
     ToolStep,
     is_pipeline,
@@ -61,6 +67,10 @@ class Part(Struct, frozen=True, kw_only=True):
     items: float | None = None
     measured: int = 1  # items
 
+    @property
+    def total(self) -> Figures:
+        return replace(self.figures, cost=self.figures.cost + self.once)
+
 
 class Projector:
     """`now` has today's items, for an estimate from an earlier run. Without it, the run is a sample."""
@@ -70,19 +80,19 @@ class Projector:
         run: Measured,
         rates: Rates,
         now: Mapping[Span, ItemsNow] | None = None,
-        longer: Mapping[Span, int] | None = None,
+        edited: Mapping[Span, int] | None = None,
         *,
         batch: bool = False,
         widest: int | None = None,
     ) -> None:
-        """`longer` says by how many bytes a step's prompt has grown since the run.
+        """`edited` says by how many bytes a step's prompt has grown since the run.
 
         `widest` is the most calls that the provider is taken to answer at once.
         """
         self._run, self._rates, self._batch, self._widest = run, rates, batch, widest
-        self._is_sample, self._now, self._longer = now is None, now or {}, longer or {}
+        self._is_sample, self._now, self._edited = now is None, now or {}, edited or {}
         self._saved: dict[str, Output] = {}  # by path
-        self._unsure: set[Span] = set()
+        self._unsure: set[Span] = set()  # the steps whose table or folder an earlier step may write
         self._repaid: set[Span] = set()  # the steps whose earlier replies an edit has made useless
         self.notes: dict[str, None] = {}
         self.seen: set[Span] = set()  # the steps that ran
@@ -109,7 +119,8 @@ class Projector:
         if step.each:
             # The steps for an item that follow an edited one are handed another reply, so they pay too.
             inner = (each.span for each in with_inner_steps(step))
-            self._repaid.update(repaid := list(dropwhile(lambda span: span not in self._longer, inner)))
+            repaid = list(dropwhile(lambda span: span not in self._edited, inner))
+            self._repaid.update(repaid)
             part = self._fan_out(step, step.each, node, history)
             if part and not in_item:
                 share, figures = part.output.answered, part.figures
@@ -139,45 +150,44 @@ class Projector:
             once=sum(part.once for part in parts),
             seconds=own.seconds + sum(max(part.seconds for part in group) for group in groups),
             load=_merged(part.load for part in parts),
-            output=Output.joined(step.id, outputs),
+            output=hand_offs.as_one_reply(step.id, outputs),
             items=next((part.items for part in parts if part.items is not None), None),
         )
 
     def _own(self, step: Step, node: Node, history: History, in_item: bool) -> Part:
         """The step's own calls, with the hand-off that it would get."""
         fold = step.fold if isinstance(step, AgentStep) and node.calls else None
-        given = handed(history, "previous" if fold else step.context)
+        given = hand_offs.handed(history, "previous" if fold else step.context)
         costs = [self._rates.cost(step, call, call.warm or call.usage) for call in node.calls]
         cost, tokens = sum(filter(None, costs)), self._run.tokens_a_byte
         once = sum(self._rates.cost(step, call, call.usage) or 0 for call in node.calls) - cost
         times, shares, seconds = 1.0, 1, node.seconds
         longer = given.size - given.seen_size  # bytes, in each call
         if fold:
-            seen, whole = fold_work(given, fold, node, self._width(step))
+            seen, whole = hand_offs.fold_work(given, fold, node, self._width(step))
             times, shares, seconds = whole.calls / seen.calls, whole.calls, seconds * whole.waves / seen.calls
             longer = whole.material / whole.calls - seen.material / seen.calls
         elif node.calls and longer > 0 and given.size * tokens > LONG_HANDOFF:
             self.notes[_TOO_LONG.format(step.name, round(given.size * tokens, -3))] = None
-        more, edited = (
-            times * self._of_more(step, node, size * tokens, in_item and not fold)
-            for size in (longer, self._longer.get(step.span, 0))
-        )
+        is_shared = in_item and not fold
+        more = times * self._cost_of_more(step, node, longer * tokens, is_shared)
+        edited = times * self._cost_of_more(step, node, self._edited.get(step.span, 0) * tokens, is_shared)
         cost = max(0, cost * times + more + edited)
         batchable = cost * self._batchable_share(step, 1 if in_item else 1 - 1 / shares)
-        # Its fan-out cuts this to the share of the items that have replies.
-        answered = cost * (in_item and step.span not in self._repaid)
+        # `_step` cuts this to the share of the items that have replies.
+        answered = cost if in_item and step.span not in self._repaid else 0
         figures = Figures(
             cost=cost,
-            margin=GUESS * abs(edited) + (more and abs(more) * (GUESS + given.doubt)),
+            margin=GUESS * abs(edited) + (abs(more) * (GUESS + given.doubt) if more else 0),
             unpriced=costs.count(None),
             calls=len(costs) * times,
             batchable=batchable,
-            batched=batchable * wants_batch(step, self._batch),
+            batched=batchable if wants_batch(step, self._batch) else 0,
             answered=answered,
-            reused=answered * (step.reuse > 0),
+            reused=answered if step.reuse > 0 else 0,
         )
         figures = _with_sends(figures, in_item and _sends(step, node))
-        output = reply_of(step, node, given)
+        output = hand_offs.reply_of(step, node, given)
         return Part(
             figures=figures, once=once, seconds=seconds, load=self._load(step, seconds), output=output
         )
@@ -185,10 +195,12 @@ class Projector:
     def _batchable_share(self, step: Step, in_fan_out: float) -> float:
         """`in_fan_out` is the share of its calls that are for an item, or for a part of a fold."""
         model = None if step.always else self._rates.model_of(step)
-        return in_fan_out if model and self._rates.pricing.has_batch_api(model) else 0
+        return in_fan_out if model and self._rates.has_batch_api(model) else 0
 
-    def _of_more(self, step: Step, node: Node, tokens: float, is_shared: bool) -> float:
-        return sum(self._rates.of_more_input(step, call, tokens, is_shared=is_shared) for call in node.calls)
+    def _cost_of_more(self, step: Step, node: Node, tokens: float, is_shared: bool) -> float:
+        return sum(
+            self._rates.cost_of_more_input(step, call, tokens, is_shared=is_shared) for call in node.calls
+        )
 
     def _load(self, step: Step, seconds: float) -> dict[str, float]:
         name = step.id if step.at_once or (step.each and step.each.parallel) else type(step).__name__
@@ -198,9 +210,11 @@ class Projector:
         stated = step.at_once or (step.each.parallel if step.each else None)
         if isinstance(step, ToolStep):
             return min(stated or DEFAULT_WIDTH, most_processes())
-        if isinstance(step, CliStep) or not isinstance(step, AgentStep):
-            return stated or (CLI_WIDTH if isinstance(step, CliStep) else DEFAULT_WIDTH)
-        limit = self._rates.pricing.concurrency(step.model)
+        if isinstance(step, CliStep):
+            return stated or CLI_WIDTH
+        if not isinstance(step, AgentStep):
+            return stated or DEFAULT_WIDTH
+        limit = self._rates.concurrency(step.model)
         return min(filter(None, [stated or limit or DEFAULT_WIDTH, limit, self._widest]))
 
     def _fan_out(self, step: Step, each: FanOut, node: Node, history: History) -> Part | None:
@@ -209,7 +223,7 @@ class Projector:
         if not (listing and nodes):
             return None
         whole, mean_size, source = self._items_of(step, each, listing, history)
-        inner = without(history, listing.sources)
+        inner = hand_offs.without(history, listing.sources)
         parts = [self._instance(step, item, inner, True) for item in nodes.values()]
         all_sizes = listing.sizes
         sizes = [all_sizes[min(at, len(all_sizes)) - 1] for at in nodes]  # a later round may list fewer
@@ -218,21 +232,20 @@ class Projector:
         outputs, larger = [part.output for part in parts], mean_size - fmean(sizes)
         # Longer items may get longer replies, and go with them in the hand-off.
         longer = (slope_of(sizes, [each.size for each in outputs]) or 0) * larger
-        labels = [
-            label_size(listing, more, is_row=is_pipeline(step)) for more in (0, mean_size - fmean(all_sizes))
-        ]
+        seen_label = hand_offs.label_size(listing, 0, is_row=is_pipeline(step))
+        label = hand_offs.label_size(listing, mean_size - fmean(all_sizes), is_row=is_pipeline(step))
         taken = len(listing.values)
         output = replace(
             source,
             step=step.id,
-            seen_size=taken * (fmean(each.seen_size for each in outputs) + labels[0]),
-            size=whole * (max(0, fmean(each.size for each in outputs) + longer) + labels[1]),
+            seen_size=taken * (fmean(each.seen_size for each in outputs) + seen_label),
+            size=whole * (max(0, fmean(each.size for each in outputs) + longer) + label),
             seen_replies=taken,
             replies=whole,
             growth=whole / taken * fmean(each.growth for each in outputs),
-            doubt=source.doubt + relative_margin([o.size for o in outputs], whole, are_among=self._is_sample),
+            doubt=source.doubt + relative_margin([o.size for o in outputs], whole, is_sample=self._is_sample),
         )
-        once = sum(part.once for part in parts) * (whole > 0)
+        once = sum(part.once for part in parts) if whole else 0
         return Part(
             figures=figures,
             once=once,
@@ -260,15 +273,15 @@ class Projector:
         listed = listing.sample_of or Population(len(listing.values), sum(listing.sizes))
         count, size = listed.count, listed.size
         path = (each.path or "").removeprefix("workspace/")
-        source = self._saved.get(path) or Output.of(history, listing.sources)
+        source = self._saved.get(path) or hand_offs.latest_output(history, listing.sources)
         if not source and path.startswith("outputs/"):
-            source = handed(history, "previous")  # only an earlier step can have written it
+            source = hand_offs.handed(history, "previous")  # only an earlier step can have written it
         if not source and (now := self._now.get(step.span)):
-            return now.count, now.size / (now.count or 1), Output("", answered=now.answered)
+            return now.count, now.size / (now.count or 1), Output(answered=now.answered)
         if not source and step.span in self._unsure:
             # An earlier step may have written it, from all that came before.
-            source = Output("", may_grow=max([1, *(out.growth for group in history for out in group)]))
-        source = source or Output("")
+            source = Output(may_grow=max([1, *(out.growth for group in history for out in group)]))
+        source = source or Output()
         whole, most = (count + listing.dropped) * source.growth, each.max or inf
         if whole > 0:
             taken = min(whole, most)
@@ -301,29 +314,26 @@ class Projector:
             more = 0  # a picture's or a PDF's bytes say little about its tokens
         else:
             tokens = larger * self._run.tokens_a_byte
-            more = fmean(self._of_longer_item(step, node, tokens) for node in nodes)
-        margin = margin_of_mean(costs, whole, are_among=self._is_sample) if mean.cost else 0
+            more = fmean(self._cost_of_longer_item(step, node, tokens) for node in nodes)
+        margin = margin_of_mean(costs, whole, is_sample=self._is_sample) if mean.cost else 0
         scaled = mean.times(whole * (max(0, 1 + more / mean.cost) if mean.cost else 1))
-        low, high = sent_to_range([part.figures for part in parts], whole, are_among=self._is_sample)
+        low, high = sent_to_range([part.figures for part in parts], whole, is_sample=self._is_sample)
+        doubt = scaled.cost * source.doubt if scaled.cost else 0
         return replace(
             scaled,
-            margin=scaled.margin
-            + whole * (margin + GUESS * abs(more))
-            + (scaled.cost and scaled.cost * source.doubt),
+            margin=scaled.margin + whole * (margin + GUESS * abs(more)) + doubt,
             upside=scaled.upside + scaled.cost * (source.may_grow - 1),
             downside=scaled.downside + scaled.cost * (1 - source.may_shrink),
             calls=mean.calls * whole,
             sent_to=mean.sent_to * whole,
             low_sent_to=low,
-            high_sent_to=high if can_send(step) else 0,
+            high_sent_to=high if sends_for_items(step) else 0,
         )
 
-    def _of_longer_item(self, step: Step, node: Node, tokens: float) -> float:
-        """Every step that works on an item is told it."""
-        inner = [s for group in step.flow.groups for s in group.steps] if isinstance(step, FlowStep) else []
-        return self._of_more(step, node, tokens, False) + sum(
-            self._of_longer_item(each, node.steps[each.id], tokens) for each in inner if each.id in node.steps
-        )
+    def _cost_of_longer_item(self, step: Step, node: Node, tokens: float) -> float:
+        """An item is in the prompt of every step that works on it, so each of them pays for its length."""
+        nested = sum(self._cost_of_longer_item(inner, its, tokens) for inner, its in node.nested(step))
+        return self._cost_of_more(step, node, tokens, False) + nested
 
 
 def _merged(loads: Iterable[Mapping[str, float]]) -> dict[str, float]:
@@ -339,7 +349,22 @@ def _with_sends(figures: Figures, is_sent_to: bool) -> Figures:
 
 
 def _sends(step: BaseStep, node: Node) -> bool:
-    outward = [safe_tool_name(tool.name) for tool in tools_of(step) if tool.outward]
-    if isinstance(step, ToolStep | CliStep):
-        return bool(outward)
-    return any(name in called for name in outward for called in node.tools)
+    """Whether the step called an outward tool."""
+    tools = tools_of(step)
+    if not isinstance(step, AgentStep) or isinstance(step, CliStep):
+        return any(tool.outward for tool in tools)
+    return any(_is_outward(called, tools) for called in node.tools)
+
+
+def _is_outward(called: str, tools: Sequence[AnyTool]) -> bool:
+    """The journal has only the name that the model used, so the tool's file is found from that."""
+    for tool in tools:
+        if isinstance(tool, ScriptTool) and called == safe_tool_name(tool.name):
+            return tool.outward
+    if called in (*BUILTIN, *UNGRANTED) or called.startswith("consult_"):
+        return False
+    stems = {safe_tool_name(tool.name): tool for tool in tools if isinstance(tool, HttpTool)}
+    apis = [tool for stem, tool in stems.items() if called == f"call_{stem}" or called.startswith(f"{stem}_")]
+    # An MCP server chooses its own tools' names, so any other name may be one of those.
+    servers = [tool for tool in tools if isinstance(tool, McpTool)]
+    return any(tool.outward for tool in apis or servers)

@@ -6,34 +6,32 @@ from foldrun.runs.estimates.measure import Call
 from foldrun.workspace.plan import AgentStep, BaseStep, CliStep
 
 
-class Rates:
-    def __init__(self, pricing: Pricing) -> None:
-        self.pricing = pricing
-
+class Rates(Pricing):
     def model_of(self, step: BaseStep, call: Call | None = None) -> PricedModel | None:
         """The model that would answer today. None where that is not known, or its CLI states the cost."""
         if not isinstance(step, AgentStep) or isinstance(step, CliStep):
             return None
-        models = [model for model in self.pricing.candidates(step.model) if model.provider]
-        same = next((model for model in models if call and model.model == call.model), None)
-        return same or (models[0] if models and (call is None or call.is_own) else None)
+        models = [model for model in self.candidates(step.model) if model.provider]
+        if call and (same := [model for model in models if model.model == call.model]):
+            return same[0]
+        return models[0] if models and (call is None or call.is_own) else None
 
     def cost(self, step: BaseStep, call: Call, usage: Usage | None) -> float | None:
         model = self.model_of(step, call)
         if model is None or usage is None:
             return call.cost
-        tariff = self.pricing.tariff(model)
+        tariff = self.tariff(model)
         has_fees = usage.charged is not None or usage.searches
         if model.model == call.model and (has_fees or not tariff):
             return call.cost
         return tariff.cost(usage) if tariff else None
 
-    def of_more_input(self, step: BaseStep, call: Call, tokens: float, *, is_shared: bool) -> float:
+    def cost_of_more_input(self, step: BaseStep, call: Call, tokens: float, *, is_shared: bool) -> float:
         """What the call would cost more with a longer prompt. Text that all items share may be cached."""
         if not (call.is_own and call.usage and tokens):
             return 0
         used, model = call.warm or call.usage, self.model_of(step, call)
-        if not (tariff := model and self.pricing.tariff(model)):
+        if not (tariff := model and self.tariff(model)):
             # With no price to go by, a token of output is taken to cost what five of input do.
             return tokens * (call.cost or 0) / max(1, used.input + 5 * used.output)
         more = max(round(tokens), -used.input)
