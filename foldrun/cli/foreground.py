@@ -34,9 +34,9 @@ def drive(
     while True:
         if on_terminal and prompt.ask():
             watch(journal.root, lambda service: service.carry_on(run_id), quiet)
-        elif prompt.was_interrupted or not (
-            (wait or on_terminal) and _waited_for_batch(journal, run_id, quiet)
-        ):
+            continue
+        may_wait = (wait or on_terminal) and not prompt.was_interrupted
+        if not (may_wait and _waited_for_batch(journal, run_id, quiet)):
             break
     run = summary(journal, run_id)
     if as_json:

@@ -107,13 +107,17 @@ def _show(gate: Waiting, place: str) -> None:
 def _ask(gate: Waiting, *, several: bool, rest: int) -> Choice | Literal["later", "all", "quit"]:
     """`rest` is how many gates "all" would approve, this one among them."""
     if gate.kind == "ask":
-        text = _prompt(f"Your answer (empty to answer later{', or quit' * several})")
+        text = _prompt(f"Your answer (empty to answer later{', or quit' if several else ''})")
         if several and text.strip().lower() == "quit":
             return "quit"
         return Choice(gate, "answer", text) if text.strip() else "later"
     verbs = _SHORT_VERBS | {verb: verb for verb in VERBS[gate.kind]}
     asks_why = not several and not gate.agent.startswith("tool:")
-    offered = [*VERBS[gate.kind], "later", *[f"all ({rest:,})"] * (rest > 1), *["quit"] * several]
+    offered = [*VERBS[gate.kind], "later"]
+    if rest > 1:
+        offered.append(f"all ({rest:,})")
+    if several:
+        offered.append("quit")
     keys = "y/n/Enter; a note may follow y or n"
     while True:
         typed = _prompt(f"{', '.join(offered[:-1])} or {offered[-1]}? [{keys}]").strip()

@@ -35,7 +35,8 @@ class _ExceptCommand(TextCommand):
 def _help(verb: "Verb", about: str, examples: tuple[str, ...]) -> str:
     arguments = "RUN is an id, four or more of its first characters, or `last`. A TEXT of `-` reads stdin."
     lines = "".join(f"\n  foldrun {verb} {example}" for example in examples)
-    return f"{about}\n\n{arguments}\n\n\b\nExample{'s' * (len(examples) > 1)}:{lines}"
+    title = "Examples" if len(examples) > 1 else "Example"
+    return f"{about}\n\n{arguments}\n\n\b\n{title}:{lines}"
 
 
 def _verdict_command(verb: "Verb", about: str, *examples: str) -> click.Command:
@@ -95,9 +96,8 @@ def _decide_all(name: str, verb: "Verb", note: str, but: list[str], quiet: bool,
 
     journal = open_journal()
     run_id = journal.find(name)
-    print_bulk_decision(
-        verb, done := decide_all(journal, run_id, verb, text_or_stdin(note), this_user(), but)
-    )
+    done = decide_all(journal, run_id, verb, text_or_stdin(note), this_user(), but)
+    print_bulk_decision(verb, done)
     held = [gate.id for gate in done.excepted]
     drive(journal.root, lambda service: service.carry_on(run_id), quiet, as_json, held)
 

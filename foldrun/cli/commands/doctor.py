@@ -103,8 +103,10 @@ def _runner(probe: "Probe") -> _Row:
     if not probe.installed:
         return "skipped", probe.name, "not installed"
     signed_in = "signed in" if probe.authenticated else "only a run can tell if it is signed in"
-    status = "failed" if not probe.usable else "completed" if probe.authenticated else "waiting"
-    return status, probe.name, ", ".join(filter(None, (probe.version, probe.problem or signed_in)))
+    text = ", ".join(filter(None, (probe.version, probe.problem or signed_in)))
+    if not probe.usable:
+        return "failed", probe.name, text
+    return "completed" if probe.authenticated else "waiting", probe.name, text
 
 
 def _extra(name: str, is_installed: bool) -> _Row:
@@ -116,5 +118,5 @@ def _extra(name: str, is_installed: bool) -> _Row:
 def _journal(checkup: "Checkup") -> _Row:
     if not (journal := checkup.journal):
         return "skipped", "journal", "no workspace here"
-    runs = f"{journal.runs or 'no'} run{'s' * (journal.runs != 1)} in {journal.path}"
+    runs = f"{journal.runs or 'no'} run{'' if journal.runs == 1 else 's'} in {journal.path}"
     return _verdict("journal", journal.problem and f"{journal.path}: {journal.problem}", runs)

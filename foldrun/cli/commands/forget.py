@@ -37,7 +37,9 @@ def forget(target: str, keys: tuple[str, ...], yes: bool, as_json: bool) -> None
     flow, items = backlog.to_forget(journal, target, keys)
     count = f"{plural(len(items), 'item')} of {flow}"
     if items and not yes:
-        lines = [f"  {brief(item.value)}" for item in items[:SHOWN]] + ["  …"] * (len(items) > SHOWN)
+        lines = [f"  {brief(item.value)}" for item in items[:SHOWN]]
+        if len(items) > SHOWN:
+            lines.append("  …")
         click.echo(harmless("\n".join(lines)), err=True)
         try:
             question = harmless(f"Forget {count}? The next run works on them, and sends for them again.")

@@ -48,11 +48,12 @@ def _remote_server(name: str) -> "McpTool":
     lookup = Lookup(workspace)
     agent, _, name = name.rpartition("/")
     agents = [each for each in workspace.entries("agent") if not agent or each.name == agent]
-    folders = [None] * (not agent) + [each.own_folder for each in agents]
+    own_folders = [each.own_folder for each in agents]
+    folders = own_folders if agent else [None, *own_folders]  # None stands for the workspace's tools
     if not (entry := next(filter(None, (lookup.find("tool", name, folder) for folder in folders)), None)):
         raise UserError(f"no tool is named {quoted(name)}", lookup.hint("tool", name))
     if not (tool := ToolResolver(lookup).resolve(entry)):
-        raise CheckFailed(f"the tool {entry.name} has errors", lookup.findings)
+        raise CheckFailed(f"the tool {entry.name}", lookup.findings)
     if not (isinstance(tool, McpTool) and tool.url):
         hint = "other tools get a token through secrets:, env: or headers:"
         raise UserError(f"{tool.name} is not an MCP server with a url:", hint)

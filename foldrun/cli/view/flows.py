@@ -59,7 +59,9 @@ def _permissions(permissions: AgentPermissions) -> str:
     lists = {"outward": permissions.outward, "asks before": permissions.asked, "secrets": permissions.secrets}
     facts = [f"{title}: {', '.join(names)}" for title, names in lists.items() if names]
     tools = ", ".join(permissions.tools) or "no tools"
-    return one_line("; ".join([tools, *facts, *["network"] * permissions.network]), 2000)
+    if permissions.network:
+        facts.append("network")
+    return one_line("; ".join([tools, *facts]), 2000)
 
 
 def _bounds(plan: "PlanReport", screen: Screen) -> Iterator[str]:
@@ -204,7 +206,9 @@ class Flowchart:
         gates = step.gates if step.condition else ()  # asked only if the branch is taken
         title, notes = f"{number} · {step.name}", ", ".join(step.notes)
         if step.flow is None or step.flow in self._drawn:
-            start, end = ("[[", "]]") if step.each else ("(", ")") if step.kind == "agent" else ("[", "]")
+            start, end = ("(", ")") if step.kind == "agent" else ("[", "]")
+            if step.each:
+                start, end = "[[", "]]"
             return self._node(start, end, title, step.instruction, *gates, step.each, notes)
         self._drawn.add(step.flow)
         name = f"n{next(self._numbers)}"
@@ -230,8 +234,10 @@ class Flowchart:
         return name
 
     def _join(self, sources: list[str], target: str, label: str | None = None, arrow: str = "-->") -> None:
+        if label:
+            arrow += f"|{_mermaid_label(label)}|"
         for source in sources:
-            self._add(f"{source} {arrow}{f'|{_mermaid_label(label)}|' if label else ''} {target}")
+            self._add(f"{source} {arrow} {target}")
 
     def _add(self, line: str) -> None:
         self.lines.append("  " * self._depth + line)

@@ -232,8 +232,12 @@ class ProgressTracker:
         # An item whose failed check starts another round is completed in the event but failed in its record.
         fan_out.failed = event.failed if left else max(event.failed, fan_out.failed)
         completed = fan_out.total - left - fan_out.failed - event.skipped
-        status = "failed" if event.is_failure else "warning" if left or fan_out.failed else "completed"
-        status = "waiting" if event.is_batched else status
+        if event.is_batched:
+            status = "waiting"
+        elif event.is_failure:
+            status = "failed"
+        else:
+            status = "warning" if left or fan_out.failed else "completed"
         self.steps_done += status == "completed"
         facts = [
             f"{completed:,}/{fan_out.total:,} completed",

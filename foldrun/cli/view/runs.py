@@ -114,6 +114,8 @@ def _labelled_details(run: RunSummary) -> Iterator[tuple[str, str]]:
         yield "so far", one_line(f"what it wrote to outputs/ is in {run.outputs}", 1000)
     for gate in run.waiting[: _SAMPLE_GATES if len(run.waiting) > _LISTED else None]:
         yield from _gate_details(gate, run)
+    if any(gate.kind == "batch" for gate in run.waiting):
+        yield "then", f"foldrun resume {run.id} --wait"
     if len(run.waiting) > 1:
         yield from _all_gates_details(run)
     yield "trace", f"foldrun logs {run.id}"
@@ -125,7 +127,6 @@ def _gate_details(gate: Waiting, run: RunSummary) -> Iterator[tuple[str, str]]:
     _, waits_for, commands = _GATES[gate.kind]
     if gate.kind == "batch":
         yield "waiting", f"{gate.agent} {waits_for}: {gate.preview}"
-        yield from [("then", f"foldrun resume {run.id} --wait")] * (gate is run.waiting[-1])
         return
     until = f" until {local_time(gate.due_at, '%Y-%m-%d %H:%M:%S %Z')}" if gate.due_at else ""
     yield "waiting", f"{gate.agent} {waits_for}{until}"
@@ -186,7 +187,7 @@ def print_runs(runs: Sequence[RunSummary]) -> None:
     rows = [list(map(screen.dim, ("RUN", "FLOW", "STATUS", "STARTED", *_NUMERIC)))]
     for run in runs:
         status, started = screen.tint(run.status, run.status), local_time(run.started_at)
-        flow = one_line(run.flow, 40) + " (sample)" * bool(run.sample)
+        flow = one_line(run.flow, 40) + (" (sample)" if run.sample else "")
         rows.append([one_line(run.id), flow, status, started, took(run), *_spent(Spend.of(run))])
     screen.print(*screen.table(rows, len(_NUMERIC)))
 

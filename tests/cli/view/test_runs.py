@@ -56,6 +56,12 @@ def test_a_parked_run_gives_the_commands_that_continue_it(capsys, kind, commands
     assert list(filter(None, offered)) == [*commands, "logs ab12"]
 
 
+@pytest.mark.parametrize("count", [1, 2, 30])
+def test_the_command_that_collects_batches_is_given_once(capsys, count):
+    print_summary(run("parked", waiting=[Waiting(id=str(n), agent="a", kind="batch") for n in range(count)]))
+    assert capsys.readouterr().err.count("foldrun resume ab12 --wait") == 1
+
+
 def test_several_gates_are_told_apart_in_words_safe_to_paste(capsys):
     print_summary(run("parked", waiting=[Waiting(id=id, agent="a", kind="approve") for id in ("g", "a $b")]))
     shown = capsys.readouterr().err

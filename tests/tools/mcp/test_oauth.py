@@ -85,6 +85,7 @@ def test_an_agent_that_works_in_the_home_folder_cannot_read_the_tokens(project, 
         ("tracker", "command: cat", "not an MCP server with a url"),
         ("tracker", "url: http://127.0.0.1:1\nheaders: {Authorization: x}", "credentials of its own"),
         ("tracker", "command: cat\nurl: http://127.0.0.1:1", "either command: or url:"),
+        ("tracker", "command: cat\nurl: http://127.0.0.1:1", "the tool tracker has errors, so"),
     ],
 )
 def test_what_cannot_be_logged_in_to(project, name, keys, said):
