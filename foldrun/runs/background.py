@@ -149,22 +149,19 @@ class BackgroundRuns:
 
     def carry_on(self, run_id: str) -> None:
         """Continue a run after a decision, unless a process owns it already."""
-        if not self._closed:
-            self._launch(partial(self._carry_on, run_id), unawaited=run_id)
+        self._launch_unawaited(run_id, partial(self._carry_on, run_id))
 
     def wait_for_batch(self, run_id: str) -> None:
         """Continue a run once one of its batches has ended. Asking again meanwhile does nothing."""
-        if not self._closed and run_id not in self._batch_waits:
+        if run_id not in self._batch_waits:
             self._batch_waits.add(run_id)
-            self._launch(partial(self._wait_for_batch, run_id), unawaited=run_id)
+            self._launch_unawaited(run_id, partial(self._wait_for_batch, run_id))
 
     def collect_leftovers(self, run_id: str) -> None:
-        if not self._closed:
-            self._launch(lambda service: service.collect_leftovers(run_id), unawaited=run_id)
+        self._launch_unawaited(run_id, lambda service: service.collect_leftovers(run_id))
 
     def finish_stopped(self, run_id: str) -> None:
-        if not self._closed:
-            self._launch(lambda service: service.finish_stopped(run_id), unawaited=run_id)
+        self._launch_unawaited(run_id, lambda service: service.finish_stopped(run_id))
 
     async def close(self) -> None:
         """Cancel the live runs, which leaves them `interrupted`."""
@@ -228,6 +225,10 @@ class BackgroundRuns:
         with run_lock(self.root / ".foldrun", run_id):
             pass
 
+    def _launch_unawaited(self, run_id: str, action: Action) -> None:
+        with suppress(ShuttingDown):
+            self._launch(action, unawaited=run_id)
+
     def _launch(self, action: Action, *, unawaited: str = "") -> Future[str]:
         """Give the run's id as `unawaited` if nobody waits for the result, so that an error is logged."""
         began: Future[str] = Future()
@@ -257,7 +258,8 @@ class BackgroundRuns:
             if not unawaited and not began.done():
                 began.set_exception(error)
             else:
-                log.error("run %s could not go on: %s", run_id := unawaited or began.result(), error)
+                run_id = unawaited or began.result()
+                log.error("run %s could not go on: %s", run_id, error)
                 with suppress(UserError):  # the journal itself may be the cause
                     notifications.queue_stall(self.journal(), run_id, error)
         finally:

@@ -1,18 +1,23 @@
-"""Waits for a parked run's batches. It only reads, so the run stays free to be decided or stopped."""
+"""A run's batches while no step runs: waits for a parked run's, and collects those that outlast a run."""
 
 import asyncio
 import time
 
 from foldrun.diagnostics import UserError
-from foldrun.engine.batches.collect import why_unreachable
+from foldrun.engine.batches.calls import Batches
+from foldrun.engine.batches.collect import cancel, collect, update_step_totals, why_unreachable
 from foldrun.engine.batches.servers import endpoint_of, status_of
+from foldrun.engine.run import Resources, Run
+from foldrun.engine.steering import Inbox
 from foldrun.journal.batches import BatchState, state_of
 from foldrun.journal.records import BatchChanged, Notice, Watcher
+from foldrun.journal.run_log import RunLog
 from foldrun.journal.store import Journal
 from foldrun.providers.choice import Variables
 from foldrun.providers.errors import Fault
 from foldrun.providers.registry import Providers
-from foldrun.runs.read import summary
+from foldrun.runs.endings import savings
+from foldrun.runs.read import NOT_ENDED, summary
 from foldrun.system.secrets import Secrets
 from foldrun.workspace.plan import Plan
 
@@ -21,6 +26,8 @@ JOURNAL_POLL_SECONDS = 0.5
 
 
 class BatchWait:
+    """It only reads, so the run stays free to be decided or stopped."""
+
     def __init__(self, journal: Journal, run_id: str, plan: Plan, watch: Watcher) -> None:
         self._journal, self._run_id, self._plan, self._watch = journal, run_id, plan, watch
         self._secrets = Secrets(plan.root)
@@ -38,9 +45,10 @@ class BatchWait:
         try:
             while True:
                 due = time.monotonic() + min(delay, LONGEST_POLL_SECONDS)
+                # While another process has the run, that one looks after its batches.
                 while (left := due - time.monotonic()) > 0 or summary(journal, run_id).status == "running":
                     await asyncio.sleep(min(left, JOURNAL_POLL_SECONDS) if left > 0 else JOURNAL_POLL_SECONDS)
-                    if journal.summary(run_id).status not in ("parked", "running", "interrupted"):
+                    if journal.summary(run_id).status not in NOT_ENDED:
                         return False
                 if not (state := state_of(journal, number)).open:
                     return False
@@ -68,3 +76,25 @@ class BatchWait:
                 BatchChanged(batch.token, batch.agent, batch.count, "waiting", status.done, batch.sent_at)
             )
         return False
+
+
+async def collect_leftovers(journal: Journal, run_id: str, plan: Plan, watch: Watcher, *, stop: bool) -> None:
+    """Records the cost of an ended run's batches, which a provider may take minutes to cancel.
+
+    Their files are deleted. No step runs, so no trigger or notification repeats.
+    The caller holds the run's lock. Only with `stop` is a batch waited for, or given up if it is not found.
+    """
+    resources, log = Resources(run_id, plan, journal.spec(run_id), watch), RunLog(journal, run_id)
+    try:
+        batches = Batches(run := Run(resources, log, watch, Inbox(log)))
+        await (cancel if stop else collect)(batches)
+        await update_step_totals(log)
+        ending = journal.ending(run_id)
+        ending.saved = savings(log)
+        ending.lasting_notes = list(dict.fromkeys([*ending.lasting_notes, *run.report.notes]))
+        log.amend(ending)
+        for note in batches.notes:
+            watch(Notice(run.mask(note)))
+    finally:
+        log.writer.close()
+        await resources.aclose()

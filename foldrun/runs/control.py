@@ -94,9 +94,8 @@ def decide_all(
     if not (covered := {gate.id: gate for gate in covered_by_all(others, verb)}):
         reason = f"`{verb}` fits none of those that are left" if others else "every waiting gate is excepted"
         raise Conflict(f"there is no gate to {verb}: {reason}", f"see `foldrun status {run_id}`")
-    decisions = record_choices(
-        journal, run_id, [Choice(gate, verb, words) for gate in covered.values()], author
-    )
+    choices = [Choice(gate, verb, words) for gate in covered.values()]
+    decisions = record_choices(journal, run_id, choices, author)
     left = [gate for gate in others if gate.id not in covered]
     return BulkDecision([*covered.values()], decisions, [*excepted.values()], left)
 
@@ -144,13 +143,15 @@ def apply_answers(journal: Journal, run_id: str, answers: Mapping[str, str | boo
             keys = ", ".join(gate.agent.removeprefix("ask:") for gate in waiting[:20]) or "none"
             hint = f"those that are open: {keys}"
             raise Conflict(f"{key!r} names {len(found) or 'no'} open questions", hint)
-        verbs = VERBS[found[0].kind]
-        wanted = ("answer", "send") if isinstance(answer, str) else ("approve",) if answer else ("reject",)
-        if (verb := next((verb for verb in verbs if verb in wanted), None)) is None or answer == "":
-            raise Conflict(
-                f"{answer!r} does not fit {key}", "a question takes text, and an approval true or false"
-            )
-        choices.append(Choice(found[0], verb, answer if isinstance(answer, str) else ""))
+        if isinstance(answer, str):
+            wanted, words = ["answer", "send"], answer
+        else:
+            wanted, words = ["approve" if answer else "reject"], ""
+        verb = next((verb for verb in VERBS[found[0].kind] if verb in wanted), None)
+        if verb is None or answer == "":
+            hint = "a question takes text, and an approval true or false"
+            raise Conflict(f"{answer!r} does not fit {key}", hint)
+        choices.append(Choice(found[0], verb, words))
     if choices:
         record_choices(journal, run_id, choices, author)
 
@@ -187,7 +188,7 @@ def end_pauses(journal: Journal, run_id: str, author: str) -> None:
 
 
 def stop(journal: Journal, run_id: str) -> bool:
-    """Return once the run has stopped. True if the caller is left its `always:` steps or its batches."""
+    """Return once the run has stopped. True if its `always:` steps or batches are left for the caller."""
     if (status := summary(journal, run_id).status) in ("completed", "failed"):
         if state_of(journal, journal.number(run_id)).batches:
             return True

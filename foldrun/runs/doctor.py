@@ -100,7 +100,9 @@ async def examine(
 ) -> Checkup:
     secrets = Secrets(folder)
     routes = _configured_routes(folder if is_workspace else None, provider)
-    tried = _conformance_routes(routes, secrets, provider) if conformance else routes if call_models else []
+    tried = routes if call_models else []
+    if conformance:
+        tried = _conformance_routes(routes, secrets, provider)
     runners, sandbox, trials = await asyncio.gather(
         asyncio.gather(*(probe(runner, version=True, seconds=seconds) for runner in all_runners())),
         asyncio.to_thread(_sandbox),
@@ -195,13 +197,8 @@ def _conformance_routes(configured: Sequence[Route], secrets: Secrets, provider:
     ]
     routes = [Route(r.settings, "fast" if models_of(r.settings) else r.word, None, r.label) for r in named]
     taken = {preset_name(route.settings) for route in named if not route.settings.base_url}
-    for name, preset in PRESETS.items():
-        if (
-            not provider
-            and name not in taken
-            and preset.models
-            and any(map(secrets.get, preset.key_variables))
-        ):
+    for name, preset in () if provider else PRESETS.items():
+        if name not in taken and preset.models and any(map(secrets.get, preset.key_variables)):
             routes.append(Route(ProviderSettings(name=name), "fast", None))
     return routes
 
@@ -224,16 +221,14 @@ async def _try_models(
                 refused[ModelTrial(name, route.word, False, secrets.mask(error.message))] = None
 
         async def trial(endpoint: Endpoint, model: str, effort: str | None) -> ModelTrial:
-            checks = await Conformance(endpoint, model, seconds, secrets.mask).run() if conformance else ()
-            failed = ", ".join(check.name for check in checks if check.status == "failed")
-            problem = (
-                failed and f"failed: {failed}"
-                if conformance
-                else await _try(endpoint, model, effort, seconds)
-            )
-            return ModelTrial(
-                endpoint.name, model, not problem, secrets.mask(problem) if problem else None, checks
-            )
+            checks: tuple[Check, ...] = ()
+            if conformance:
+                checks = await Conformance(endpoint, model, seconds, secrets.mask).run()
+                failed = ", ".join(check.name for check in checks if check.status == "failed")
+                problem = f"failed: {failed}" if failed else None
+            else:
+                problem = await _try(endpoint, model, effort, seconds)
+            return ModelTrial(endpoint.name, model, not problem, problem and secrets.mask(problem), checks)
 
         return [*await asyncio.gather(*(trial(*at, effort) for at, effort in reachable.items())), *refused]
 

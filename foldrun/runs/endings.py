@@ -12,6 +12,7 @@ from foldrun.journal.keys import StepKey
 from foldrun.journal.records import RunStatus, Savings
 from foldrun.journal.run_log import RunLog
 from foldrun.journal.stored import Ending, RunSpec
+from foldrun.runs.formatting import dollars
 from foldrun.system import files
 from foldrun.system.delivery import Delivery
 
@@ -128,10 +129,10 @@ def savings(log: RunLog) -> Savings:
 def _reuse_report(run: Run, saved: Savings) -> list[str]:
     paid = (row for row in run.log.journal.steps(run.log.number) if not row.record.reused)
     ran = Counter((row.record.agent, row.state.why_run) for row in paid if row.state.why_run)
-    reused, amount = saved.reused_steps, "an unknown amount" if saved.reuse is None else f"${saved.reuse:.4g}"
+    reused, amount = saved.reused_steps, "an unknown amount" if saved.reuse is None else dollars(saved.reuse)
     report = [f"reused {reused:,} of {reused + ran.total():,} steps, saving {amount}"]
     for (agent, why), times in list(ran.items())[:REASONS_SHOWN]:
-        report.append(f"ran {agent}{f' ({times:,} times)' if times > 1 else ''}: {why}")
+        report.append(f"ran {agent} ({times:,} times): {why}" if times > 1 else f"ran {agent}: {why}")
     if len(ran) > REASONS_SHOWN:
         report.append(f"and {len(ran) - REASONS_SHOWN:,} more, which `foldrun status` lists")
     return report

@@ -123,7 +123,7 @@ def _moment(name: str, text: str, zone: str) -> float:
     except (KeyError, ValueError, OSError):
         raise BadQuery(f"no time zone is named {zone!r}") from None
     with suppress(ValueError, OverflowError):
-        day = date.fromisoformat(text) + timedelta(days=name == "until")
+        day = date.fromisoformat(text) + timedelta(days=1 if name == "until" else 0)
         return datetime.combine(day, time(), place).timestamp()
     try:
         moment = datetime.fromisoformat(text)

@@ -19,6 +19,7 @@ from foldrun.journal.records import RunStatus, Waiting
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import Ending
 from foldrun.runs.control import VERBS
+from foldrun.runs.read import NOT_ENDED
 from foldrun.system import channels
 from foldrun.system.channels import inert
 from foldrun.system.secrets import Secrets
@@ -63,9 +64,9 @@ def queue(run: Run, status: RunStatus, ending: Ending) -> None:
         if len(gates) == 1:
             verb = VERBS[gates[0].kind][0]
             # With the gate's id, an old message cannot decide a gate that the run has reached since.
-            command += (
-                f", then foldrun {verb} {run_id} --gate {gates[0].id}{'' if verb == 'approve' else ' TEXT'}"
-            )
+            command += f", then foldrun {verb} {run_id} --gate {gates[0].id}"
+            if verb != "approve":
+                command += " TEXT"
     elif ending.error:
         lines = [inert(run.mask(ending.error), LONGEST_CAUSE)]
     notification = Notification(
@@ -101,10 +102,8 @@ def _questions(run: Run, gates: list[Waiting]) -> Iterator[str]:
     shown = list(alike.items())[:QUESTIONS_SHOWN]
     for (agent, kind, question), count in shown:
         times = f" ({count:,} times)" if count > 1 else ""
-        line = (
-            f"{agent} waits for {_WANTED.get(kind, 'approval')}{times}{f': {question}' if question else ''}"
-        )
-        yield inert(run.mask(line), LONGEST_QUESTION)
+        line = f"{agent} waits for {_WANTED.get(kind, 'approval')}{times}"
+        yield inert(run.mask(f"{line}: {question}" if question else line), LONGEST_QUESTION)
     if others := len(gates) - sum(count for _, count in shown):
         yield f"and {others:,} more"
 
@@ -147,7 +146,8 @@ async def _send(journal: Journal, due: Pending, secrets: Secrets, own_run: str) 
 
 async def _post(journal: Journal, due: Pending, services: "dict[tuple[str, int], NotifyBase]") -> None:
     sent = due.notification
-    (title, body), keys = _message(sent), [key for key in services if not sent.untold or key in sent.untold]
+    title, body = _message(sent)
+    keys = [key for key in services if not sent.untold or key in sent.untold]
     faults = await asyncio.gather(
         *(channels.send(services[key], title, body, _KINDS[sent.event]) for key in keys)
     )
@@ -175,14 +175,15 @@ def label_of(written: str, index: int) -> str:
 
 
 def _is_still_so(journal: Journal, due: Pending) -> bool:
-    if not (sent := due.notification).run:  # a late word of a refusal is dropped if the flow has run since
+    sent = due.notification
+    if not sent.run:  # a late message that a flow could not start is dropped if the flow has run since
         is_late = sent.tries or due.at < time.time() - RETRY_SECONDS[0]
         return not is_late or outbox.last_run(journal, sent.flow)[0] <= due.serial
     if sent.event == "waiting":  # a decision on one gate sets the run going, while the others still wait
         gates = control.waiting_gates(journal.db, journal.number(sent.run))
         is_live = journal.summary(sent.run).status in ("parked", "running")
         return is_live and any(gate.kind != "wait" for gate in gates)
-    statuses = ("parked", "running", "interrupted") if sent.event == "stalled" else (sent.event,)
+    statuses = NOT_ENDED if sent.event == "stalled" else (sent.event,)
     return journal.summary(sent.run).status in statuses
 
 

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterator
 from types import MappingProxyType
+from typing import Literal
 
 from msgspec.structs import asdict, replace
 
@@ -19,6 +20,7 @@ from foldrun.journal.stored import StepRow, StepState, decode
 from foldrun.journal.tally import Tally
 from foldrun.messages import TEXT, Usage
 
+NOT_ENDED = ("running", "parked", "interrupted")
 _OTHER_SPEAKERS = re.compile(r"(?:^|/)(?:(?P<judge>verify\d+)|(?P<consult>consult)|(?P<summariser>s[01]*))$")
 
 
@@ -70,7 +72,7 @@ def _with_live_state(journal: Journal, run: RunSummary) -> RunSummary:
         run = journal.summary(run.id)
         if run.status == "running":
             run.status, run.resumable = "interrupted", True
-    number, may_go_on = journal.number(run.id), run.status in ("running", "parked", "interrupted")
+    number, may_go_on = journal.number(run.id), run.status in NOT_ENDED
     if may_go_on:
         run.waiting = [*control.waiting_gates(journal.db, number), *waiting_batches(journal, number)]
     else:
@@ -86,13 +88,14 @@ def _with_live_state(journal: Journal, run: RunSummary) -> RunSummary:
 
 def _steering(posted: control.PostedMessage, *, may_go_on: bool) -> Steering:
     message = posted.message
+    unheard: Literal["held", "not-delivered"] = "held" if may_go_on else "not-delivered"
     return Steering(
         id=message.id,
         agent=message.slot,
         author=message.author,
         at=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(message.at)),
         text=message.text,
-        outcome="heard" if posted.audience is not None else "held" if may_go_on else "not-delivered",
+        outcome=unheard if posted.audience is None else "heard",
     )
 
 
@@ -154,7 +157,8 @@ def entries_of(journal: Journal, run: int, event: events.Event) -> Iterator[tupl
         case events.Origin(step):
             yield "continues", "", str(step)
         case events.Fed(shared, text, size):
-            yield "input", journal.text(run, shared) + text, f"the first part of {size:,} bytes" * bool(size)
+            detail = f"the first part of {size:,} bytes" if size else ""
+            yield "input", journal.text(run, shared) + text, detail
         case events.Attached(files):
             for file in files:
                 # A replay stores no files.

@@ -24,6 +24,7 @@ from foldrun.runs.control import end_pauses, record_stall
 from foldrun.runs.execute import Driver, Execution
 from foldrun.runs.formatting import plural
 from foldrun.runs.preflight import slots_of
+from foldrun.runs.read import NOT_ENDED
 from foldrun.runs.request import SERVER_ORIGIN, RunRequest, new_run_id
 from foldrun.workspace.limits import refuse_long_text
 from foldrun.workspace.names import fold
@@ -45,7 +46,8 @@ class RunService:
 
     async def start_with_checks(self, request: RunRequest) -> tuple[str, list[Checked | Failed]]:
         """Also returns the verdict of each of the request's `checks` on the result."""
-        driver = self._driver_for(request := _checked_sample(request))
+        request = _checked_sample(request)
+        driver = self._driver_for(request)
         plan, warnings = driver.plan(self._root, request)
         inputs = bind_inputs(plan.flow.inputs, request.inputs, typed=request.typed, root=self._root)
         notices = [f"{plural(len(warnings), 'warning')}: see `foldrun check`"] if warnings else []
@@ -67,38 +69,20 @@ class RunService:
             if is_retry and earlier.sample and not changes.sample:
                 problem = f"run {parent} was a sample, and a real retry would pass its few items for all"
                 raise UserError(problem, "rerun it to take every item")
-            if _has_batches(journal, parent) and journal.summary(parent).status in (
-                "parked",
-                "running",
-                "interrupted",
-            ):
-                hint = f"first `foldrun resume {parent} --wait`, or `foldrun stop {parent}`"
-                raise UserError(
-                    f"run {parent} waits for a batch, whose calls a rerun would pay for again", hint
-                )
+            _require_no_open_batch(journal, parent)
             lineage, ancestors = earlier.lineage or parent, [parent, *earlier.ancestors]
             # Results of its own ancestors are preferred to those of other branches of the lineage.
             related = dict.fromkeys([*ancestors, *journal.lineage(lineage)])
             reusable = [run_id for run_id in related if _may_reuse(journal, run_id, changes.test)]
-        request = replace(
-            changes,
-            target=earlier.target,
-            host_session=earlier.host_session,
-            after=earlier.after,
-            fresh=earlier.fresh,
-            batch=changes.batch or (earlier.batch and not changes.test),
-            task=earlier.task if changes.task is None else changes.task,
-            provider=changes.provider or earlier.provider,
-            profile=changes.profile or earlier.profile,
-            budget=earlier.budgets.get("") if changes.budget is None else changes.budget,
-        )
+        request = _rerun_request(earlier, changes)
         driver = self._driver_for(request)
         if is_retry:
             with closing(Journal(self._root)) as journal:
                 plan, _ = driver.plan_again(journal, parent, earlier, retry=True)
         else:
             plan, _ = driver.plan(self._root, request)
-        if redo_from not in (None, *(groups := sorted({step.group for step in declared_steps(plan.flow)}))):
+        groups = sorted({step.group for step in declared_steps(plan.flow)})
+        if redo_from is not None and redo_from not in groups:
             hint = f"it has {', '.join(map(str, groups))}"
             raise UserError(f"{plan.flow.name} has no group {redo_from}", hint)
         spec = _rerun_spec(plan, request, dict(_inputs_given(plan, earlier, parent)), self._root)
@@ -169,9 +153,9 @@ class RunService:
         return run_id
 
     async def _collect_leftovers(self, journal: Journal, run_id: str, *, stop: bool) -> None:
-        from foldrun.runs.leftover_batches import collect_leftovers
+        from foldrun.runs.batches import collect_leftovers
 
-        if journal.summary(run_id).status in ("completed", "failed", "stopped"):
+        if journal.summary(run_id).status not in NOT_ENDED:
             spec = journal.spec(run_id)
             plan, _ = self._driver_for(spec).plan_again(journal, run_id, spec, retry=False)
             await collect_leftovers(journal, run_id, plan, self._watch, stop=stop)
@@ -215,13 +199,13 @@ class RunService:
         journal.take_over(run_id, walks_again=not is_stopped)
         execution.is_stopped = is_stopped
         await execution.run(journal, notices, notes, retry=retry)
-        return (
-            await self._continue(journal, run_id, spec, retry=False) if execution.walks_again else execution
-        )
+        if execution.walks_again:
+            return await self._continue(journal, run_id, spec, retry=False)
+        return execution
 
     async def _continue_if_free(self, journal: Journal, run_id: str) -> Execution | None:
         with suppress(AlreadyDriven), run_lock(journal.folder, run_id):
-            if journal.summary(run_id).status in ("parked", "running", "interrupted"):
+            if journal.summary(run_id).status in NOT_ENDED:
                 try:
                     return await self._continue(journal, run_id, journal.spec(run_id), retry=False)
                 except UserError as error:
@@ -260,10 +244,31 @@ def _has_batches(journal: Journal, run_id: str) -> bool:
     return bool(state_of(journal, journal.number(run_id)).open)
 
 
+def _require_no_open_batch(journal: Journal, run_id: str) -> None:
+    if _has_batches(journal, run_id) and journal.summary(run_id).status in NOT_ENDED:
+        hint = f"first `foldrun resume {run_id} --wait`, or `foldrun stop {run_id}`"
+        raise UserError(f"run {run_id} waits for a batch, whose calls a rerun would pay for again", hint)
+
+
+def _rerun_request(earlier: RunSpec, changes: RunRequest) -> RunRequest:
+    return replace(
+        changes,
+        target=earlier.target,
+        host_session=earlier.host_session,
+        after=earlier.after,
+        fresh=earlier.fresh,
+        batch=changes.batch or (earlier.batch and not changes.test),
+        task=earlier.task if changes.task is None else changes.task,
+        provider=changes.provider or earlier.provider,
+        profile=changes.profile or earlier.profile,
+        budget=earlier.budgets.get("") if changes.budget is None else changes.budget,
+    )
+
+
 def _rerun_spec(plan: Plan, request: RunRequest, kept: dict[str, Json], root: Path) -> RunSpec:
     """The earlier run's inputs in `kept` are JSON values, but the request's are still text to be parsed."""
-    schemas = plan.flow.inputs
-    stated = {name: schema for name, schema in schemas.items() if name not in kept or name in request.inputs}
+    schemas, given = plan.flow.inputs, set(map(fold, request.inputs))
+    stated = {name: schema for name, schema in schemas.items() if name not in kept or fold(name) in given}
     inputs = bind_inputs(schemas, kept | bind_inputs(stated, request.inputs, root=root), typed=True)
     return _spec(plan, replace(request, inputs=kept | dict(request.inputs)), inputs)
 

@@ -215,7 +215,9 @@ def _step(record: StepRecord, since: float, capture: bool) -> SpanNode:
         "foldrun.step.reused": record.reused,
     }
     name = record.agent.removeprefix("each:").removeprefix("flow:")
-    operation = "invoke_workflow" if name != record.agent else "invoke_agent" if record.model else None
+    operation = "invoke_agent" if record.model else None
+    if name != record.agent:
+        operation = "invoke_workflow"
     if operation:
         attributes |= _invocation(operation, name)
     start, end = (at if at and at > since else None for at in (record.started_at, record.ended_at))

@@ -47,13 +47,9 @@ def report(journal: Journal, flow: str, reason: str) -> None:
         flow=flow, event="failed", lines=[line], command="foldrun check", to=to
     )
     subject = f"{flow}: {line.partition(':')[0]}"
-    if (
-        journal.db.run(outbox.add(notification, subject, serial, now, since=now - REPEAT_SECONDS))
-        and log.hasHandlers()
-    ):
-        log.warning(
-            "%r cannot start: %s", flow, line
-        )  # a command has no handler, and prints the error itself
+    is_new = journal.db.run(outbox.add(notification, subject, serial, now, since=now - REPEAT_SECONDS))
+    if is_new and log.hasHandlers():  # a command has no handler, and prints the error itself
+        log.warning("%r cannot start: %s", flow, line)
 
 
 async def report_command(root: Path, request: RunRequest, error: UserError) -> None:

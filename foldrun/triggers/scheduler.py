@@ -171,11 +171,10 @@ def _record_missed_ticks(journal: Journal, schedule: Trigger, now: float) -> Non
         missed.append(tick)
         tick = next_tick(schedule.rule, schedule.detail, tick)
     if missed:
-        first = (
-            f"{datetime.fromtimestamp(missed[0], ZoneInfo(schedule.detail)):%Y-%m-%d %H:%M} {schedule.detail}"
-        )
+        zone = schedule.detail
+        first = f"{datetime.fromtimestamp(missed[0], ZoneInfo(zone)):%Y-%m-%d %H:%M} {zone}"
         count = f"over {MOST_MISSED_COUNTED:,}" if len(missed) > MOST_MISSED_COUNTED else f"{len(missed):,}"
-        which = f"{count} ticks from {first}" if missed[1:] else f"the tick of {first}"
+        which = f"{count} ticks from {first}" if len(missed) > 1 else f"the tick of {first}"
         reason = f"no server was running for {which}; the next fire makes up for that"
         triggers.add_fire(journal, NewFire(schedule.flow, "schedule", now), "missed", reason)
 
@@ -241,10 +240,10 @@ class _Wakeups:
         times = queries.gate_deadlines(self._journal, run.number)
         if state_of(self._journal, run.number).open:
             self.with_batches.add(run.id)
-            times.append(None)
         else:
             self.with_batches.discard(run.id)
-        if not times or queries.has_unread_decision(self._journal, run.number):
+        waits_for_nothing = not times and run.id not in self.with_batches
+        if waits_for_nothing or queries.has_unread_decision(self._journal, run.number):
             times.append(now + DECIDER_GRACE_SECONDS)
         return min((at for at in times if at is not None), default=NEVER)
 

@@ -23,12 +23,18 @@ def test_only_what_changed_runs_and_the_summary_says_why(project, model):
     assert model.order == ["writer"] and "THE-TASK" in model.requests[0].conversation
     assert run.record["cost_usd"] == pytest.approx(DOLLARS_PER_CALL)
     assert run.record["notes"] == [
-        "reused 2 of 3 steps, saving $0.009",
+        "reused 2 of 3 steps, saving $0.0090",
         "ran writer: its prompt or hand-off changed",
     ]
     assert rerun(project).record["notes"] == ["reused 3 of 3 steps, saving $0.0135"]
     rerun(project, "--from", 2)
     assert model.order == ["writer", "editor"] and project.cli("rerun", "last", "--from", 9).code == 2
+
+
+def test_an_input_may_be_spelt_as_loosely_as_in_the_first_run(project, model):
+    project.run("---\ninputs:\n  topic: {type: string}\n---\n1. [[writer]]\n", "--input", "Topic=RAIN")
+    rerun(project, "--input", "Topic=SNOW")
+    assert "SNOW" in model.requests[0].conversation and "RAIN" not in model.requests[0].conversation
 
 
 def test_steps_are_matched_by_content_not_place(project, model):
