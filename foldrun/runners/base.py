@@ -102,6 +102,7 @@ class Runner(Struct, frozen=True, kw_only=True):
     takes_servers: bool = False
     urls_in_argv: bool = False  # MCP addresses go in argv, where every user of the machine can read them
     reads_by_shell: bool = False  # it has no file tools, so any of them grants a shell
+    hides_templates: bool = False  # its sandbox cannot tell a template such as .env.example from a key file
     resumes: bool = False
     forks: bool = False
     steers: bool = False  # it takes messages while it works

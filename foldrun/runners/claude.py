@@ -226,6 +226,7 @@ RUNNER = Runner(
     settings_file=lambda env: Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "settings.json"),
     takes_effort=True,
     takes_servers=True,
+    hides_templates=True,
     resumes=True,
     forks=True,
     steers=True,

@@ -227,6 +227,7 @@ RUNNER = Runner(
     takes_effort=True,
     takes_servers=True,
     urls_in_argv=True,
+    hides_templates=True,
     resumes=True,
     forks=True,
     reads_by_shell=True,

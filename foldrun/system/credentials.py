@@ -63,6 +63,12 @@ def may_be_key_path(path: str) -> bool:
     return any(map(may_be_key, path.split("/")))
 
 
+def has_key_name(path: str) -> bool:
+    """Whether KEY_FILES or KEY_FOLDERS matches the path, as they do a template such as .env.example."""
+    *folders, name = path.split("/")
+    return bool(_any_of(*KEY_FILES).match(name)) or any(folder in KEY_FOLDERS for folder in folders)
+
+
 def is_key_file(file: Path, content: bytes | None = None) -> bool:
     """The name decides, or else the content, which is read from the disk unless it is given."""
     if any(part.casefold() in KEY_FOLDERS for part in file.parts):

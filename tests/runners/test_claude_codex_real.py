@@ -291,3 +291,20 @@ def test_a_shell_reads_only_its_grant_of_the_home_folder(project, model, runner,
     assert "SHARED-NOTES" in said and "-PRIVATE" not in said
     assert (project.root / "storage/made").exists(), said
     assert not workdir or "first-commit" in said
+
+
+@both
+@pytest.mark.parametrize("keys", ["", "worktree: true"])
+def test_a_shell_commits_all_though_it_cannot_read_a_template_of_keys(project, model, runner, keys):
+    project.agent("maker", f"runner: {runner}\ntools: [files, bash]\nworkdir: .\n{keys}")
+    commit = "git -c user.name=t -c user.email=t@example.com commit -am made"
+    project.write(".env.example", "TOKEN=\n")
+    project.write("try.sh", f"echo '# edited' >> notes.txt; {commit}")
+    project.write("notes.txt", "")
+    for command in ("init", "add .", "commit -m start", "tag start"):
+        git(project.root, command)
+    model.on("maker", shell(runner, "sh try.sh"), "Done.")
+    branch = project.run("1. [[maker]] — make").step("maker")["branch"] or "HEAD"
+    said = str(model.of("maker")[-1].tool_results)
+    assert git(project.root, f"diff --name-only start {branch}").split() == ["notes.txt"], said
+    assert not git(project.root, "ls-files -t .env.example").startswith("S")

@@ -119,7 +119,7 @@ class CliConversation(Conversation):
         has_shell = "Bash" in tools or (bool(tools) and self._runner.reads_by_shell)
         if tools and not self._step.trusted:
             await refuse_keys_in_git(step_env, self._runner.name, has_shell=has_shell)
-        async with cli_at_work(step_env):
+        async with cli_at_work(step_env, hides_templates=has_shell and self._runner.hides_templates):
             call = await self._call_for(prompt, tools_refused=tools_refused)
             return await self._take_turn(call, tools_refused)
 

@@ -32,7 +32,7 @@ async def confinement(
         env = {name: value for name, value in env.items() if not name.upper().endswith("_PROXY")}
     confine = seatbelt.confine if sys.platform == "darwin" else bubblewrap.confine
     with (
-        skipped_by_git(rules),
+        skipped_by_git(rules.repository, rules.tracked_keys, policy.run),
         confine(rules, cwd, env, network) as confined,
         links_checked(rules, env["PATH"], confined.notes),
     ):

@@ -7,8 +7,8 @@ from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 from foldrun.diagnostics import UserError
-from foldrun.system.credentials import secrets_in_git_config
-from foldrun.system.git import Repository, included_configs
+from foldrun.system.credentials import has_key_name, secrets_in_git_config
+from foldrun.system.git import Repository, included_configs, ls_files
 from foldrun.system.key_history import refuse_readable_keys
 from foldrun.system.paths import GIT_CONTROLS, Access, PathRule, is_under
 from foldrun.system.sandbox.bubblewrap import undo_writes
@@ -57,22 +57,31 @@ async def refuse_keys_in_git(step_env: StepEnvironment, cli: str, *, has_shell: 
 
 
 @asynccontextmanager
-async def cli_at_work(step_env: StepEnvironment) -> AsyncIterator[None]:
+async def cli_at_work(step_env: StepEnvironment, *, hides_templates: bool) -> AsyncIterator[None]:
     """Surrounds a CLI's turn. The CLI confines its commands, and what they leave is checked as for `Bash`."""
     run_folder, notes = step_env.run_folder, list[str]()
     try:
         async with step_env.process_slot():
             run_folder.remove_stray_links()  # the CLI itself and its MCP servers are not confined
             with run_folder.running_a_process(), ExitStack() as stack:
-                if step_env.sandbox and sys.platform != "win32":
-                    rules, controls = SandboxRules(step_env.policy, ()), _git_controls(step_env.repository())
-                    stack.enter_context(skipped_by_git(rules))
-                    stack.enter_context(undo_writes(controls, run_folder.path / "refused", notes))
-                    stack.enter_context(links_checked(rules, run_folder.environment["PATH"], notes))
+                if sys.platform != "win32":
+                    _guard_turn(stack, step_env, hides_templates, notes)
                 yield
     finally:
         for note in notes:
             run_folder.warn(note)
+
+
+def _guard_turn(stack: ExitStack, step_env: StepEnvironment, hides_templates: bool, notes: list[str]) -> None:
+    run_folder, repository = step_env.run_folder, step_env.repository()
+    rules = SandboxRules(step_env.policy, ()) if step_env.sandbox else None
+    hidden = list(rules.tracked_keys) if rules else []
+    if repository and hides_templates:  # or `git commit -a` would fail on a file that it cannot open
+        hidden += filter(has_key_name, ls_files(repository.top))
+    stack.enter_context(skipped_by_git(repository, hidden, run_folder.path))
+    if rules:
+        stack.enter_context(undo_writes(_git_controls(repository), run_folder.path / "refused", notes))
+        stack.enter_context(links_checked(rules, run_folder.environment["PATH"], notes))
 
 
 def _git_controls(repository: Repository | None) -> list[Path]:

@@ -4,23 +4,22 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from foldrun.system.files import short_digest
 from foldrun.system.git import Repository, git, ls_files
-from foldrun.system.sandbox.rules import SandboxRules
 
 if sys.platform != "win32":
     import fcntl
 
 
 @contextmanager
-def skipped_by_git(rules: SandboxRules) -> Iterator[None]:
+def skipped_by_git(repository: Repository | None, names: list[str], run: Path) -> Iterator[None]:
     """Marks the files `skip-worktree`. The last command to end, in any run, takes the marks off again.
 
     A ledger lists the marked files, so that after a crash the next command takes the marks off.
     """
-    repository, names = rules.repository, rules.tracked_keys
-    ledger = rules.policy.run.parents[1] / "skipped" / short_digest(str(repository and repository.top), 12)
+    ledger = run.parents[1] / "skipped" / short_digest(str(repository and repository.top), 12)
     if not (repository and (names or ledger.exists())):
         yield
         return
