@@ -11,9 +11,9 @@ from msgspec import Struct, convert, field, to_builtins
 from msgspec.structs import fields, replace
 
 from foldrun.engine.budget import Budget
+from foldrun.engine.inbox import Inbox
 from foldrun.engine.job import GroupResults, Job, groups_of
 from foldrun.engine.run import RunReport
-from foldrun.engine.steering import Inbox
 from foldrun.journal import control
 from foldrun.journal.cluster import BudgetRow
 from foldrun.journal.events import Outcome, ResultRef

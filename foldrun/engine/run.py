@@ -23,11 +23,11 @@ from foldrun.engine.effects import (
     ResultSource,
     StandIn,
 )
+from foldrun.engine.inbox import Inbox, framed
 from foldrun.engine.job import Failed, Job
 from foldrun.engine.ledgers import Ledgers
 from foldrun.engine.memory_limit import MemoryLimit
 from foldrun.engine.models import Candidate, Models
-from foldrun.engine.steering import Inbox, framed
 from foldrun.journal.earlier_runs import EarlierRuns
 from foldrun.journal.events import Answered, Attached, Body, Failure, Heard, Items, Lost, Note, Ran, Retry
 from foldrun.journal.records import Activity, Download, Notice, RunStatus, StepChanged, StepRecord, Watcher

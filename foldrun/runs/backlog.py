@@ -7,10 +7,10 @@ from foldrun.engine.job import Failed, Frame, Job
 from foldrun.engine.run import ActiveStep, Run
 from foldrun.engine.steps.attempts import skip
 from foldrun.engine.steps.handoff import as_text
+from foldrun.engine.steps.held_items import lock_of
 from foldrun.engine.steps.identity import key_of
 from foldrun.engine.steps.items import listed_items
 from foldrun.engine.steps.new_items import live_runs
-from foldrun.engine.steps.taking import lock_of
 from foldrun.journal import seen
 from foldrun.journal.keys import StepKey
 from foldrun.journal.outward import FORGOTTEN

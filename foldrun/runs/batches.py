@@ -7,8 +7,8 @@ from foldrun.diagnostics import UserError
 from foldrun.engine.batches.calls import Batches
 from foldrun.engine.batches.collect import cancel, collect, update_step_totals, why_unreachable
 from foldrun.engine.batches.servers import endpoint_of, status_of
+from foldrun.engine.inbox import Inbox
 from foldrun.engine.run import Resources, Run
-from foldrun.engine.steering import Inbox
 from foldrun.journal.batches import BatchState, state_of
 from foldrun.journal.records import BatchChanged, Notice, Watcher
 from foldrun.journal.run_log import RunLog

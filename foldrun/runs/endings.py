@@ -45,8 +45,8 @@ def complete(run: Run, result: str) -> tuple[RunStatus, Ending]:
 def _deliver(run: Run) -> Delivery:
     if not run.ledgers.takings():
         return run.folder.deliver(replace=not run.replay)
-    from foldrun.engine.steps.saving import add_later_rows
-    from foldrun.engine.steps.taking import lock_of
+    from foldrun.engine.steps.held_items import lock_of
+    from foldrun.engine.steps.save import add_later_rows
 
     with lock_of(run.log.journal, run.plan.flow.name):
         add_later_rows(run)

@@ -12,9 +12,9 @@ from foldrun.check import checked_plan
 from foldrun.diagnostics import Diagnostic, UserError
 from foldrun.engine.flow.local_host import LocalHost
 from foldrun.engine.flow.walker import run_always_steps, walk
+from foldrun.engine.inbox import Inbox
 from foldrun.engine.job import Done, Failed, Frame
 from foldrun.engine.run import Resources, Run
-from foldrun.engine.steering import Inbox
 from foldrun.engine.steps.handoff import as_result, replies_in
 from foldrun.engine.steps.verify import check_result
 from foldrun.journal import control
@@ -175,7 +175,7 @@ class Execution:
             await run_always_steps(run.plan.flow, self._driver.host(run), frame, "stopped")
             return "stopped", Ending()
         if log.resumed and run.ledgers.takings():
-            from foldrun.engine.steps.taking import take_back
+            from foldrun.engine.steps.held_items import take_back
 
             if overtaken := take_back(run):
                 return overtaken
@@ -217,7 +217,7 @@ class Execution:
             endings.describe(run, status, ending)
             ending.stopped_at = log.journal.fence(log.id) if status in ("stopped", "interrupted") else 0
             if status == "completed" and run.ledgers.takes_new:
-                from foldrun.engine.steps.taking import mark_finished
+                from foldrun.engine.steps.held_items import mark_finished
 
                 mark_finished(run)
             if self.notifies:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from foldrun.engine.flow.branches import route
 from foldrun.engine.flow.host import Host, Visit, run_together
-from foldrun.engine.flow.routing import route
 from foldrun.engine.job import (
     NOTHING_NEW,
     Frame,

@@ -196,7 +196,7 @@ async def _attempt(active: ActiveStep, body: Body) -> Done | Failed:
             if isinstance(ending, Done) and job.step.verify and not ending.described_only:
                 ending = await verify(active, ending) or ending
             if isinstance(ending, Done) and job.step.saves and not (job.fan_out or replay):
-                from foldrun.engine.steps.saving import save_reply
+                from foldrun.engine.steps.save import save_reply
 
                 save_reply(active.run, job, ending)
         if active.row.record.branch and (tree := await worktree_of(active.run, job)):

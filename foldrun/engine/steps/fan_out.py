@@ -54,7 +54,7 @@ async def run_fan_out(
     outcome = await _run_items(active, each, body, identities, instances, shares)
     has_rows = outcome.status == "skipped" or (outcome.ref and outcome.ref.fanned)
     if job.step.saves and has_rows and not (run.replay or outcome.nothing_new):
-        from foldrun.engine.steps.saving import save_items
+        from foldrun.engine.steps.save import save_items
 
         if (failed := await save_items(run, job)) and outcome.status != "failed":
             outcome = replace(outcome, status="failed", error=failed.reason, picks=())

@@ -54,7 +54,7 @@ def _why_unlisted(active: ActiveStep, error: Exception) -> Failed:
 
 async def _items_to_run(active: ActiveStep, each: FanOut) -> Items:
     if each.new:
-        from foldrun.engine.steps.taking import take
+        from foldrun.engine.steps.held_items import take
 
         listed = await _gather(active, replace(each, max=None))  # `max:` counts only the new ones
         items = take(active.run, active.job, each, listed)

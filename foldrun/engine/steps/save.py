@@ -14,8 +14,8 @@ from foldrun.diagnostics import UserError
 from foldrun.engine.job import Done, Failed, Job
 from foldrun.engine.replies import read_value
 from foldrun.engine.run import Run
+from foldrun.engine.steps.held_items import lock_of
 from foldrun.engine.steps.item_rows import LAST_COLUMNS, ItemRows, row_sources
-from foldrun.engine.steps.taking import lock_of
 from foldrun.journal import seen
 from foldrun.journal.database import JournalError
 from foldrun.journal.events import Items, NewItems
