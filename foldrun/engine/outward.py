@@ -81,8 +81,8 @@ async def send_once(
             return refusal
         entry = history.next_entry(known)
         if history.same and decided:
-            log.queue(outward.ending(history.same, known or NOT_SENT))
-        log.queue(outward.adding(entry))
+            log.queue(outward.set_result(history.same, known or NOT_SENT))
+        log.queue(outward.add(entry))
         await log.writer.durable()
         # Another step, worker or rerun may have added a call since the history was read.
         if outward.was_added(log.journal.db, entry):
@@ -94,7 +94,7 @@ async def send_once(
     _note_overlap(active, entered.tool)
     ran = await perform(entry.send.idempotency_key)
     if not ran.unsure:
-        log.queue(outward.ending(entry, ran if ran.passed else NOT_SENT))
+        log.queue(outward.set_result(entry, ran if ran.passed else NOT_SENT))
     return ran
 
 
@@ -191,7 +191,7 @@ class _History:
         log, item_id = self._active.run.log, self._active.job.item_id
         name = outward.claim_of(entry.send.idempotency_key, len(levels_of(item_id)))
         claim = Entry(entry.lineage, name, self._call.tool, 1, replace(entry.send, item=item_id))
-        log.queue(outward.adding(claim))
+        log.queue(outward.add(claim))
         await log.writer.durable()
         return bool(outward.entries(log.journal.db, entry.lineage, [name])[0].send.item == item_id)
 

@@ -1,6 +1,7 @@
 """What has been decided at a run's gates, and why a run could not act on it."""
 
 from foldrun.journal.events import Decision
+from foldrun.journal.keys import StepKey
 from foldrun.journal.records import Decided, Waiting
 from foldrun.journal.store import UNFINISHED, Journal
 from foldrun.journal.stored import decode, encode
@@ -12,6 +13,13 @@ def decided_gates(journal: Journal, run: int) -> list[tuple[Waiting, Decision]]:
     """In the order in which they were asked."""
     sql = "SELECT question, decision FROM gates WHERE run = ? AND decision IS NOT NULL ORDER BY seq"
     return [(decode(gate, Waiting), decode(said, Decision)) for gate, said in journal.db.rows(sql, run)]
+
+
+def expired_steps(journal: Journal, run: int) -> list[StepKey]:
+    """The steps whose gate expired, and was not decided in a later round."""
+    gates = [(StepKey(gate.step), decision) for gate, decision in decided_gates(journal, run)]
+    last = {step.without_rounds: (step, decision) for step, decision in gates}
+    return [step for step, decision in last.values() if decision.verdict == "expired"]
 
 
 def decisions_of(journal: Journal, run: int) -> list[Decided]:

@@ -40,7 +40,7 @@ def move_outward_calls(db: Database) -> None:
                     return None
                 item_id, value = found[part.item - 1]
                 item = items.ListedItem(item_id, value, "", fan_out.without_rounds.without_items)
-                db.insert(items.LISTING, [items.as_row(lineage, item)])
+                db.insert(items.PUT_ITEMS, [items.as_row(lineage, item)])
         return item_id
 
     numbers: Counter[tuple[str, str, str]] = Counter()
@@ -69,7 +69,7 @@ def move_outward_calls(db: Database) -> None:
         numbers[lineage, item, tool] += 1
         number = numbers[lineage, item, tool]
         entry = outward.Entry(lineage, item, tool, number, send, result and decode(result, Ran))
-        db.run(outward.adding(entry))
+        db.run(outward.add(entry))
 
 
 def script_digest(head: str, shown: str) -> str:

@@ -76,7 +76,7 @@ class ListedItem(Struct, frozen=True):
 
 
 _SELECT = "SELECT id, fields, source, step, retired FROM items WHERE lineage = ?"
-LISTING = (
+PUT_ITEMS = (
     "INSERT INTO items (lineage, parent, depth, id, source, step, fields, retired) VALUES {} "
     "ON CONFLICT (lineage, parent, id, source, step) DO UPDATE SET retired = excluded.retired"
 )

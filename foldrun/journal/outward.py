@@ -76,7 +76,7 @@ def _entries(db: Database, lineage: str, condition: str, *values: object) -> lis
     ]
 
 
-def adding(entry: Entry) -> Statement:
+def add(entry: Entry) -> Statement:
     """Changes no row if another step or process has taken that number first."""
     values = *_place(entry), encode(entry.send), entry.result and encode(entry.result)
     return "INSERT INTO sends VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", values
@@ -86,7 +86,7 @@ def was_added(db: Database, entry: Entry) -> bool:
     return db.row(f"SELECT 1 FROM sends {_ONE} AND send = ?", *_place(entry), encode(entry.send)) is not None
 
 
-def ending(entry: Entry, result: Ran) -> Statement:
+def set_result(entry: Entry, result: Ran) -> Statement:
     return f"UPDATE sends SET result = ? {_ONE}", (encode(result), *_place(entry))
 
 

@@ -82,11 +82,6 @@ _FINGERPRINTS = """SELECT n, status, fence,
 FROM runs WHERE n IN ({})"""
 
 
-def revision(journal: Journal) -> object:
-    """A value that changes whenever another connection commits."""
-    return journal.db.revision()
-
-
 def fingerprints(journal: Journal, runs: Collection[int]) -> dict[int, Hashable]:
     """For each run, a value that changes when the run does."""
     sql = _FINGERPRINTS.format(", ".join(f"{run:d}" for run in runs))

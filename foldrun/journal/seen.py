@@ -6,9 +6,7 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from foldrun.journal.database import Database, Row, prefix_range
-from foldrun.journal.events import Decision
 from foldrun.journal.keys import StepKey
-from foldrun.journal.records import Waiting
 from foldrun.journal.stored import decode, encode
 from foldrun.messages import Json
 
@@ -40,8 +38,8 @@ class Taking(Struct, frozen=True):
 
 
 _seen = Decoder(Seen)
-STORING = "INSERT INTO seen VALUES {} ON CONFLICT (flow, name) DO UPDATE SET item = excluded.item"
-SAVING = (
+PUT_SEEN = "INSERT INTO seen VALUES {} ON CONFLICT (flow, name) DO UPDATE SET item = excluded.item"
+PUT_SAVED_ROWS = (
     "INSERT INTO saved_rows VALUES {} "
     "ON CONFLICT (flow, name, path) DO UPDATE SET cells = excluded.cells, at = excluded.at"
 )
@@ -74,16 +72,6 @@ def takings(db: Database, run: int) -> list[Taking]:
     sql = "SELECT text FROM texts WHERE run = ? AND name >= ? AND name < ?"
     found = [decode(text, Taking) for (text,) in db.rows(sql, run, *prefix_range(_TAKING))]
     return sorted(found, key=lambda taking: taking.position)
-
-
-def expired_steps(db: Database, run: int) -> list[StepKey]:
-    """The steps whose gate expired, and was not decided in a later round."""
-    sql = "SELECT question, decision FROM gates WHERE run = ? AND decision IS NOT NULL ORDER BY seq"
-    gates = [
-        (StepKey(decode(gate, Waiting).step), decode(said, Decision)) for gate, said in db.rows(sql, run)
-    ]
-    last = {step.without_rounds: (step, decision) for step, decision in gates}
-    return [step for step, decision in last.values() if decision.verdict == "expired"]
 
 
 def ledger(flow: str, part: str = "") -> str:

@@ -4,7 +4,6 @@ A fire is one occasion on which a trigger asked for a run. The fires table is bo
 """
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Literal
 
 from msgspec import Struct
@@ -61,11 +60,6 @@ class Fire(Struct, frozen=True):
     outcome: FireOutcome
     reason: str | None  # why it started nothing, or what it waits for
     run: str | None  # for a duplicate, the run of the first delivery
-
-
-def transaction(journal: Journal) -> AbstractContextManager[None]:
-    """Makes the calls inside it atomic, and keeps other servers out meanwhile."""
-    return journal.db.transaction()
 
 
 def registered(journal: Journal) -> set[Trigger]:

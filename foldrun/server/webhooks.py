@@ -41,7 +41,7 @@ async def receive_webhook(request: Request) -> Response:
     delivery = _delivery_hash(request, flow, text)
     received = triggers.NewFire(flow.name, "webhook", time.time(), task or None, delivery)
     journal = background.journal()
-    with triggers.transaction(journal):
+    with journal.db.transaction():
         if flow.settings.signature == "github" and request.headers.get("x-github-event") == "ping":
             number = triggers.add_fire(journal, received, "skipped", "GitHub's ping only tests the address")
         else:

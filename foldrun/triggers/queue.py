@@ -64,7 +64,7 @@ async def start_queued(
                 problem = await _try_start(background, request)
                 refusal = problem if problem and not queries.exists(journal, fire.run) else None
             if refusal:
-                with triggers.transaction(journal):
+                with journal.db.transaction():
                     refusals.report(journal, flow, refusal)
             # A fire with a reason has been waiting; an edit that breaks the flow must not drop it.
             if refusal and fire.reason and flow in flows.by_name:

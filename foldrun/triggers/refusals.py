@@ -60,7 +60,7 @@ async def report_command(root: Path, request: RunRequest, error: UserError) -> N
         return
     with suppress(UserError), closing(Journal(root)) as journal:  # the journal may be what refused the run
         if not (request.id and queries.exists(journal, request.id)):
-            with triggers.transaction(journal):
+            with journal.db.transaction():
                 report(journal, name, reason_of(error))
             await send_pending(journal)
 
@@ -88,7 +88,7 @@ class EditedSchedules:
             try:
                 await asyncio.to_thread(checked_plan, self._journal.root, f"flow:{name}")
             except UserError as error:
-                with triggers.transaction(self._journal):
+                with self._journal.db.transaction():
                     report(self._journal, name, reason_of(error))
             else:
                 outbox.forget(self._journal, f"{name}: {BROKEN}")

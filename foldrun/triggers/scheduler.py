@@ -132,7 +132,7 @@ def next_tick(cron: str, zone: str, after: float) -> float | None:
 def _register_triggers(journal: Journal, flows: AllFlowSettings, now: float) -> None:
     """Make the journal's triggers match the files. A new or changed schedule counts from now."""
     wanted = set(flows.triggers())
-    with triggers.transaction(journal):
+    with journal.db.transaction():
         known = triggers.registered(journal)
         for trigger in known - wanted:
             if not ((flow := flows.by_name.get(trigger.flow)) and flow.unreadable):
@@ -156,7 +156,7 @@ def _save_trigger(journal: Journal, trigger: Trigger, now: float) -> None:
 def _fire_schedules(journal: Journal, flows: AllFlowSettings, now: float) -> None:
     """One transaction moves a schedule on and records its fire, so no tick fires twice."""
     if triggers.due_schedules(journal, now):  # an idle server takes no write lock
-        with triggers.transaction(journal):
+        with journal.db.transaction():
             for schedule in triggers.due_schedules(journal, now):
                 _record_missed_ticks(journal, schedule, now)
                 _save_trigger(journal, schedule, now)
@@ -182,7 +182,7 @@ def _record_missed_ticks(journal: Journal, schedule: Trigger, now: float) -> Non
 def _fire_followers(journal: Journal, flows: AllFlowSettings, now: float) -> None:
     """Fire the `after:` triggers. One transaction records a fire and deletes its cause, so none repeats."""
     if triggers.ended_runs(journal):  # an idle server takes no write lock
-        with triggers.transaction(journal):
+        with journal.db.transaction():
             for ended in triggers.ended_runs(journal):
                 triggers.delete_ending(journal, ended)
                 if ended.is_still_followed and not journal.spec(ended.run.id).replay:
@@ -210,7 +210,7 @@ class _Wakeups:
 
     def due(self, now: float) -> list[str]:
         # Runs write through other connections, so any change to one changes the revision.
-        if (revision := queries.revision(self._journal)) != self._revision:
+        if (revision := self._journal.db.revision()) != self._revision:
             runs = queries.unfinished_runs(self._journal)
             self._timers = {run.id: self._timer(run, now) for run in runs if not run.is_asked_to_stop}
             self.with_batches &= {run.id for run in runs if run.status == "parked" and run.id in self._timers}

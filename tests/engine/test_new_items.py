@@ -6,14 +6,11 @@ import json
 import re
 import threading
 import time
-from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
 
 from foldrun.cli import foldrun
-from foldrun.journal import schema
-from foldrun.journal.store import Journal
 from support.model import Reply, call
 from support.project import Outcome
 
@@ -506,16 +503,6 @@ def test_a_table_that_cannot_be_added_to_is_kept(project, model, later):
     leads(project, "C")
     kept = re.search(r"is at (\S+)", notes(run(project, SCORE + KEYED + rest)))[1]
     assert table(project, kept)[0][0] == "A"
-
-
-def test_a_journal_from_before_gains_the_tables(project, monkeypatch):
-    with monkeypatch.context() as patch:
-        for module in ("sqlite", *["postgres", "postgres_dialect"] * ("FOLDRUN_JOURNAL" in project.env)):
-            patch.setattr(f"foldrun.journal.{module}.MIGRATIONS", schema.MIGRATIONS[:2])
-        with closing(Journal(project.root)):
-            pass
-    run(project, SCORE + NEW)
-    assert taken(run(project)) == []
 
 
 class TestAStepThatBecomesAFanOut:

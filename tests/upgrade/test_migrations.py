@@ -76,3 +76,10 @@ class TestARunOfFormat2:
         assert likely["calls"] > 0, likely["notes"]
         with closing(sqlite3.connect(project.root / ".foldrun/journal.db")) as db:
             assert db.execute("PRAGMA user_version").fetchone() == (2,)
+
+
+def test_an_upgraded_journal_remembers_the_items_that_it_has_seen(project, model):
+    restore(project, 2)
+    for _ in range(2):
+        project.run("1. [[writer]]\n   each: new rows of storage/rows.csv\n")
+    assert model.order == ["writer"] * 2  # once for each of the two rows

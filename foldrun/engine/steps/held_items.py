@@ -13,6 +13,7 @@ from foldrun.engine.steps.identity import can_send
 from foldrun.engine.steps.item_rows import ItemRows, row_sources
 from foldrun.engine.steps.new_items import NewItem, SortedItems, live_runs, look_alikes, sort_items
 from foldrun.journal import outward, seen
+from foldrun.journal.decisions import expired_steps
 from foldrun.journal.events import Items, NewItems
 from foldrun.journal.keys import StepKey
 from foldrun.journal.records import RunStatus
@@ -95,7 +96,7 @@ def _hold(run: Run, job: Job, items: list[Seen]) -> None:
     rows = seen.as_rows(run.plan.flow.name, by_name.values())
 
     def work() -> None:
-        journal.db.insert(seen.STORING, rows)
+        journal.db.insert(seen.PUT_SEEN, rows)
         journal.put_texts(run.log.number, **seen.taking_as_text(taking))
 
     journal.db.atomically(work)
@@ -154,7 +155,7 @@ def take_back(run: Run) -> tuple[RunStatus, Ending] | None:
         lost = [item for item in moved if item.finished or item.runs[0] in live]
         if not lost and len(items) == len(names):
             rows = seen.as_rows(flow, (_held_by(run, item) for item in moved))
-            journal.db.atomically(lambda: journal.db.insert(seen.STORING, rows))
+            journal.db.atomically(lambda: journal.db.insert(seen.PUT_SEEN, rows))
             return None
     others = ", ".join(sorted({item.runs[0] for item in lost})[:NAMED])
     if sum(item.finished for item in lost) == len(names):
@@ -185,7 +186,7 @@ def mark_finished(run: Run) -> None:
         for item in seen.named(run.log.journal.db, flow, list(finished))
         if item.runs[0] == run.log.id
     )
-    run.log.queue_rows(seen.STORING, seen.as_rows(flow, items))
+    run.log.queue_rows(seen.PUT_SEEN, seen.as_rows(flow, items))
 
 
 def _finished(run: Run, step: BaseStep, fan_out: StepKey) -> set[int | None]:
@@ -197,7 +198,7 @@ def _finished(run: Run, step: BaseStep, fan_out: StepKey) -> set[int | None]:
         # An item with no attempt was skipped because the fan-out had stopped.
         if row.record.status in ("completed", "skipped") and row.record.attempts and not row.state.replaced
     ]
-    left = [key for key in seen.expired_steps(journal.db, number) if fan_out.contains(key)]
+    left = [key for key in expired_steps(journal, number) if fan_out.contains(key)]
     if is_pipeline(step) and any(last.optional for last in step.flow.groups[-1].steps):
         records = ItemRows(run.log, fan_out, row_sources(step)).records()
         left += (StepKey(record.key) for record in records if record.status == "failed")

@@ -137,7 +137,7 @@ class Identities:
         rows += (replace(item, retired=True) for item in gone)
         current = {(item.id, item.source, item.step, item.retired) for item in known}
         changed = (row for row in rows if (row.id, row.source, row.step, row.retired) not in current)
-        run.log.queue_rows(stored.LISTING, [stored.as_row(ledger, row) for row in changed])
+        run.log.queue_rows(stored.PUT_ITEMS, [stored.as_row(ledger, row) for row in changed])
         return items
 
     def _gone(self, ledger: str, unmatched: list[ListedItem], source: str, step: str) -> list[ListedItem]:

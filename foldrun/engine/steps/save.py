@@ -79,7 +79,7 @@ def _add_rows(run: Run, path: str, rows: dict[str, dict[str, Json]]) -> None:
         _write_rows(run, path, earlier | rows)
         if not run.spec.test:
             stored = [(flow, name, path, encode(row), now) for name, row in rows.items()]
-            db.atomically(lambda: db.insert(seen.SAVING, stored))
+            db.atomically(lambda: db.insert(seen.PUT_SAVED_ROWS, stored))
 
 
 def add_later_rows(run: Run) -> None:
