@@ -62,7 +62,7 @@ def needs_sandbox(flow: Flow, test: bool, checks_result: bool) -> bool:
     checks = (
         check.kind == "command" and check.sandbox
         for step in steps
-        for check in (*step.verify, *step.commands.values())
+        for check in (*step.verify, *step.commands.values(), *step.exit_commands.values())
     )
     if test:
         tools = [tool for step in steps if not isinstance(step, CliStep) for tool in tools_of(step)]

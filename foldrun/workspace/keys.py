@@ -206,8 +206,9 @@ class Settings(Struct, frozen=True):
     else_ = Key(SWITCH, STEPS, "Runs if no case of its group did.")
     when = Key(MARKER, STEPS,
         "Runs if the previous group gave the marker, or if `run: COMMAND` exits with 0.")
-    stop_if = Key(MARKER, STEPS, "Completes the run after this group if the reply has the marker.")
-    skip_if = Key(MARKER, STEPS, "Ends only this item, or this nested flow, if the reply has the marker.")
+    stop_if = Key(MARKER, STEPS,
+        "Completes the run after this group if the reply has the marker, or if `run: COMMAND` exits with 0.")
+    skip_if = Key(MARKER, STEPS, "Ends only this item, or this nested flow, on the same terms as `stop-if`.")
     always = Key(SWITCH, STEPS, "Runs when the flow ends, however it ends.", mistaken=("finally",))
     loop = Key(COUNT, STEPS, "The most times that the work is sent back.")
     until = Key(MARKER, STEPS, "The marker that ends the loop.", needs="loop")

@@ -209,6 +209,7 @@ class BaseStep(Struct, frozen=True, kw_only=True):
     commands: dict[str, Verify] = {}  # under "case" or "when", where that option is `run: COMMAND`
     stop_if: str | None = None
     skip_if: str | None = None
+    exit_commands: dict[str, Verify] = {}  # likewise, under "stop-if" or "skip-if"
     always: bool = False
     saves: tuple[Save, ...] = ()
     at_once: int | None = None  # the `parallel:` of a pipeline's step
@@ -459,7 +460,7 @@ def own_markers(step: BaseStep) -> tuple[Marker, ...]:
         return ()
     markers = [Marker(step.stop_if or "", "stop-if"), Marker(step.skip_if or "", "skip-if")]
     markers.append(Marker((step.loop and step.loop.until) or "", "until"))
-    return tuple(marker for marker in markers if marker.text)
+    return tuple(marker for marker in markers if marker.text and marker.option not in step.exit_commands)
 
 
 def markers_sought(groups: Sequence[Group], by_caller: tuple[Marker, ...]) -> list[tuple[Marker, ...]]:

@@ -152,9 +152,10 @@ def test_a_phrase_is_a_marker(step, marker):
     assert step({MAIN: f"{STEP}2. [[a]]\n   when: {marker}\n"}).when == marker
 
 
-def test_a_command_may_route_but_not_stop(found):
+def test_a_command_may_route_and_stop_but_not_end_a_loop(found):
     assert "error not-a-marker" not in found({MAIN: f"{STEP}2. [[a]]\n   when: run: test 9 -gt 7 && true\n"})
-    assert found({MAIN: f"{STEP}   stop-if: run: true\n"}) == ["error not-a-marker"]
+    assert found({MAIN: f"{STEP}   stop-if: run: true\n"}) == []
+    assert found({MAIN: f"{STEP}   loop: 2\n   until: run: true\n"}) == ["error not-a-marker"]
 
 
 def test_an_empty_else_is_the_else(step):

@@ -28,8 +28,8 @@ _COMMAND_HINTS = {
     "case": "case: run: COMMAND",
     "when": "when: run: COMMAND",
     "until": "verify: COMMAND",
-    "stop-if": "a tool step that prints the marker",
-    "skip-if": "a tool step that prints the marker",
+    "stop-if": "stop-if: run: COMMAND",
+    "skip-if": "skip-if: run: COMMAND",
 }
 
 
@@ -48,7 +48,7 @@ def _tests_for_markers(definition: Definition) -> Iterator[Diagnostic]:
     for option in (option for step in definition.steps for option in step.options.written):
         if option.key not in _COMMAND_HINTS or not isinstance(option.value, str):
             continue
-        is_command = option.key in ("case", "when") and option.value.startswith("run:")
+        is_command = option.key != "until" and option.value.startswith("run:")
         if not is_command and _TEST.search(option.value[:200]):
             message = f"{option.key}: looks for one marker as text, and cannot test {quoted(option.value)}"
             hint = f"have the reply give a word such as HIGH, or use {_COMMAND_HINTS[option.key]}"

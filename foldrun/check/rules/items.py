@@ -15,7 +15,8 @@ def of_flow(definition: Definition, flow: Flow) -> Iterator[Diagnostic]:
             continue
         if inner := next((inner for inner in with_inner_steps(step) if inner.stop_if), None):
             own = options.get(inner.span, {}).get("stop-if")
-            message = f"stop-if: in {inner.name} ends the whole run when any one item has {inner.stop_if}"
+            gives = "meets it" if "stop-if" in inner.exit_commands else f"has {inner.stop_if}"
+            message = f"stop-if: in {inner.name} ends the whole run when any one item {gives}"
             span = own.key_span if own else options[step.span]["each"].key_span
             yield Diagnostic("stop-in-fan-out", span, message, "skip-if: ends only that item", "warning")
         if each.new and each.over == "rows" and not each.key:
@@ -58,7 +59,7 @@ def _sent_after_skip(pipeline: Flow) -> Iterator[Diagnostic]:
             sends = any(tool.outward for inner in with_inner_steps(step) for tool in tools_of(inner))
             if sends and not step.is_conditional:
                 message = f"{step.name} sends for every item, even one that group {before.number} skipped"
-                hint = "end those items with skip-if: on an earlier step"
+                hint = "end those items on an earlier step, with skip-if: MARKER or skip-if: run: COMMAND"
                 yield Diagnostic("sends-after-skip", step.span, message, hint, "warning")
 
 

@@ -16,7 +16,7 @@ from foldrun.engine.replies import read_picks, read_value
 from foldrun.engine.run import ActiveStep, Run, new_row, worktree_of
 from foldrun.engine.steps.files import size_of_files
 from foldrun.engine.steps.handoff import presence_in
-from foldrun.engine.steps.verify import verify
+from foldrun.engine.steps.verify import verify, with_exits
 from foldrun.journal.database import JournalError
 from foldrun.journal.events import Failure, Outcome, Pick, ResultRef, Settled
 from foldrun.journal.keys import StepKey
@@ -195,6 +195,8 @@ async def _attempt(active: ActiveStep, body: Body) -> Done | Failed:
                 raise Drift(f"the recording has a check of {job.key} that is gone", RECORD_AGAIN)
             if isinstance(ending, Done) and job.step.verify and not ending.described_only:
                 ending = await verify(active, ending) or ending
+            if isinstance(ending, Done) and job.step.exit_commands and not ending.described_only:
+                ending = await with_exits(active, ending)
             if isinstance(ending, Done) and job.step.saves and not (job.fan_out or replay):
                 from foldrun.engine.steps.save import save_reply
 
@@ -259,11 +261,15 @@ def complete(active: ActiveStep, done: Done) -> None:
         else:
             state.again, record.note = True, f"not {until}, so the work goes round again"
         return
-    state.stops = done.stops or bool(step.stop_if and presence_in(step.stop_if, active.row, json=step.json))
-    state.skips = done.skips or bool(step.skip_if and presence_in(step.skip_if, active.row, json=step.json))
+    exits = (marker for marker in own_markers(step) if marker.option != "until")
+    given = {marker.option for marker in exits if presence_in(marker.text, active.row, json=step.json)}
+    state.stops, state.skips = done.stops or "stop-if" in given, done.skips or "skip-if" in given
     if state.skips and job.fan_out:
         record.status = "skipped"
-        record.note = "its flow left it out" if done.skips else f"its reply has {step.skip_if}"
+        if "skip-if" in step.exit_commands and not isinstance(step, FlowStep):
+            record.note = "the command of its skip-if: said yes"
+        else:
+            record.note = "its flow left it out" if done.skips else f"its reply has {step.skip_if}"
     elif isinstance(step, AgentStep) and step.delegates:
         state.picks, ignored = read_picks(done.text, [delegate.name for delegate in step.delegates])
         record.picks = [agent for agent, _ in state.picks]

@@ -8,8 +8,7 @@ from foldrun.engine.job import Failed, Job, latest, work_of
 from foldrun.engine.run import ActiveStep, Run, environment_of
 from foldrun.engine.steps.attempts import SETTLED
 from foldrun.engine.steps.handoff import as_result, handed_in
-from foldrun.engine.steps.script_step import as_ran
-from foldrun.engine.steps.verify import run_command
+from foldrun.engine.steps.verify import ask_command
 from foldrun.journal.database import JournalError
 from foldrun.journal.events import Checked, Failure
 from foldrun.journal.stored import encode
@@ -40,12 +39,7 @@ async def run_condition(run: Run, job: Job, option: str) -> bool | Failed:
 
 
 async def _ask(run: Run, job: Job, command: Verify) -> Checked | Failed:
-    finished = await run_command(command, await environment_of(run, job), await _previous(run, job))
-    ran = as_ran(finished, f"`{command.argument}`")
-    # A Python traceback also exits with 1, and must not be taken for an answer.
-    if ran.passed or (finished.code == 1 and not finished.stderr.strip() and not finished.timed_out):
-        return Checked(ran.passed, ran.output)
-    return Failed(ran.reason)
+    return await ask_command(command, await environment_of(run, job), await _previous(run, job))
 
 
 async def _previous(run: Run, job: Job) -> str:

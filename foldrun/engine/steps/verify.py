@@ -60,6 +60,25 @@ async def verify(active: ActiveStep, done: Done) -> Failed | None:
     return Failed("verify: " + "\n".join(reasons), "check", done.text) if reasons else None
 
 
+async def with_exits(active: ActiveStep, done: Done) -> Done | Failed:
+    """The result, with what the commands of its `stop-if:` and `skip-if:` say of it."""
+    step = active.job.step
+    stdin = encode(done.data) if step.json else done.text
+    step_env = await environment_of(active.run, active.job)
+    for option, command in step.exit_commands.items():
+        key = f"{active.attempt}/{option}"
+        active.compare(key, partial(dict, {option: command.argument}))
+        answer = await active.effect(
+            key, EffectRequest(Checked), partial(ask_command, command, step_env, stdin)
+        )
+        if isinstance(answer, Failed):
+            # The reply is not at fault, so a resume keeps it and runs only the command again.
+            return Failed(f"{option}: {answer.reason}", "paused", done.text)
+        if answer.passed:
+            done = replace(done, stops=True) if option == "stop-if" else replace(done, skips=True)
+    return done
+
+
 async def check_result(run: Run, checks: Sequence[Verify], result: Done) -> list[Checked | Failed]:
     """An eval's assertions on a flow's result. Failed means that there is no verdict."""
     step = BaseStep(id=EXPECT, name="expect", span=run.plan.flow.span, group=0)
@@ -105,11 +124,33 @@ async def run_check(check: Verify, step_env: StepEnvironment, reply: str, stdin:
                 file.is_file() and file.stat().st_size > 0, f"{wanted} must exist and not be empty"
             )
         case _:
-            ran = as_ran(await run_command(check, step_env, stdin), f"`{wanted}`")
+            finished = await _run_command(check, step_env, stdin)
+            ran = as_ran(finished, f"`{wanted}`")
+            if ran.passed and _printed_no(finished, stdin):
+                return Checked(False, ran.output, f"`{wanted}` printed {ran.output.strip()}")
             return Checked(ran.passed, ran.output, ran.reason)
 
 
-async def run_command(command: Verify, step_env: StepEnvironment, stdin: str) -> Finished:
+async def ask_command(command: Verify, step_env: StepEnvironment, stdin: str) -> Checked | Failed:
+    """A condition's yes or no, or Failed if the command broke."""
+    finished = await _run_command(command, step_env, stdin)
+    ran = as_ran(finished, f"`{command.argument}`")
+    # A Python traceback also exits with 1, and must not be taken for an answer.
+    if ran.passed or (finished.code == 1 and not finished.stderr.strip() and not finished.timed_out):
+        return Checked(ran.passed and not _printed_no(finished, stdin), ran.output)
+    return Failed(ran.reason)
+
+
+def _printed_no(finished: Finished, stdin: str) -> bool:
+    """`jq '.total > 5'` and `print(total > 5)` exit with 0 whatever they find.
+
+    A command that only repeats its input, as `grep false` does, has given no answer of its own.
+    """
+    printed = finished.stdout.strip()
+    return printed in ("false", "False", "null") and printed not in map(str.strip, stdin.splitlines())
+
+
+async def _run_command(command: Verify, step_env: StepEnvironment, stdin: str) -> Finished:
     confined = step_env.run_folder.confine_checks and step_env.sandbox and command.sandbox
     script = command.argument
     if _ENDS_IN_FILTER.search(script) and system_shell() != "sh":

@@ -125,7 +125,9 @@ def may_be_changed(flow: Flow) -> Iterator[Span]:
 
 
 def _may_write(step: BaseStep) -> bool:
-    has_commands = step.commands or any(check.kind == "command" for check in step.verify)
+    has_commands = (
+        step.commands or step.exit_commands or any(check.kind == "command" for check in step.verify)
+    )
     if tools_of(step) or step.saves or has_commands or _waits(step):
         return True
     if isinstance(step, CliStep):

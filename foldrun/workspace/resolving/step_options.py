@@ -64,9 +64,15 @@ def checks(options: Settings, links: LinkResolver, agent_folder: str | None) -> 
     return tuple(found)
 
 
-def commands(options: Settings) -> dict[str, Verify]:
-    conditions = {"case": options.case, "when": options.when}
-    found = {option: _COMMAND.fullmatch(text or "") for option, text in conditions.items()}
+def commands(options: Settings, *keys: str) -> dict[str, Verify]:
+    """Those of these options that are written as `run: COMMAND`."""
+    texts = {
+        "case": options.case,
+        "when": options.when,
+        "stop-if": options.stop_if,
+        "skip-if": options.skip_if,
+    }
+    found = {key: _COMMAND.fullmatch(texts[key] or "") for key in keys}
     sandbox = options.sandbox is not False
     return {option: Verify("command", match[1], sandbox) for option, match in found.items() if match}
 
@@ -186,7 +192,7 @@ def _incomplete(step: StepDefinition, group_has_case: bool) -> Iterator[tuple[st
     if options.expires and not has_gate:
         hint = "add approve: true, ask: or wait: event; timeout: is the clock on the work"
         yield "expires", "expires: has no gate to expire", hint
-    for key, command in commands(options).items():
+    for key, command in commands(options, "case", "when", "stop-if", "skip-if").items():
         if not command.argument:
             hint = f"write it like {key}: run: jq -e '.total > 10'"
             yield key, f"{key}: run: has no command after it", hint
