@@ -59,7 +59,7 @@ def of_result(
                 yield CaseProblem(expected, f"no JSON, in: {text}", line)
             elif (value := labels.field_of(whole, check.key.removeprefix(FIELD))) is labels.MISSING:
                 yield CaseProblem(expected, f"no such field, in: {text}", line)
-            else:
+            elif not labels.lists_all(value, check.value):
                 yield from _of_value(value, check, json.dumps(value, ensure_ascii=False))
         elif check.key in RESULT_CHECKS:
             if isinstance(verdict := next(remaining), Failed):

@@ -53,6 +53,20 @@ def matches(value: Json, label: str) -> bool:
     return any(_same(value, reading) for reading in readings(label))
 
 
+def lists_all(value: Json, label: str) -> bool:
+    """Whether the value is a list, and the label names each of its members once, in any order."""
+    if not isinstance(value, list) or isinstance(parsed(label), list):
+        return False
+    names = label.split(";" if ";" in label else ",")
+    if len(names) != len(value):
+        return False
+    for member in value:
+        if (name := next((name for name in names if matches(member, name)), None)) is None:
+            return False
+        names.remove(name)
+    return True
+
+
 def readings(label: str) -> list[Json]:
     """What the label could mean for a value that is not text. `1,200` and `50%` each have two meanings."""
     if (value := parsed(label)) is not MISSING:

@@ -87,7 +87,8 @@ def _case(row: Json, flow: Flow, span: Span) -> EvalCase:
                 expect += assertions.read_assertion(word, span, text, span)
         elif fold(column) not in ("name", "task"):
             known = ["name", "task", *flow.inputs, *assertions.ASSERTIONS]
-            hint = suggest(column, known, f"the columns are: {', '.join(known)}")
+            as_field = f"to check that field of a JSON result, call it {quoted(f'field {column}')}"
+            hint = suggest(column, known, f"{as_field}; the columns are: {', '.join(known)}")
             raise UserError(f"the column {quoted(column)} is no input or assertion", hint)
     if not expect:
         raise UserError("it asserts nothing", "fill in a column such as equals or contains")
