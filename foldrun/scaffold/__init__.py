@@ -42,6 +42,9 @@ def create_workspace(folder: Path, sample: str, *, github: bool) -> tuple[list[s
         raise UserError(f"{folder} is a file", "name a folder, which need not exist yet")
     if sample == "weekly":
         files = dict(_sample_files(_SAMPLES, _WEEKLY))
+    elif sample == "blank":
+        files = {"AGENTS.md": _render("AGENTS.md").encode()}
+        files[f"agents/{_FIRST_AGENT}/agent.md"] = _render("agent.md", name=_FIRST_AGENT).encode()
     else:
         files = dict(_sample_files(_SAMPLES / "examples" / sample, (".",)))
         files[f"README.{sample}.md"] = files.pop("README.md")  # a repository has a README of its own

@@ -31,3 +31,14 @@ def test_an_unknown_example_is_refused_with_the_choices(project):
     assert outcome.code == 2
     assert all(name in outcome.err for name in EXAMPLES)
     assert not (project.home / "desk").exists()
+
+
+def test_a_blank_workspace_has_no_example_and_keeps_keys_out_of_git(project):
+    project.cli("init", "desk", "--from", "blank", cwd=project.home)
+    desk = project.home / "desk"
+    for command in (["new", "flow", "leases"], ["check", "--strict"]):
+        outcome = project.cli(*command, cwd=desk)
+        assert outcome.code == 0, str(outcome)
+    files = {file.relative_to(desk).as_posix() for file in desk.rglob("*.md")}
+    assert files == {"AGENTS.md", "agents/assistant/agent.md", "flows/leases.md"}
+    assert ".env" in (desk / ".gitignore").read_text().split()

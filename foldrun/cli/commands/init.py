@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     "--from",
     "sample",
     type=click.Choice(
-        ["weekly", "review", "leads", "invoices", "research", "digest", "triage", "implement"],
+        ["weekly", "review", "leads", "invoices", "research", "digest", "triage", "implement", "blank"],
         case_sensitive=False,
     ),
     default="weekly",
-    help="The example to start from.",
+    help="The example to start from, or blank for none.",
 )
 @click.option("--github", is_flag=True, help="Also write a GitHub Actions file that checks the workspace.")
 def init(folder: Path, sample: str, github: bool) -> None:
@@ -48,6 +48,9 @@ def init(folder: Path, sample: str, github: bool) -> None:
         if path in kept and line.encode() not in (root / path).read_bytes():
             click.echo(f"note: add {line} to your {path}")
     there = "" if folder == Path() else f"cd {quote(str(folder))} && "
+    if sample == "blank":
+        click.echo(f"\nNext: {there}foldrun new flow NAME")
+        return
     then = "run weekly" if sample == "weekly" else "eval"
     click.echo(f"\nNext: {there}foldrun check && foldrun {then}")
     if sample != "weekly":
