@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from foldrun.check import selection
 from foldrun.check.ignores import apply_ignores
-from foldrun.check.rules import flows, items, prompts, savings, secrets, tables, tools, triggers
+from foldrun.check.rules import flows, items, prompts, savings, schemas, secrets, tables, tools, triggers
 from foldrun.check.rules.evals import check_eval
 from foldrun.check.rules.models import ModelRules
 from foldrun.diagnostics import Diagnostic
@@ -173,6 +173,7 @@ class _Checker:
     def flow(self, flow: Flow, *, is_called: bool) -> None:
         """A called flow may get its inputs and its gates from its caller, so those are judged there."""
         definition, add = self.file("flow", flow.span.path), self._lookup.add
+        add(*schemas.ignored_keys(definition, flow))
         prompt_rules = prompts.PromptRules(definition)
         by_span = {step.span: step for step in definition.steps}
         for step in declared_steps(flow):

@@ -51,6 +51,10 @@ _ERRORS = (
      "It could never fail. Start each case with a `## heading`, and give it `expect:`."),
     ("not-in-flow", "A case names something that its flow does not have.",
      "A `given:` reply would go unused, and `not-ran:` would always pass. Correct the name."),
+    ("ignored-schema-key", "A step's schema has a field outside `properties`, or a misspelt keyword.",
+     "JSON Schema ignores a key that it does not know, so `{total: number}` accepts any reply. Write "
+     "`{type: object, properties: {total: {type: number}}, required: [total]}`. "
+     "Begin a key of your own with `x-`."),
     ("incomplete-eval", "An eval does not name one flow or one agent.",
      "Its cases have nothing to run. Give its frontmatter either `flow:` or `agent:`."),
     ("idle-trigger", "A trigger can never start its flow.",
@@ -64,6 +68,8 @@ _ERRORS = (
     ("incomplete-trigger", "A trigger key lacks the one that it depends on.",
      "A `signature:` without `signing-secret:` can verify nothing, and the reverse verifies nothing. Add the "
      "missing key. Keys that only have no effect, such as `on:` without `after:`, are a warning."),
+    ("jq-without-e", "A condition or check is a `jq` filter that uses `select`, without `-e`.",
+     "jq exits with 0 even when it selects nothing, so the answer would always be yes. Write `jq -e`."),
     ("items-without-json", "`each: items` has no JSON result before it.",
      "There would be no array to take items from. Give an earlier step `output: json` or a `schema:`, or "
      "use `each: lines`."),
@@ -100,7 +106,7 @@ _ERRORS = (
     ("not-a-marker", "A `case:`, `when:`, `until:`, `stop-if:` or `skip-if:` is a test, such as `score > 7`.",
      "A marker is looked for as text, commas and `#` included, and is never worked out. "
      "Have the step reply with a word such as "
-     "`HIGH`, or let a command decide: `when: run: COMMAND`, or `verify:` in a loop."),
+     "`HIGH`, or let a command decide, as in `when: run: COMMAND` or `verify:` in a loop."),
     ("not-a-script", "A tool step names an HTTP or MCP tool.",
      "Only a script runs without a model. Grant the tool to an agent with `tools:`."),
     ("not-a-step", "A line or a link looks like a step but is not one.",

@@ -61,6 +61,17 @@ def step(found, tmp_path):
         ("detached-option", MAIN, f"{STEP}   verify: judge: it is short\n     and polite\n"),
         ("misspelt-key", "AGENTS.md", front("deny: [bash]")),
         ("not-a-marker", MAIN, f"{STEP}   skip-if: score > 7\n"),
+        ("ignored-schema-key", MAIN, f"{STEP}   schema: {{tenant: string, rent: number}}\n"),
+        ("ignored-schema-key", MAIN, f"{STEP}   schema: {{tenant: who rents it}}\n"),
+        ("ignored-schema-key", MAIN, f"{STEP}   schema: {{type: object, rent: {{type: number}}}}\n"),
+        ("ignored-schema-key", MAIN, f"{STEP}   schema: {{type: object, requierd: [rent]}}\n"),
+        (
+            "ignored-schema-key",
+            MAIN,
+            f"{STEP}   schema: {{items: {{properties: {{a: {{max_length: 3}}}}}}}}\n",
+        ),
+        ("jq-without-e", MAIN, f"{STEP}   skip-if: run: jq -r 'select(.rent > 5)'\n"),
+        ("jq-without-e", MAIN, f"{STEP}   verify: jq '.[] | select(.ok)'\n"),
         ("misnamed-file", "agents.md", "House rules.\n"),
         ("misnamed-file", "AGENTS.md.txt", LOCAL),
         ("misspelt-key", "AGENTS.md", LOCAL.replace("provider", "provder")),
@@ -82,6 +93,12 @@ def test_a_slip_refuses_a_new_run_but_not_one_that_has_begun(found, tmp_path, ru
         checked_plan(tmp_path, "main")
     plan, _ = load_plan(tmp_path, "flow:main", sources={AGENT: "Works.\n", MAIN: STEP, path: text})
     assert [step.name for group in plan.flow.groups for step in group.steps] == ["a"]
+
+
+def test_a_schema_file_in_a_pipeline_is_held_to_the_rule(found):
+    flow = f"{STEP}   each: rows of storage/t.csv\n2. [[a]]\n   each: results\n   schema: lease.json\n"
+    files = {MAIN: flow, "storage/t.csv": "a,b\n1,2\n", "lease.json": '{"rent": "number"}'}
+    assert found(files) == ["error ignored-schema-key"]
 
 
 @pytest.mark.parametrize("line", ["max_output_tokens: about a page", "max-tokens: 5"])
@@ -122,6 +139,10 @@ def test_a_likely_slip_warns(found, rule, path, text):
         (MAIN, f"{STEP}   Note: be brief\n   - sector: its trade\n   https://example.com/a\n"),
         (MAIN, f"{STEP}   limits: say where the study falls short\n"),
         (MAIN, STEP * 2),
+        (MAIN, f"{STEP}   schema: {{type: string, nullable: true, x-kind: string}}\n"),
+        (MAIN, f"{STEP}   schema: {{properties: {{item: {{const: {{a: string}}}}}}}}\n"),
+        (MAIN, f'{STEP}   schema: {{"$ref": "#/Lease", "Lease": {{"type": "object"}}}}\n'),
+        (MAIN, f"{STEP}   verify: jq -re 'select(.ok)'\n"),
         (MAIN, STEP * 3 + "<!-- foldrun: ignore renumbered-list parallel -->\n"),
         (MAIN, front("trigger: schedule\nschedule: @daily", STEP)),
         ("flows/next.md", front("trigger: flow\nafter: [[main|The first]]", STEP)),

@@ -8,7 +8,7 @@ from foldrun.diagnostics import Diagnostic
 from foldrun.patterns import lazy_pattern
 from foldrun.workspace.names import quoted
 from foldrun.workspace.parsing.definitions import Definition, StepDefinition
-from foldrun.workspace.plan import FlowStep, with_inner_steps
+from foldrun.workspace.plan import FlowStep, Verify, with_inner_steps
 from foldrun.workspace.schemas import required_inputs
 
 # Phrases such as `NOT SPAM`, `VERDICT: PASS` and `<done>` are markers, so only these forms count as tests.
@@ -24,6 +24,8 @@ _TEST = lazy_pattern(
     """,
     re.X,
 )
+# A lone jq command, with its options and one quoted filter.
+_JQ = lazy_pattern(r"""(?:run:\s*)?jq(?P<options>(?:\s+-[\w-]+)*)\s+(?P<filter>'[^']*'|"[^"]*")""")
 _COMMAND_HINTS = {
     "case": "case: run: COMMAND",
     "when": "when: run: COMMAND",
@@ -35,6 +37,7 @@ _COMMAND_HINTS = {
 
 def of_steps(definition: Definition, defaults: Definition) -> Iterator[Diagnostic]:
     yield from _tests_for_markers(definition)
+    yield from _selects_without_status(definition)
     yield from _duplicate_cases(definition)
     yield from _all_numbered_one(definition)
     yield from _renumbered_list(definition)
@@ -53,6 +56,19 @@ def _tests_for_markers(definition: Definition) -> Iterator[Diagnostic]:
             message = f"{option.key}: looks for one marker as text, and cannot test {quoted(option.value)}"
             hint = f"have the reply give a word such as HIGH, or use {_COMMAND_HINTS[option.key]}"
             yield Diagnostic("not-a-marker", option.span, message, hint)
+
+
+def _selects_without_status(definition: Definition) -> Iterator[Diagnostic]:
+    for option in (option for step in definition.steps for option in step.options.written):
+        text = option.value if option.key in _COMMAND_HINTS else None
+        if isinstance(option.value, Verify) and option.value.kind == "command":
+            text = option.value.argument
+        if not (isinstance(text, str) and (jq := _JQ.fullmatch(text.strip()))):
+            continue
+        sets_status = re.search(r"\s(?:-\w*e|--exit-status)", jq["options"]) or "error" in jq["filter"]
+        if "select(" in jq["filter"] and not sets_status:
+            message = f"{option.key}: jq exits with 0 even when it selects nothing, which counts as yes"
+            yield Diagnostic("jq-without-e", option.span, message, "write jq -e")
 
 
 def _all_numbered_one(definition: Definition) -> Iterator[Diagnostic]:
