@@ -114,5 +114,5 @@ def _step_at(flow: Flow, key: StepKey) -> BaseStep | None:
     found: BaseStep | None = None
     for part in key.parts:
         flow = found.flow if isinstance(found, FlowStep) else flow
-        found = next((step for group in flow.groups for step in group.steps if step.id == part.step), None)
+        found = next((step for step in flow.steps if step.id == part.step), None)
     return found

@@ -267,7 +267,7 @@ class _History:
 
 def _places(flow: Flow, depth: int) -> Iterator[tuple[str, int]]:
     """Each step's id, with the number of fan-outs that it runs in."""
-    for step in (step for group in flow.groups for step in group.steps):
+    for step in flow.steps:
         yield step.id, (inner := depth + bool(step.each))
         if isinstance(step, FlowStep):
             yield from _places(step.flow, inner)

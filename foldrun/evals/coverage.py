@@ -36,7 +36,7 @@ def key_levels(flow: Flow, key: str) -> Iterator[KeyLevel]:
 
 
 def all_branches(flow: Flow) -> Iterator[Branch]:
-    for step in (step for group in flow.groups for step in group.steps):
+    for step in flow.steps:
         if not _is_plain_pipeline(step):
             yield _branch(step)
         if step.loop:

@@ -34,7 +34,7 @@ async def mark_seen(run: Run, frame: Frame) -> tuple[RunStatus, Ending]:
             return "failed", Ending(error=f"nothing was marked as seen: {items.reason}")
         verb, noun = "would mark" if run.spec.test else "marked", step.each.over.removesuffix("s")
         notes.append(f"{verb} {plural(len(items.values), noun)} of {step.each.path} as seen")
-    for place, step in enumerate(step for group in flow.groups for step in group.steps):
+    for place, step in enumerate(flow.steps):
         job = Job(step=step, key=StepKey(step.id), position=f"{place + 1:07}", frame=frame, results=None)
         skip(run, job, "--mark-seen runs no step")
     await run.log.writer.durable()

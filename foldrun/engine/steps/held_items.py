@@ -110,7 +110,7 @@ def _was_sent_to(run: Run, item: Seen) -> bool:
 def _former_flow(run: Run, each: FanOut, new: list[NewItem]) -> str:
     """A flow that has been renamed finds all its items new, and would send for them again."""
     db, flow, ids = run.log.journal.db, run.plan.flow, {item.id for item in new}
-    if not any(can_send(step) for group in flow.groups for step in group.steps):
+    if not any(can_send(step) for step in flow.steps):
         return ""
     for other in (name for name in seen.flows(db) if name != flow.name):
         if not Workspace(run.plan.root).find("flow", other):

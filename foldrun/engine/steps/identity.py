@@ -221,7 +221,7 @@ def can_send(step: BaseStep) -> bool:
 
 
 def _sending_fan_outs(flow: Flow, caller: StepKey) -> Iterator[tuple[str, str]]:
-    for step in (step for group in flow.groups for step in group.steps if can_send(step)):
+    for step in filter(can_send, flow.steps):
         if step.each:
             yield step.each.source, caller.inner(step.id)
         if isinstance(step, FlowStep):

@@ -111,7 +111,7 @@ def _policy(plan: Plan, step: BaseStep) -> PathPolicy:
 
 def may_be_changed(flow: Flow) -> Iterator[Span]:
     """The steps whose table or folder something may write before they read it."""
-    outer = [step for group in flow.groups for step in group.steps]
+    outer = flow.steps
     loops = any(step.loop for step in outer)
     writers = [step for step in outer if any(map(_may_write, with_inner_steps(step)))]
     for step in outer:

@@ -169,5 +169,5 @@ def _sure_to_run(
         if isinstance(step, AgentStep):
             yield step, count, size
         elif isinstance(step, FlowStep) and next(flows_left, 0):
-            inner = [each for group in step.flow.groups for each in group.steps]
+            inner = step.flow.steps
             yield from _sure_to_run(inner, now, count, size, flows_left)
