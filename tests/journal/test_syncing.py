@@ -12,9 +12,9 @@ from support.project import KEY
 FULL = 2
 # A trigger runs on the connection that writes, inside its transaction.
 WATCH_POSTGRES = """
-    CREATE TABLE seen (setting TEXT);
+    CREATE TABLE sync_settings (setting TEXT);
     CREATE FUNCTION see() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-        INSERT INTO seen VALUES (current_setting('synchronous_commit'));
+        INSERT INTO sync_settings VALUES (current_setting('synchronous_commit'));
         RETURN NULL;
     END $$;
     CREATE CONSTRAINT TRIGGER see AFTER INSERT ON events INITIALLY DEFERRED
@@ -52,4 +52,4 @@ def test_a_run_commits_to_postgres_synchronously_whatever_the_default(project, j
     ask(journal_url, WATCH_POSTGRES)
     assert ask(journal_url, "SHOW synchronous_commit") == [("off",)]
     project.run("1. [[writer]]\n")
-    assert ask(journal_url, "SELECT DISTINCT setting FROM seen") == [("on",)]
+    assert ask(journal_url, "SELECT DISTINCT setting FROM sync_settings") == [("on",)]
