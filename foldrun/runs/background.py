@@ -24,7 +24,7 @@ from foldrun.journal.control import AlreadyDriven, run_lock
 from foldrun.journal.records import Progress, RunBegan, Watcher
 from foldrun.journal.store import Journal
 from foldrun.messages import Json
-from foldrun.runs import notifications
+from foldrun.runs import notifications, read
 from foldrun.runs.control import Conflict
 from foldrun.runs.request import SERVER_ORIGIN, RunRequest, new_run_id
 from foldrun.runs.service import RunService
@@ -37,6 +37,7 @@ from foldrun.workspace.resolving.index import Lookup, Workspace
 Action = Callable[[RunService], Awaitable[str]]
 Dollars = Annotated[float, Meta(gt=0, description="US dollars")]
 BATCH_RETRY_SECONDS = 300  # after a batch could not be looked up, such as for a refused key
+ERROR_LOGGED = 300  # characters
 log = logging.getLogger("foldrun.runs")
 
 
@@ -246,14 +247,20 @@ class BackgroundRuns:
         return began
 
     async def _drive(self, action: Action, began: Future[str], unawaited: str) -> None:
+        has_worked = False
+
         def watch(progress: Progress) -> None:
+            nonlocal has_worked
             if isinstance(progress, RunBegan) and not began.done():
+                has_worked = True
                 began.set_result(progress.id)
 
         try:
             run_id = await action(self._service_for(self.root, watch))
             if not began.done():
                 began.set_result(run_id)
+            if has_worked:
+                self._log_if_scheduled(run_id)
         except Exception as error:
             if not unawaited and not began.done():
                 began.set_exception(error)
@@ -265,6 +272,14 @@ class BackgroundRuns:
         finally:
             if not began.done():
                 began.set_exception(ShuttingDown("the server is shutting down"))
+
+    def _log_if_scheduled(self, run_id: str) -> None:
+        """A scheduled run has no caller to tell how it went."""
+        with suppress(UserError):  # it may have been pruned already
+            if self.journal().spec(run_id).origin == SERVER_ORIGIN + "schedule":
+                run = read.summary(self.journal(), run_id)
+                cause = f": {run.error[:ERROR_LOGGED]!r}" if run.error else ""
+                log.info("%r: scheduled run %s %s%s", run.flow, run_id, run.status, cause)
 
 
 def flow_plan(workspace: Workspace, name: str) -> Plan:

@@ -110,6 +110,7 @@ class Scheduler:
             if flows is not self._flows:
                 self._edited.note(self._flows, flows, now)
                 _register_triggers(self._journal, flows, now)
+                _log_new_schedules(self._journal, self._flows, flows)
                 self._flows = flows
 
     async def _start_queued(self, flows: AllFlowSettings, now: float) -> None:
@@ -139,6 +140,14 @@ def _register_triggers(journal: Journal, flows: AllFlowSettings, now: float) -> 
                 triggers.delete_trigger(journal, trigger)
         for trigger in wanted - known:
             _save_trigger(journal, trigger, now)
+
+
+def _log_new_schedules(journal: Journal, before: AllFlowSettings | None, flows: AllFlowSettings) -> None:
+    known = set(before.triggers()) if before else set()
+    for trigger in flows.triggers():
+        if trigger.kind == "schedule" and trigger not in known and (at := triggers.due_at(journal, trigger)):
+            when = datetime.fromtimestamp(at, ZoneInfo(trigger.detail))
+            log.info("%r is due at %s %s", trigger.flow, f"{when:%Y-%m-%d %H:%M}", trigger.detail)
 
 
 def _save_trigger(journal: Journal, trigger: Trigger, now: float) -> None:

@@ -11,6 +11,7 @@ from foldrun.drivers import run_service
 from foldrun.journal.store import Journal
 from foldrun.journal.triggers import NewFire, newest_fires
 from foldrun.runs import control
+from foldrun.runs.background import BackgroundRuns
 from foldrun.runs.request import RunRequest
 from foldrun.triggers.queue import enqueue
 from foldrun.triggers.scheduler import Scheduler
@@ -75,6 +76,38 @@ def desk(project, monkeypatch):
     monkeypatch.setenv("HOME", str(project.home))
     with closing(Journal(project.root)) as journal:
         yield Desk(project, journal)
+
+
+def test_a_schedule_is_logged_when_it_is_first_seen_or_edited(desk, caplog):
+    caplog.set_level("INFO", "foldrun")
+    desk.flow('schedule: "0 14 * * *"\ntimezone: Europe/Oslo')
+    desk.at(0, 2)
+    desk.flow('schedule: "@daily"', name="other")
+    desk.at(4)
+    assert caplog.messages == [
+        "'main' is due at 2030-01-01 14:00 Europe/Oslo",
+        "'other' is due at 2030-01-02 00:00 UTC",
+    ]
+
+
+def test_only_a_scheduled_run_has_its_failure_logged(desk, model, caplog):
+    async def run_to_the_end(origin):
+        background = BackgroundRuns(desk.root, run_service)
+        run_id = await background.start(RunRequest(target="main", origin=origin))
+        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(all_others(), background._loop))
+        await background.close()
+        return run_id
+
+    async def all_others():
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
+
+    caplog.set_level("INFO", "foldrun")
+    model.on("writer", Reply("no such model", status=400))
+    desk.flow(EVERY_MINUTE)
+    asyncio.run(run_to_the_end("server: webhook"))
+    run_id = asyncio.run(run_to_the_end("server: schedule"))
+    (line,) = caplog.messages
+    assert line.startswith(f"'main': scheduled run {run_id} failed: ") and "no such model" in line
 
 
 def test_a_new_schedule_waits_and_missed_ticks_make_one_run_among_two_servers(desk):
