@@ -23,6 +23,7 @@ from foldrun.workspace.plan import (
     Step,
     groups_with,
     is_pipeline,
+    wants_batch,
 )
 
 
@@ -184,6 +185,8 @@ def _notes(step: Step) -> Iterator[str]:
         yield "verify"
     if isinstance(step, AgentStep) and step.fold:
         yield f"fold {step.fold.size or 'to fit'}"
+    if wants_batch(step) and (step.each or (isinstance(step, AgentStep) and step.fold)):
+        yield "batch"
     if step.skip_if:
         yield f"skip if {step.skip_if}"
     yield from (f"save {save.path}" for save in step.saves)

@@ -17,7 +17,7 @@ from foldrun.workspace.resolving.runner_calls import planned_call, runner_of
 
 _COUNTABLE = 2**53  # past this, a float no longer holds every whole number
 _FOLDS = {"max": "folds a fan-out that has no `max:`", "fold": "folds by length and not by a number"}
-_NEEDS_LIMIT = {"max": "fans out", "max-turns": "has tools", "max-tool-calls": "consults colleagues"}
+_NEEDS_LIMIT = {"max": "fans out", "max-turns": "can call a tool", "max-tool-calls": "consults colleagues"}
 
 
 class MinMax(Struct, frozen=True):

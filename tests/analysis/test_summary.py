@@ -51,7 +51,7 @@ def test_dollars_need_a_limit_on_turns_or_a_budget(project):
     found = summary(project, "1. [[a]]|2. [[r]]")
     assert (found.steps.max, found.cost_usd.max) == (2, None)
     assert found.unbounded == [
-        "flows/main.md:2: r has tools and has no `max-turns:`, which leaves dollars unbounded"
+        "flows/main.md:2: r can call a tool and has no `max-turns:`, which leaves dollars unbounded"
     ]
     assert summary(project, "1. [[r]]|max-turns: 3|output: json").cost_usd.max == 6 * CALL
     capped = summary(project, "---|budget: 2|---|1. [[r]]|1. [[r]]")
@@ -108,3 +108,9 @@ def test_plan_shows_the_command_line(project):
     assert "$ fm respond --no-stream --model pcc\n" in project.cli("plan", "main").out
     [seat] = project.drive("plan", "main").record["flows"][0]["groups"][0]["steps"][0]["seats"]
     assert (seat["runner"], seat["command"]) == ("fm", ["fm", "respond", "--no-stream", "--model", "pcc"])
+
+
+def test_plan_marks_the_steps_whose_calls_go_in_a_batch(project):
+    project.flow("---\nbatch: true\n---\n1. [[a]]\n   each: rows of storage/x.csv\n2. [[b]]\n")
+    lines = project.cli("plan", "main").out.splitlines()
+    assert "  1. a [each rows of storage/x.csv; batch]" in lines and "  2. b" in lines

@@ -48,7 +48,7 @@ def _model(use: AgentModel) -> str:
     models = " or ".join(f"{c.provider}/{c.model}" if c.provider else c.model for c in use.candidates)
     if use.runner:
         models = f"{use.model or 'its own choice of model'} on {use.runner}"
-    source = "not set" if use.model_from == "default" else f"from the {use.model_from}"
+    source = "the default" if use.model_from == "default" else f"from the {use.model_from}"
     if use.asked != use.model and use.model_from != "default":
         source = f"{use.asked}, {source}"
     effort = f", effort {use.effort} (from the {use.effort_from})" if use.effort else ""
