@@ -12,7 +12,15 @@ from foldrun.cli.view.runs import print_bulk_decision
 from foldrun.journal.keys import StepKey
 from foldrun.journal.records import Waiting
 from foldrun.journal.store import Journal
-from foldrun.runs.control import VERBS, BulkDecision, Choice, Conflict, Verb, covered_by_all, record_choices
+from foldrun.runs.control import (
+    VERBS,
+    BulkDecision,
+    Conflict,
+    GateChoice,
+    Verb,
+    covered_by_all,
+    record_choices,
+)
 from foldrun.runs.read import summary
 
 _SHORT_VERBS: dict[str, Verb] = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject"}
@@ -64,7 +72,7 @@ class GatePrompt:
             elif self._record(reply) and reply.verb == "reject" and not StepKey(gate.step).fan_out:
                 return  # outside a fan-out a rejection may close the other gates, so the run goes on first
 
-    def _record(self, choice: Choice) -> bool:
+    def _record(self, choice: GateChoice) -> bool:
         try:
             (decision,) = record_choices(self._journal, self._run_id, [choice], this_user())
         except Conflict:
@@ -78,7 +86,7 @@ class GatePrompt:
     def _approve_all(self, gates: Sequence[Waiting]) -> None:
         still_open = {gate.id for gate in self._open_gates()}
         if chosen := [gate for gate in gates if gate.id in still_open]:
-            choices = [Choice(gate, "approve") for gate in chosen]
+            choices = [GateChoice(gate, "approve") for gate in chosen]
             decisions = record_choices(self._journal, self._run_id, choices, this_user())
             print_bulk_decision("approve", BulkDecision(chosen, decisions, [], []))
             self._has_decided = True
@@ -104,13 +112,13 @@ def _show(gate: Waiting, place: str) -> None:
         console.print(Text(harmless(gate.question), style="bold"))
 
 
-def _ask(gate: Waiting, *, several: bool, rest: int) -> Choice | Literal["later", "all", "quit"]:
+def _ask(gate: Waiting, *, several: bool, rest: int) -> GateChoice | Literal["later", "all", "quit"]:
     """`rest` is how many gates "all" would approve, this one among them."""
     if gate.kind == "ask":
         text = _prompt(f"Your answer (empty to answer later{', or quit' if several else ''})")
         if several and text.strip().lower() == "quit":
             return "quit"
-        return Choice(gate, "answer", text) if text.strip() else "later"
+        return GateChoice(gate, "answer", text) if text.strip() else "later"
     verbs = _SHORT_VERBS | {verb: verb for verb in VERBS[gate.kind]}
     asks_why = not several and not gate.agent.startswith("tool:")
     offered = [*VERBS[gate.kind], "later"]
@@ -131,8 +139,8 @@ def _ask(gate: Waiting, *, several: bool, rest: int) -> Choice | Literal["later"
         word, _, note = typed.partition(" ")
         if (verb := verbs.get(word.lower().rstrip(",:"))) == "answer":
             if (note := note or _prompt("Its result")).strip():
-                return Choice(gate, verb, note)
+                return GateChoice(gate, verb, note)
         elif verb:
             # An approval is one line: a second prompt would take the user's next command for its note.
             ask_now = asks_why and verb == "reject" and not note
-            return Choice(gate, verb, _prompt("A note for the agents (optional)") if ask_now else note)
+            return GateChoice(gate, verb, _prompt("A note for the agents (optional)") if ask_now else note)

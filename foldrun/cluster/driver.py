@@ -22,7 +22,7 @@ from foldrun.engine.budget import Budget
 from foldrun.engine.flow.local_host import LocalHost
 from foldrun.engine.job import Job
 from foldrun.engine.run import Run, new_row
-from foldrun.engine.steps.attempts import Body
+from foldrun.engine.steps.attempts import StepWork
 from foldrun.engine.steps.fan_out import FAILURES_IN_A_ROW, Instances
 from foldrun.engine.steps.identity import ItemList
 from foldrun.journal.cluster import UnitRow, any_unit_claimed
@@ -172,7 +172,7 @@ class WorkerInstances(Instances):
     def spare_workers(self, width: int) -> int:
         return 0
 
-    async def work(self, waiting: Iterator[int], body: Body) -> None:
+    async def work(self, waiting: Iterator[int], body: StepWork) -> None:
         step = self._job.step
         if self._taken and isinstance(step, AgentStep) and step.compact is not None:
             await self._released.wait()  # until the first unit has made the shared summary

@@ -21,7 +21,7 @@ from foldrun.diagnostics import UserError
 from foldrun.engine.flow.local_host import LocalHost
 from foldrun.engine.job import Job
 from foldrun.engine.run import Resources, Run
-from foldrun.engine.steps.attempts import Body, run_step
+from foldrun.engine.steps.attempts import StepWork, run_step
 from foldrun.engine.steps.fan_out import instance_of
 from foldrun.journal.cluster import UnitRow, is_live
 from foldrun.journal.control import lock_file
@@ -104,7 +104,7 @@ class UnitAttempt:
                 group.create_task(self._run_jobs(jobs, body))
         return replace(self._result, report=run.report, took=time.monotonic() - began)
 
-    async def _run_jobs(self, jobs: Iterator[Job], body: Body) -> None:
+    async def _run_jobs(self, jobs: Iterator[Job], body: StepWork) -> None:
         while self._failures > 0 and (job := next(jobs, None)):
             outcome = self._result.outcomes[str(job.key)] = await run_step(self.run, job, body)
             if outcome.status == "failed":

@@ -18,7 +18,7 @@ from foldrun.diagnostics import UserError
 from foldrun.evals import coverage
 from foldrun.evals.case_run import Variant, run_case, with_model
 from foldrun.evals.comparison import case_digests, compare
-from foldrun.evals.history import History
+from foldrun.evals.history import EvalHistory
 from foldrun.evals.results import (
     Branch,
     CaseResult,
@@ -135,7 +135,7 @@ class _Suite:
 
     def __init__(self, journal: Journal, file: EvalFile, options: Options) -> None:
         self.file, self._journal, self._options = file, journal, options
-        self.history = History(journal.folder, file.entry.path)
+        self.history = EvalHistory(journal.folder, file.entry.path)
         self.reached: set[Branch] = set()
         self._samples: defaultdict[tuple[str, int], dict[int, CaseResult]] = defaultdict(dict)
 

@@ -20,7 +20,7 @@ class Kept(Struct, frozen=True, kw_only=True):
     runs: dict[str, dict[int, list[str]]] = {}  # their ids by case and sample, newest first
 
 
-class History:
+class EvalHistory:
     def __init__(self, folder: Path, eval_path: str) -> None:
         self._file = folder / "evals" / f"{digest(eval_path.encode(errors='replace'), 8)}.json"
         self.last = self._read()

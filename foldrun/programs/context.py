@@ -18,7 +18,7 @@ from foldrun.engine.gates import GateRequest
 from foldrun.engine.job import Done, Failed, Memory
 from foldrun.engine.outward import OutwardCall, send_once
 from foldrun.engine.run import ActiveStep
-from foldrun.engine.steps.attempts import Body, run_step
+from foldrun.engine.steps.attempts import StepWork, run_step
 from foldrun.journal.events import Ran
 from foldrun.journal.records import Waiting
 from foldrun.journal.stored import digest, encode
@@ -177,7 +177,7 @@ class Context:
 
         return str(await self._call(waiting.agent, [key, waiting.question, waiting.preview], body))
 
-    async def _call(self, name: str, content: object, body: Body) -> Json:
+    async def _call(self, name: str, content: object, body: StepWork) -> Json:
         job = self._calls.top_job(self._calls.bare_step(name), content)
         return (await self._calls.make(job, partial(run_step, self._run, body=body))).record.data
 

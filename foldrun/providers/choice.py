@@ -57,14 +57,14 @@ class Variables(Struct, frozen=True):
         return VARIABLE.sub(value, template).strip()
 
 
-class Choice(Struct, frozen=True):
+class ChosenProvider(Struct, frozen=True):
     name: str | None  # the preset's
     why: str
     base_url: str  # empty for the embedded model
     key: Variable | None = None  # the preset's own key, if it may be sent to this address
 
 
-def choose(settings: ProviderSettings, variables: Variables) -> Choice:
+def choose(settings: ProviderSettings, variables: Variables) -> ChosenProvider:
     if settings.base_url is not None:
         url = _checked_url(variables.expand(settings.base_url, "base_url"), "the provider's base_url")
         name = preset_name(ProviderSettings(name=settings.name, base_url=url))
@@ -73,7 +73,7 @@ def choose(settings: ProviderSettings, variables: Variables) -> Choice:
             raise UserError("`provider: local` is the embedded model and has no base_url", hint)
         is_named = name or settings.name not in (None, "auto")
         why = f"as configured, at {urlsplit(url).netloc}" if is_named else "as configured"
-        return Choice(name, why, url, _own_key(name, settings, url, variables))
+        return ChosenProvider(name, why, url, _own_key(name, settings, url, variables))
     if name := preset_name(settings):
         return _at_its_address(name, "as configured", settings, variables, (SHELL, DOTENV))
     _require_unnamed(settings)
@@ -82,7 +82,7 @@ def choose(settings: ProviderSettings, variables: Variables) -> Choice:
         why = f"because {variable.name} is set{' in .env' if variable.place == DOTENV else ''}"
         return _at_its_address(name, why, settings, variables, (DOTENV, SHELL))
     if settings.name:
-        return Choice("local", "because no API key is set", "")
+        return ChosenProvider("local", "because no API key is set", "")
     keys = ", ".join(p.key_variables[0] for p in PRESETS.values() if p.key_variables and p.base_url)
     raise MissingKey(
         "no model provider is set up",
@@ -120,7 +120,7 @@ def _first_set_up(variables: Variables) -> tuple[str, Variable] | None:
 
 def _at_its_address(
     name: str, why: str, settings: ProviderSettings, variables: Variables, places: tuple[str, ...]
-) -> Choice:
+) -> ChosenProvider:
     """Chooses a preset's address and key. A key from the workspace never goes to a host set in the shell.
 
     The exception is one of the preset's own hosts.
@@ -147,7 +147,7 @@ def _at_its_address(
         why += f", at {urlsplit(url).netloc}"
     else:
         url = preset.base_url or ""
-    return Choice(name, why, url, key or _own_key(name, settings, url, variables))
+    return ChosenProvider(name, why, url, key or _own_key(name, settings, url, variables))
 
 
 def _states_a_token(settings: ProviderSettings) -> bool:

@@ -119,7 +119,7 @@ class Limiter:
                 slot.set_result(None)
 
 
-class QueuedCall:
+class CallTries:
     """One call's count of its tries."""
 
     def __init__(self, replies_seen: int) -> None:
@@ -139,13 +139,13 @@ class CallQueue:
         self._retries = retries
         self.callers = self._replies = self._shared_retries_spent = 0
         self._serial_refusals = 0  # busy answers in a row, with one call at a time
-        self._probe: QueuedCall | None = None
+        self._probe: CallTries | None = None
         self._probe_ended = asyncio.Event()
         self._no_retries_until = 0.0  # after a probe has failed
 
     @contextmanager
-    def join(self) -> Iterator[QueuedCall]:
-        call = QueuedCall(self._replies)
+    def join(self) -> Iterator[CallTries]:
+        call = CallTries(self._replies)
         self.callers += 1
         try:
             yield call
@@ -156,7 +156,7 @@ class CallQueue:
             if call is self._probe:
                 self._end_probe()
 
-    async def send(self, call: QueuedCall, try_once: Callable[[], Awaitable[Reply]]) -> Reply:
+    async def send(self, call: CallTries, try_once: Callable[[], Awaitable[Reply]]) -> Reply:
         """One try, once the limiter allows it. Raises Fault."""
         if refusal := await self.limiter.acquire():
             final = Fault(refusal.kind, refusal.words, status=refusal.status)
@@ -181,7 +181,7 @@ class CallQueue:
         finally:
             self.limiter.release()
 
-    async def delay(self, call: QueuedCall, fault: Fault) -> float | None:
+    async def delay(self, call: CallTries, fault: Fault) -> float | None:
         """Seconds to wait before the next try, or None to give up."""
         others_served, call.replies_seen = call.replies_seen < self._replies, self._replies
         others_to_blame = fault.kind == "busy" and (call.overlapped or others_served)
@@ -196,7 +196,7 @@ class CallQueue:
             return None
         return delay if fault.kind == "busy" or await self._take_shared_retry(call) else None
 
-    def _slow_down(self, call: QueuedCall, fault: Fault, generation: int) -> None:
+    def _slow_down(self, call: CallTries, fault: Fault, generation: int) -> None:
         wait = fault.wait if fault.wait and fault.wait <= LONGEST_WAIT else 0
         self.limiter.shrink(generation, self.callers, wait)
         if self.callers > 1 and not call.overlapped and fault.retryable:
@@ -209,7 +209,7 @@ class CallQueue:
         if wait:
             self.limiter.pause(wait)
 
-    async def _take_shared_retry(self, call: QueuedCall) -> bool:
+    async def _take_shared_retry(self, call: CallTries) -> bool:
         while self._shared_retries_spent >= SHARED_RETRIES and self.callers > 1 and call is not self._probe:
             if monotonic() < self._no_retries_until:
                 return False

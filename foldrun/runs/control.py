@@ -52,7 +52,7 @@ class Unsteerable(UserError):
     """The agent's file says `steerable: false`."""
 
 
-class Choice(NamedTuple):
+class GateChoice(NamedTuple):
     gate: Waiting
     verb: Verb
     words: str = ""
@@ -77,7 +77,7 @@ def decide(
         problem = "several gates are waiting" if found else f"no waiting gate is named {gate_id!r}"
         or_all = "use --all, or " if found and verb in _VERDICTS else ""
         raise Conflict(problem, f"{or_all}pick one with --gate: {_listed(found or waiting)}")
-    return record_choices(journal, run_id, [Choice(found[0], verb, words)], author)[0]
+    return record_choices(journal, run_id, [GateChoice(found[0], verb, words)], author)[0]
 
 
 def decide_all(
@@ -94,7 +94,7 @@ def decide_all(
     if not (covered := {gate.id: gate for gate in covered_by_all(others, verb)}):
         reason = f"`{verb}` fits none of those that are left" if others else "every waiting gate is excepted"
         raise Conflict(f"there is no gate to {verb}: {reason}", f"see `foldrun status {run_id}`")
-    choices = [Choice(gate, verb, words) for gate in covered.values()]
+    choices = [GateChoice(gate, verb, words) for gate in covered.values()]
     decisions = record_choices(journal, run_id, choices, author)
     left = [gate for gate in others if gate.id not in covered]
     return BulkDecision([*covered.values()], decisions, [*excepted.values()], left)
@@ -107,7 +107,7 @@ def decide_selected(
     waiting = {gate.id: gate for gate in _waiting(journal, run_id)}
     if closed := [gate_id for gate_id in gate_ids if gate_id not in waiting]:
         raise Conflict(f"no waiting gate has the id {closed[0]!r}, so nothing was decided")
-    choices = [Choice(waiting[gate_id], verb, words) for gate_id in dict.fromkeys(gate_ids)]
+    choices = [GateChoice(waiting[gate_id], verb, words) for gate_id in dict.fromkeys(gate_ids)]
     return record_choices(journal, run_id, choices, author)
 
 
@@ -151,12 +151,14 @@ def apply_answers(journal: Journal, run_id: str, answers: Mapping[str, str | boo
         if verb is None or answer == "":
             hint = "a question takes text, and an approval true or false"
             raise Conflict(f"{answer!r} does not fit {key}", hint)
-        choices.append(Choice(found[0], verb, words))
+        choices.append(GateChoice(found[0], verb, words))
     if choices:
         record_choices(journal, run_id, choices, author)
 
 
-def record_choices(journal: Journal, run_id: str, choices: Sequence[Choice], author: str) -> list[Decision]:
+def record_choices(
+    journal: Journal, run_id: str, choices: Sequence[GateChoice], author: str
+) -> list[Decision]:
     """Record all or none, and return the decisions that count: a gate that is overdue has expired."""
     mask, number = _masker(journal, run_id), journal.number(run_id)
     decisions = [_decision(run_id, choice, mask(choice.words), author) for choice in choices]
@@ -168,7 +170,7 @@ def record_choices(journal: Journal, run_id: str, choices: Sequence[Choice], aut
     return decisions
 
 
-def _decision(run_id: str, choice: Choice, words: str, author: str) -> Decision:
+def _decision(run_id: str, choice: GateChoice, words: str, author: str) -> Decision:
     gate, verb, _ = choice
     if verb not in VERBS[gate.kind]:
         command, when = ("resume", " once it is due") if _is_timed(gate) else (VERBS[gate.kind][0], "")

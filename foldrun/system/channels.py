@@ -24,7 +24,7 @@ _NOT_REACHED = (
 )
 
 
-class Fault(Struct, frozen=True):
+class Undelivered(Struct, frozen=True):
     words: str
     may_retry: bool = False  # never after a silence, when the message may have arrived
 
@@ -59,9 +59,9 @@ def services_of(urls: str) -> "list[NotifyBase]":
     return list(found)
 
 
-async def send(service: "NotifyBase", title: str, body: str, kind: str) -> Fault | None:
+async def send(service: "NotifyBase", title: str, body: str, kind: str) -> Undelivered | None:
     """Returns what went wrong, if anything. `kind` is failure, warning or success."""
-    outcome: Future[Fault | None] = Future()
+    outcome: Future[Undelivered | None] = Future()
     outcome.set_running_or_notify_cancel()
     # A daemon thread, because the process must be able to end while a service is slow to answer.
     threading.Thread(
@@ -70,10 +70,10 @@ async def send(service: "NotifyBase", title: str, body: str, kind: str) -> Fault
     try:
         return await asyncio.wait_for(asyncio.wrap_future(outcome), PATIENCE_SECONDS)
     except TimeoutError:
-        return Fault(f"it did not answer within {PATIENCE_SECONDS}s")
+        return Undelivered(f"it did not answer within {PATIENCE_SECONDS}s")
 
 
-def _post(service: "NotifyBase", title: str, body: str, kind: str) -> Fault | None:
+def _post(service: "NotifyBase", title: str, body: str, kind: str) -> Undelivered | None:
     import apprise
 
     try:
@@ -82,7 +82,7 @@ def _post(service: "NotifyBase", title: str, body: str, kind: str) -> Fault | No
             body, title, kind, body_format=apprise.NotifyFormat.TEXT, log_level=logging.DEBUG
         )
     except Exception as error:
-        return Fault(f"Apprise failed with {type(error).__name__}")
+        return Undelivered(f"Apprise failed with {type(error).__name__}")
     with result:
         if result:
             return None
@@ -90,7 +90,7 @@ def _post(service: "NotifyBase", title: str, body: str, kind: str) -> Fault | No
     # Debug entries quote the message, which may itself speak of a status.
     warnings = " ".join(entry.message for entry in entries if entry.level != "DEBUG")
     if status := re.search(r"error=(\d{3})\b", warnings):
-        return Fault(f"it answered with status {status[1]}", status[1] in _BUSY_STATUSES)
+        return Undelivered(f"it answered with status {status[1]}", status[1] in _BUSY_STATUSES)
     if any(re.match(_NOT_REACHED, entry.message) for entry in entries):
-        return Fault("it could not be reached", may_retry=True)
-    return Fault("it refused the message, or did not answer")
+        return Undelivered("it could not be reached", may_retry=True)
+    return Undelivered("it refused the message, or did not answer")

@@ -32,7 +32,7 @@ _UNIT = re.compile(
 _IN_DOUBT = "kept {{rows}} as data, though it may be {}"
 
 
-class Body:
+class DataRows:
     """The rows under a header. `rows` reads them anew each time."""
 
     def __init__(self, rows: Callable[[], Iterator[Row]], header: Sequence[str], notes: Notes) -> None:

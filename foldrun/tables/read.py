@@ -10,7 +10,7 @@ from unicodedata import normalize
 from foldrun.diagnostics import UserError
 from foldrun.encoding import codec_named
 from foldrun.messages import Json
-from foldrun.tables.body import Body
+from foldrun.tables.body import DataRows
 from foldrun.tables.cells import Grid, Notes, Row, column_kinds, has_words_for_values
 from foldrun.tables.delimited import delimited_grid
 from foldrun.tables.header import SAMPLE_ROWS, column_names, find_header, header_position, same_names
@@ -97,7 +97,7 @@ def _records(grid: Grid, columns: Sequence[str], notes: Notes) -> Iterator[dict[
     unnamed = {column for column, name in enumerate(header) if not name.strip()}
     used = {at for row in below() for at in unnamed if row.at(at)} if unnamed else set()
     names = column_names(header, used)
-    for row in Body(below, header, notes):
+    for row in DataRows(below, header, notes):
         # A filter may pick the wanted rows or be left on by chance, and either guess can do harm.
         if row.line in grid.hidden:
             raise UserError(

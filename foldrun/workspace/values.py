@@ -18,7 +18,7 @@ from foldrun.workspace.names import BOOLEANS, fold, link_name, quoted, suggest
 from foldrun.workspace.plan import CheckKind, FanOut, Gate, Notify, Verify
 from foldrun.workspace.schemas import required_inputs, schema_errors, schema_fault
 from foldrun.workspace.text import DiagnosticError
-from foldrun.workspace.yaml_nodes import MAX_NODES, Items, Node, Pairs, Scalar, is_null, to_json
+from foldrun.workspace.yaml_nodes import MAX_NODES, ListNode, Node, Pairs, Scalar, is_null, to_json
 
 T = TypeVar("T")
 Word = TypeVar("Word", bound=str)
@@ -59,7 +59,7 @@ def _is_not(node: Node, wanted: str, hint: str = "") -> DiagnosticError:
     if isinstance(node, Scalar):
         found = quoted(node.text) if node.text else "an empty value"
     else:
-        found = "a list" if isinstance(node, Items) else "a set of keys and values"
+        found = "a list" if isinstance(node, ListNode) else "a set of keys and values"
     return DiagnosticError("bad-value", node.span, f"{found} is not {wanted}", hint)
 
 
@@ -188,7 +188,7 @@ def mapping_of(read: Reader[T]) -> Reader[dict[str, T]]:
 
 def _items(node: Node) -> Iterator[Node]:
     """The items of a list, or the parts of a comma-separated string."""
-    if isinstance(node, Items):
+    if isinstance(node, ListNode):
         yield from (item for item in node.items if not is_null(item))
     elif isinstance(node, Pairs):
         yield node
@@ -215,10 +215,10 @@ def list_of(read: Reader[T]) -> Reader[tuple[T, ...]]:
 
 
 def ref(node: Node) -> Ref:
-    if isinstance(node, Items) and len(node.items) == 1:
+    if isinstance(node, ListNode) and len(node.items) == 1:
         # YAML reads a link that starts like a number, such as [[2027]], as two nested lists.
         inner = ref(node.items[0])
-        return replace(inner, bracketed=inner.bracketed or isinstance(node.items[0], Items))
+        return replace(inner, bracketed=inner.bracketed or isinstance(node.items[0], ListNode))
     written = text(node)
     if written.startswith("[[") and written.endswith("]]"):
         return Ref(link_name(written[2:-2]), node.span, bracketed=True)
@@ -415,7 +415,7 @@ def notify(node: Node) -> Notify:
 
 def _channels(node: Node) -> tuple[str, ...]:
     """Text is not split at commas, which a URL may hold. No message quotes it, since it may be a secret."""
-    items = node.items if isinstance(node, Items) else (node,)
+    items = node.items if isinstance(node, ListNode) else (node,)
     for item in items:
         if not (isinstance(item, Scalar) and re.match(r"\w+://|\$\{\w+\}", item.text.strip())):
             hint = "put an Apprise URL, such as slack://… or mailto://…, in .env, and write ${NAME} here"
@@ -440,7 +440,7 @@ def inputs(node: Node) -> dict[str, dict[str, Json]]:
 
 def arguments(node: Node) -> dict[str, Json] | tuple[str, ...]:
     """A script's parameters as the schema of an object, or the argument list of an MCP server."""
-    if isinstance(node, Items):
+    if isinstance(node, ListNode):
         return tuple(map(raw_text, node.items))
     fields = {key.text: _parameter(key, value, _TYPE_WORDS) for key, value in _pairs(node)}
     return {"type": "object", "properties": fields, "required": required_inputs(fields)}

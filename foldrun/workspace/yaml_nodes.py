@@ -24,7 +24,7 @@ class Scalar(Struct, frozen=True):
     end: int = 0
 
 
-class Items(Struct, frozen=True):
+class ListNode(Struct, frozen=True):
     span: Span
     items: "tuple[Node, ...]"
 
@@ -34,7 +34,7 @@ class Pairs(Struct, frozen=True):
     pairs: "tuple[tuple[Scalar, Node], ...]"
 
 
-Node: TypeAlias = Scalar | Items | Pairs
+Node: TypeAlias = Scalar | ListNode | Pairs
 
 # YAML would read the symbols of [[name]], ${NAME} and @daily as its own syntax. While it parses, each is
 # swapped for one private-use character, so that no position moves.
@@ -122,7 +122,7 @@ class _Composer:
             while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
                 children.append(self._node(child, depth + 1))
             is_list = isinstance(event, yaml.SequenceStartEvent)
-            node = Items(span, tuple(children)) if is_list else _paired(span, children)
+            node = ListNode(span, tuple(children)) if is_list else _paired(span, children)
         if event.anchor:
             self._anchors[event.anchor] = (node, self._count - count_before, self._deepest - depth)
         self._deepest = max(self._deepest, deepest_before)
@@ -150,7 +150,7 @@ def _paired(span: Span, children: list[Node]) -> Pairs:
         if not isinstance(key, Scalar):
             hint = "put quotes around a value that starts with { or ["
             raise DiagnosticError("bad-yaml", key.span, "a key must be a word, not a list or mapping", hint)
-        items = value.items if isinstance(value, Items) else (value,)
+        items = value.items if isinstance(value, ListNode) else (value,)
         bases = [item for item in items if isinstance(item, Pairs)]
         if key.text == "<<" and len(bases) == len(items):
             merged |= {pair[0].text: pair for base in reversed(bases) for pair in base.pairs}
@@ -167,7 +167,7 @@ def is_null(node: Node) -> bool:
 
 def to_json(node: Node) -> Json:
     """Only what JSON has a type for is converted: `NO`, `007` and `2027-01-02` stay text."""
-    if isinstance(node, Items):
+    if isinstance(node, ListNode):
         return [to_json(item) for item in node.items]
     if isinstance(node, Pairs):
         return {key.text: to_json(value) for key, value in node.pairs}

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from foldrun.evals.comparison import exact_test
-from foldrun.evals.history import History
+from foldrun.evals.history import EvalHistory
 from foldrun.evals.results import CaseResult, Setup
 from support.model import Reply
 from support.project import MODELS
@@ -72,12 +72,12 @@ def test_an_outage_in_over_a_tenth_of_the_cases_keeps_the_previous_results(
 
 
 def test_an_interrupted_command_does_not_undo_what_another_has_saved(tmp_path):
-    slow, quick = History(tmp_path, "e.md"), History(tmp_path, "e.md")
+    slow, quick = EvalHistory(tmp_path, "e.md"), EvalHistory(tmp_path, "e.md")
     slow.add_run("a", 0, "slow")
     quick.add_run("a", 0, "quick")
     quick.save([result(1, 1)], Setup())
     slow.save(None, Setup())
-    history = History(tmp_path, "e.md")
+    history = EvalHistory(tmp_path, "e.md")
     assert (history.last.cases, history.runs_of("a", 0)) == ([result(1, 1)], ["slow", "quick"])
 
 

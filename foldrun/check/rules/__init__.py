@@ -8,7 +8,7 @@ from foldrun.workspace.names import fold
 from foldrun.workspace.parsing import frontmatter
 from foldrun.workspace.parsing.definitions import Definition
 from foldrun.workspace.text import DiagnosticError, SourceText
-from foldrun.workspace.yaml_nodes import Items, Node, Pairs, Scalar
+from foldrun.workspace.yaml_nodes import ListNode, Node, Pairs, Scalar
 
 
 def frontmatter_end(source: SourceText) -> int:
@@ -39,5 +39,5 @@ def span_at(definition: Definition, *keys: str | int, of_key: bool = False) -> S
         key, node = found[0]
         span = key.span if of_key or isinstance(node, Pairs) else node.span
         pairs = node.pairs if isinstance(node, Pairs) else ()
-        items = node.items if isinstance(node, Items) else ()
+        items = node.items if isinstance(node, ListNode) else ()
     return span

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from foldrun.engine.budget import Budget
 from foldrun.journal.batches import BatchedCall
-from foldrun.providers.batches import BatchApi, Body
+from foldrun.providers.batches import BatchApi, LargeBody
 from foldrun.providers.endpoint import Endpoint
 
 PART_BYTES = 256 * 1024
@@ -48,7 +48,7 @@ class Spool:
             queue[:] = [queued for queued in queue if not is_dropped(queued.call.step)]
         return sum(map(len, self.queues.values())) < before
 
-    def lines(self, api: BatchApi, token: str, calls: list[QueuedCall]) -> Body:
+    def lines(self, api: BatchApi, token: str, calls: list[QueuedCall]) -> LargeBody:
         """A call's id is the token and its place in the list."""
 
         def parts() -> Iterator[bytes]:
@@ -63,7 +63,7 @@ class Spool:
 
         framing = sum(len(api.line(f"{token}-{index}", b"")) for index in range(len(calls)))
         size = framing + sum(queued.size for queued in calls) + len(api.separator) * (len(calls) - 1)
-        return Body(size, parts)
+        return LargeBody(size, parts)
 
     def close(self) -> None:
         self.queues.clear()

@@ -16,7 +16,7 @@ from foldrun.journal.batches import Batch
 from foldrun.journal.events import Unanswered
 from foldrun.journal.keys import StepKey
 from foldrun.journal.records import BatchChanged
-from foldrun.providers.batches import NO_SUCH_API, BatchApi, Body, may_have_acted
+from foldrun.providers.batches import NO_SUCH_API, BatchApi, LargeBody, may_have_acted
 from foldrun.providers.endpoint import Endpoint
 from foldrun.providers.errors import Fault
 
@@ -86,7 +86,7 @@ async def _send(batches: Batches, endpoint: Endpoint, calls: list[QueuedCall]) -
     return fault
 
 
-async def _try_once(batches: Batches, endpoint: Endpoint, batch: Batch, lines: Body) -> Fault | None:
+async def _try_once(batches: Batches, endpoint: Endpoint, batch: Batch, lines: LargeBody) -> Fault | None:
     api, writer = endpoint.batch_api, batches.run.log.writer
     try:
         if not batch.upload and (upload := await api.upload(batch.token, lines)):

@@ -15,7 +15,7 @@ from foldrun.engine.replies import defused, read_value
 from foldrun.engine.run import ActiveStep, Run
 from foldrun.engine.steps import attempts, handoff
 from foldrun.engine.steps.agent_step import AgentSteps, Briefings
-from foldrun.engine.steps.attempts import Body
+from foldrun.engine.steps.attempts import StepWork
 from foldrun.engine.steps.fan_out import Instances, limit_of, run_fan_out
 from foldrun.engine.steps.first_message import critique, own_last_work, told_at_gates
 from foldrun.engine.steps.gates import pass_gates
@@ -100,7 +100,7 @@ class LocalHost:
     async def settle(self, job: Job, ref: ResultRef) -> None:
         attempts.settle(self._run, ref.key)
 
-    def body(self) -> Body:
+    def body(self) -> StepWork:
         """A function that makes one attempt at a step.
 
         Its calls share the briefing, which is costly to build.

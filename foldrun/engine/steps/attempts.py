@@ -25,12 +25,12 @@ from foldrun.journal.step_totals import clear_totals
 from foldrun.journal.stored import StepRow, digest
 from foldrun.workspace.plan import AgentStep, FlowStep, own_markers
 
-Body = Callable[[ActiveStep], Awaitable[Done | Failed]]
+StepWork = Callable[[ActiveStep], Awaitable[Done | Failed]]
 SETTLED = "settled"
 REPORT_IN_FEEDBACK = 20_000
 
 
-async def run_step(run: Run, job: Job, body: Body) -> Outcome:
+async def run_step(run: Run, job: Job, body: StepWork) -> Outcome:
     if run.batches and run.batches.holds(job.key):
         return Outcome(status="parked")
     rescue = _rescue_job(job)
@@ -86,7 +86,7 @@ def _may_retry(run: Run, row: StepRow) -> bool:
     return run.retries_failures and not run.log.step(StepKey(row.record.key)).has(SETTLED)
 
 
-async def _attempts(active: ActiveStep, body: Body) -> StepRow:
+async def _attempts(active: ActiveStep, body: StepWork) -> StepRow:
     run, job, record, state = active.run, active.job, active.row.record, active.row.state
     while True:
         active.save()
@@ -182,7 +182,7 @@ def _feedback(row: StepRow) -> str:
     return f"{error}\n\nThe reply was:\n{report[:REPORT_IN_FEEDBACK]}" if report else f"{error}"
 
 
-async def _attempt(active: ActiveStep, body: Body) -> Done | Failed:
+async def _attempt(active: ActiveStep, body: StepWork) -> Done | Failed:
     job, replay = active.job, active.run.replay
     timeout = None if replay else job.step.timeout
     room = active.run.resources.memory_limit.hold(size) if (size := size_of_files(active)) else nullcontext()

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from foldrun.engine.job import NOTHING_NEW, Failed, Job, Share, failed_outcome
 from foldrun.engine.run import ActiveStep, Run
-from foldrun.engine.steps.attempts import SETTLED, Body, run_step, skip
+from foldrun.engine.steps.attempts import SETTLED, StepWork, run_step, skip
 from foldrun.engine.steps.identity import Identities, ItemList
 from foldrun.engine.steps.item_rows import row_sources
 from foldrun.engine.steps.items import listed_items
@@ -38,7 +38,7 @@ async def run_fan_out(
     run: Run,
     job: Job,
     each: FanOut,
-    body: Body,
+    body: StepWork,
     identities: Identities,
     instances: "Callable[..., Instances]",
     shares: Items | None = None,
@@ -66,7 +66,7 @@ async def run_fan_out(
 async def _run_items(
     active: ActiveStep,
     each: FanOut,
-    body: Body,
+    body: StepWork,
     identities: Identities,
     instances: "Callable[..., Instances]",
     shares: Items | None,
@@ -149,7 +149,7 @@ class Instances:
         self._picks: list[tuple[int, tuple[Pick, ...]]] = []
         self._stages = list(declared_steps(job.step.flow)) if is_pipeline(job.step) else []
 
-    async def run(self, body: Body) -> Outcome:
+    async def run(self, body: StepWork) -> Outcome:
         run, job, total = self._run, self._job, len(self._items)
         done = self._finished_earlier()
         self._completed = len(done)
@@ -201,11 +201,11 @@ class Instances:
         step = self._job.step
         return width // 8 if isinstance(step, AgentStep) and not (self._each.parallel or step.timeout) else 0
 
-    async def _work_once_proven(self, waiting: Iterator[int], body: Body) -> None:
+    async def _work_once_proven(self, waiting: Iterator[int], body: StepWork) -> None:
         await self._proven.wait()
         await self.work(waiting, body)
 
-    async def work(self, waiting: Iterator[int], body: Body) -> None:
+    async def work(self, waiting: Iterator[int], body: StepWork) -> None:
         while not self._halted() and (index := next(waiting, None)):
             self._count(index, await run_step(self._run, self._instance(index), body))
             if self._completed + self._skipped >= (1 if self._stages else FAILURES_IN_A_ROW):

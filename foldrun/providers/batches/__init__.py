@@ -35,14 +35,14 @@ NO_SUCH_API = (404, 405, 501)
 _NOT_IN_A_BATCH = dict.fromkeys(("stream", "stream_options", "speed", "service_tier"))
 
 
-class Body(Struct, frozen=True):
+class LargeBody(Struct, frozen=True):
     """A request's body that is too large to hold in memory. It can be read more than once."""
 
     size: int
     parts: Callable[[], Iterator[bytes]]
 
-    def between(self, head: bytes, tail: bytes) -> "Body":
-        return Body(len(head) + self.size + len(tail), lambda: chain([head], self.parts(), [tail]))
+    def between(self, head: bytes, tail: bytes) -> "LargeBody":
+        return LargeBody(len(head) + self.size + len(tail), lambda: chain([head], self.parts(), [tail]))
 
 
 class BatchStatus(Struct, frozen=True, kw_only=True):
@@ -111,12 +111,12 @@ class BatchApi(ABC):
     @abstractmethod
     def line(self, call_id: str, body: bytes) -> bytes: ...
 
-    async def upload(self, token: str, lines: Body) -> str:
+    async def upload(self, token: str, lines: LargeBody) -> str:
         """The id of the file that now holds the lines, if this API takes one. It costs nothing."""
         return ""
 
     @abstractmethod
-    async def create(self, token: str, lines: Body, upload: str) -> BatchStatus: ...
+    async def create(self, token: str, lines: LargeBody, upload: str) -> BatchStatus: ...
 
     @abstractmethod
     async def status(self, batch_id: str) -> BatchStatus: ...
@@ -181,12 +181,14 @@ class BatchApi(ABC):
 
     @asynccontextmanager
     async def _open(
-        self, method: str, url: str, body: bytes | Body = b"", content_type: str = ""
+        self, method: str, url: str, body: bytes | LargeBody = b"", content_type: str = ""
     ) -> AsyncIterator[HttpResponse]:
         headers = self._target.headers | ({"content-type": content_type} if content_type else {})
-        if isinstance(body, Body):
+        if isinstance(body, LargeBody):
             headers["content-length"] = str(body.size)
-        transport, sent = (self._uploads, body.parts) if isinstance(body, Body) else (self._transport, body)
+        transport, sent = (
+            (self._uploads, body.parts) if isinstance(body, LargeBody) else (self._transport, body)
+        )
         key, refused = await self._credential.header(), []
         while True:
             async with transport.request(method, url, key | headers, sent) as response:
@@ -203,7 +205,7 @@ class BatchApi(ABC):
 
     @asynccontextmanager
     async def _json(
-        self, method: str, url: str, body: bytes | Body = b"", content_type: str = ""
+        self, method: str, url: str, body: bytes | LargeBody = b"", content_type: str = ""
     ) -> AsyncIterator[Json]:
         """Gives the reply. Failing to find a field in it, inside the block, raises Fault."""
         async with self._open(method, url, body, content_type) as response:

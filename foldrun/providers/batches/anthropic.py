@@ -5,7 +5,7 @@ from contextlib import aclosing
 from datetime import datetime
 from urllib.parse import quote
 
-from foldrun.providers.batches import BatchApi, BatchStatus, Body, Listed, Result
+from foldrun.providers.batches import BatchApi, BatchStatus, LargeBody, Listed, Result
 from foldrun.providers.errors import fault_from
 from foldrun.providers.wires import JsonObject
 
@@ -18,7 +18,7 @@ class Api(BatchApi):
     def line(self, call_id: str, body: bytes) -> bytes:
         return b'{"custom_id":"%s","params":%s}' % (call_id.encode(), body)
 
-    async def create(self, token: str, lines: Body, upload: str) -> BatchStatus:
+    async def create(self, token: str, lines: LargeBody, upload: str) -> BatchStatus:
         async with self._json("POST", self._url(PATH), lines.between(b'{"requests":[', b"]}")) as batch:
             return _status(batch)
 

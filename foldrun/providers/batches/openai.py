@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Container
 from contextlib import aclosing
 from urllib.parse import quote
 
-from foldrun.providers.batches import BatchApi, BatchStatus, Body, Listed, Result
+from foldrun.providers.batches import BatchApi, BatchStatus, LargeBody, Listed, Result
 from foldrun.providers.errors import Fault, fault_from
 from foldrun.providers.round_trip import encode_body
 from foldrun.providers.wires import JsonObject
@@ -20,7 +20,7 @@ class Api(BatchApi):
         fields = call_id.encode(), self._wire.path.encode(), body
         return b'{"custom_id":"%s","method":"POST","url":"/v1%s","body":%s}' % fields
 
-    async def upload(self, token: str, lines: Body) -> str:
+    async def upload(self, token: str, lines: LargeBody) -> str:
         boundary = os.urandom(16).hex()
         part = f"--{boundary}\r\nContent-Disposition: form-data; name="
         head = (
@@ -32,7 +32,7 @@ class Api(BatchApi):
         async with self._json("POST", self._url("/files"), form, content_type) as file:
             return str(file["id"])
 
-    async def create(self, token: str, lines: Body, upload: str) -> BatchStatus:
+    async def create(self, token: str, lines: LargeBody, upload: str) -> BatchStatus:
         body = {"input_file_id": upload, "endpoint": f"/v1{self._wire.path}", "completion_window": "24h"}
         async with self._json("POST", self._url("/batches"), encode_body(dict(body))) as batch:
             return _status(batch)

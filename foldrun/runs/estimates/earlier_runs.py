@@ -15,7 +15,7 @@ from foldrun.journal.store import Journal
 from foldrun.runs.estimates.figures import Figures, added
 from foldrun.runs.estimates.items_now import ItemsNow, mark_of_file
 from foldrun.runs.estimates.measure import Measured, Node
-from foldrun.runs.estimates.projection import Part, Projector
+from foldrun.runs.estimates.projection import ProjectedPart, Projector
 from foldrun.runs.estimates.rates import Rates
 from foldrun.workspace.plan import AgentStep, CliStep, Plan, Step, every_step, with_inner_steps
 from foldrun.workspace.resolving import load_plan
@@ -112,7 +112,7 @@ class EarlierCosts:
                 )
         return runs
 
-    def _project(self, run: EarlierRun) -> dict[str, Part]:
+    def _project(self, run: EarlierRun) -> dict[str, ProjectedPart]:
         projector = Projector(run.measured, self._rates, self._now, run.edited)
         parts = {step.id: part for group in projector.steps(self._plan.flow) for step, part in group}
         self.notes |= projector.notes
@@ -176,7 +176,7 @@ def _edited(then: Plan, now: Plan) -> dict[Span, int]:
     return edited
 
 
-def _combined(parts: Sequence[Part | None], *, by_items: bool) -> StepCost:
+def _combined(parts: Sequence[ProjectedPart | None], *, by_items: bool) -> StepCost:
     """The mean of several runs, in which None is one that skipped the step. Its margin spans them all."""
     ran = [part for part in parts if part]
     weights = [part.measured if by_items else 1 for part in ran]

@@ -16,7 +16,7 @@ from foldrun.workspace.plan import Fold, HandoffScope, Step, ToolStep
 TAGS = 40  # bytes round each reply in a hand-off
 
 
-class Output(Struct, frozen=True):
+class HandOffSize(Struct, frozen=True):
     """What a step hands on, in bytes: as seen in the run that was measured, and in the whole run."""
 
     step: str = ""  # its id; empty for several steps together
@@ -32,14 +32,14 @@ class Output(Struct, frozen=True):
     answered: float = 0  # the share of it that a run could take from earlier runs
 
 
-History: TypeAlias = tuple[tuple[Output, ...], ...]  # by group, oldest first
+History: TypeAlias = tuple[tuple[HandOffSize, ...], ...]  # by group, oldest first
 
 
-def as_one_reply(step: str, outputs: Sequence[Output]) -> Output:
+def as_one_reply(step: str, outputs: Sequence[HandOffSize]) -> HandOffSize:
     return replace(_together(outputs), step=step, seen_replies=1, replies=1)
 
 
-def latest_output(history: History, keys: Sequence[str]) -> Output | None:
+def latest_output(history: History, keys: Sequence[str]) -> HandOffSize | None:
     """What those steps handed on, in the latest group that has any of them."""
     steps = _ids(keys)
     found = ([output for output in group if output.step in steps] for group in reversed(history))
@@ -50,9 +50,9 @@ def _ids(keys: Sequence[str]) -> set[str]:
     return {StepKey(key).last.step for key in keys}
 
 
-def _together(outputs: Sequence[Output]) -> Output:
+def _together(outputs: Sequence[HandOffSize]) -> HandOffSize:
     seen = sum(output.seen_size for output in outputs)
-    return Output(
+    return HandOffSize(
         seen_size=seen,
         size=sum(output.size for output in outputs),
         seen_replies=sum(output.seen_replies for output in outputs),
@@ -71,7 +71,7 @@ def without(history: History, sources: Sequence[str]) -> History:
     return tuple(tuple(output for output in group if output.step not in steps) for group in history)
 
 
-def handed(history: History, context: HandoffScope) -> Output:
+def handed(history: History, context: HandoffScope) -> HandOffSize:
     """The previous group whole, and the earlier ones as `context:` has it."""
     previous = _together(history[-1] if history else ())
     # Earlier groups that are the same in the whole run add nothing to what was measured.
@@ -87,7 +87,7 @@ def handed(history: History, context: HandoffScope) -> Output:
             total += size
         return total
 
-    return Output(
+    return HandOffSize(
         seen_size=previous.seen_size + fitting([group.seen_size for group in earlier]),
         size=previous.size + fitting([group.size for group in earlier]),
         growth=previous.growth,
@@ -97,9 +97,9 @@ def handed(history: History, context: HandoffScope) -> Output:
     )
 
 
-def reply_of(step: Step, node: Node, given: Output) -> Output:
+def reply_of(step: Step, node: Node, given: HandOffSize) -> HandOffSize:
     """A script is taken to pass on what it is handed, and a model to write as much however long that is."""
-    same = Output(step.id, seen_size=node.reply, size=node.reply, seen_replies=1, replies=1)
+    same = HandOffSize(step.id, seen_size=node.reply, size=node.reply, seen_replies=1, replies=1)
     if step.each:
         return same
     if not isinstance(step, ToolStep) or not given.growth:
@@ -126,7 +126,7 @@ class FoldWork(Struct):
     waves: int = 1  # of calls that run at once
 
 
-def fold_work(given: Output, fold: Fold, node: Node, width: int) -> tuple[FoldWork, FoldWork]:
+def fold_work(given: HandOffSize, fold: Fold, node: Node, width: int) -> tuple[FoldWork, FoldWork]:
     """As seen, and in the whole run. If one call took it all, a part is taken to be as long as that reply."""
     part = TAGS + fmean(node.part_replies or [node.reply])
 

@@ -23,7 +23,7 @@ from foldrun.runs.estimates.figures import (
     sent_to_range,
     slope_of,
 )
-from foldrun.runs.estimates.hand_offs import History, Output
+from foldrun.runs.estimates.hand_offs import HandOffSize, History
 from foldrun.runs.estimates.items_now import ItemsNow, may_be_changed
 from foldrun.runs.estimates.measure import Listing, Measured, Node
 from foldrun.runs.estimates.rates import Rates
@@ -55,7 +55,7 @@ _TOO_LONG = "{} would be handed about {:,.0f} tokens, which its model may not ta
 _UNSURE = "the items of {} may or may not grow with the earlier ones; the range covers both"
 
 
-class Part(Struct, frozen=True, kw_only=True):
+class ProjectedPart(Struct, frozen=True, kw_only=True):
     """A step, an item or a flow, as it would be in the whole run."""
 
     figures: Figures
@@ -63,7 +63,7 @@ class Part(Struct, frozen=True, kw_only=True):
     seconds: float = 0
     # For each limit on what runs at once, such as the provider's: the seconds of work, over its width.
     load: dict[str, float] = {}
-    output: Output
+    output: HandOffSize
     items: float | None = None
     measured: int = 1  # items
 
@@ -91,20 +91,20 @@ class Projector:
         """
         self._run, self._rates, self._batch, self._widest = run, rates, batch, widest
         self._is_sample, self._now, self._edited = now is None, now or {}, edited or {}
-        self._saved: dict[str, Output] = {}  # by path
+        self._saved: dict[str, HandOffSize] = {}  # by path
         self._unsure: set[Span] = set()  # the steps whose table or folder an earlier step may write
         self._repaid: set[Span] = set()  # the steps whose earlier replies an edit has made useless
         self.notes: dict[str, None] = {}
         self.seen: set[Span] = set()  # the steps that ran
 
-    def steps(self, flow: Flow) -> list[list[tuple[Step, Part]]]:
+    def steps(self, flow: Flow) -> list[list[tuple[Step, ProjectedPart]]]:
         """For each group, the steps that ran."""
         self._unsure = set(may_be_changed(flow))
         return self._groups(flow, self._run.top, (), in_item=False)
 
     def _groups(
         self, flow: Flow, scope: Node, history: History, *, in_item: bool
-    ) -> list[list[tuple[Step, Part]]]:
+    ) -> list[list[tuple[Step, ProjectedPart]]]:
         groups = []
         for group in in_running_order(flow):
             nodes = [(step, scope.steps.get(step.id)) for step in group.steps]
@@ -114,7 +114,7 @@ class Projector:
                 history = (*history, tuple(part.output for _, part in ran))
         return groups
 
-    def _step(self, step: Step, node: Node, history: History, in_item: bool) -> Part | None:
+    def _step(self, step: Step, node: Node, history: History, in_item: bool) -> ProjectedPart | None:
         """None if it had no items, or has become or ceased to be a fan-out since the run."""
         if step.each:
             # The steps for an item that follow an edited one are handed another reply, so they pay too.
@@ -133,7 +133,7 @@ class Projector:
             self._saved |= {save.path: part.output for save in step.saves}
         return part
 
-    def _instance(self, step: Step, node: Node, history: History, in_item: bool) -> Part:
+    def _instance(self, step: Step, node: Node, history: History, in_item: bool) -> ProjectedPart:
         """A plain step, or one item of a fan-out."""
         self.seen.add(step.span)
         own = self._own(step, node, history, in_item)
@@ -145,7 +145,7 @@ class Projector:
         figures = added(part.figures for part in parts)
         if not any(part.items is not None and part.figures.high_sent_to for part in parts):
             figures = _with_sends(figures, figures.sent_to > 0)  # several sends, to one item
-        return Part(
+        return ProjectedPart(
             figures=figures,
             once=sum(part.once for part in parts),
             seconds=own.seconds + sum(max(part.seconds for part in group) for group in groups),
@@ -154,7 +154,7 @@ class Projector:
             items=next((part.items for part in parts if part.items is not None), None),
         )
 
-    def _own(self, step: Step, node: Node, history: History, in_item: bool) -> Part:
+    def _own(self, step: Step, node: Node, history: History, in_item: bool) -> ProjectedPart:
         """The step's own calls, with the hand-off that it would get."""
         fold = step.fold if isinstance(step, AgentStep) and node.calls else None
         given = hand_offs.handed(history, "previous" if fold else step.context)
@@ -188,7 +188,7 @@ class Projector:
         )
         figures = _with_sends(figures, in_item and _sends(step, node))
         output = hand_offs.reply_of(step, node, given)
-        return Part(
+        return ProjectedPart(
             figures=figures, once=once, seconds=seconds, load=self._load(step, seconds), output=output
         )
 
@@ -217,7 +217,7 @@ class Projector:
         limit = self._rates.concurrency(step.model)
         return min(filter(None, [stated or limit or DEFAULT_WIDTH, limit, self._widest]))
 
-    def _fan_out(self, step: Step, each: FanOut, node: Node, history: History) -> Part | None:
+    def _fan_out(self, step: Step, each: FanOut, node: Node, history: History) -> ProjectedPart | None:
         listing = node.listing
         nodes = {at: item for at, item in node.items.items() if item.ran}
         if not (listing and nodes):
@@ -246,7 +246,7 @@ class Projector:
             doubt=source.doubt + relative_margin([o.size for o in outputs], whole, is_sample=self._is_sample),
         )
         once = sum(part.once for part in parts) if whole else 0
-        return Part(
+        return ProjectedPart(
             figures=figures,
             once=once,
             seconds=seconds,
@@ -256,7 +256,9 @@ class Projector:
             measured=len(parts),
         )
 
-    def _time(self, step: Step, parts: Sequence[Part], whole: float) -> tuple[float, dict[str, float]]:
+    def _time(
+        self, step: Step, parts: Sequence[ProjectedPart], whole: float
+    ) -> tuple[float, dict[str, float]]:
         """A fan-out takes as long as its busiest limit needs, and no less than its slowest item."""
         loads, usual = [part.load for part in parts], fmean(part.seconds for part in parts)
         if isinstance(step, FlowStep) and not step.is_pipeline:
@@ -268,7 +270,7 @@ class Projector:
 
     def _items_of(
         self, step: Step, each: FanOut, listing: Listing, history: History
-    ) -> tuple[float, float, Output]:
+    ) -> tuple[float, float, HandOffSize]:
         """How many items the whole run would have, their mean size, and what they come from."""
         listed = listing.sample_of or Population(len(listing.values), sum(listing.sizes))
         count, size = listed.count, listed.size
@@ -277,11 +279,11 @@ class Projector:
         if not source and path.startswith("outputs/"):
             source = hand_offs.handed(history, "previous")  # only an earlier step can have written it
         if not source and (now := self._now.get(step.span)):
-            return now.count, now.size / (now.count or 1), Output(answered=now.answered)
+            return now.count, now.size / (now.count or 1), HandOffSize(answered=now.answered)
         if not source and step.span in self._unsure:
             # An earlier step may have written it, from all that came before.
-            source = Output(may_grow=max([1, *(out.growth for group in history for out in group)]))
-        source = source or Output()
+            source = HandOffSize(may_grow=max([1, *(out.growth for group in history for out in group)]))
+        source = source or HandOffSize()
         whole, most = (count + listing.dropped) * source.growth, each.max or inf
         if whole > 0:
             taken = min(whole, most)
@@ -298,12 +300,12 @@ class Projector:
     def _scaled(
         self,
         step: Step,
-        parts: Sequence[Part],
+        parts: Sequence[ProjectedPart],
         nodes: Sequence[Node],
         sizes: Sequence[int],
         whole: float,
         mean_size: float,
-        source: Output,
+        source: HandOffSize,
     ) -> Figures:
         """The items' mean, corrected for the sizes of those that were not measured, times their number."""
         mean, costs = added(p.figures for p in parts).times(1 / len(parts)), [p.figures.cost for p in parts]

@@ -4,7 +4,7 @@ from foldrun.engine.run import Run
 from foldrun.journal.records import Estimate
 from foldrun.runs.estimates.figures import not_counted, step_estimate, total_of
 from foldrun.runs.estimates.measure import Measured
-from foldrun.runs.estimates.projection import Part, Projector
+from foldrun.runs.estimates.projection import ProjectedPart, Projector
 from foldrun.runs.estimates.rates import Rates
 from foldrun.runs.preflight import providers_foreseen
 from foldrun.workspace.plan import Step, every_step
@@ -32,5 +32,5 @@ def whole_run(run: Run, *, is_parked: bool) -> Estimate:
     return estimate
 
 
-def _seconds(groups: list[list[tuple[Step, Part]]]) -> float:
+def _seconds(groups: list[list[tuple[Step, ProjectedPart]]]) -> float:
     return round(sum(max(part.seconds for _, part in group) for group in groups), 3)
