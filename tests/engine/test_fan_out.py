@@ -47,6 +47,7 @@ def test_tolerated_failures_travel_on(project, model):
     model.on("scorer", lambda r: Reply(status=400) if row_of(r) == 7 else "fine")
     assert project.run(ROWS + "   tolerate: 5%\n2. [[tool:count]]\n").record["result"] == "6"
     assert "1 of 20 items failed" in project.run(ROWS + "   tolerate: 4%\n", code=1).record["error"]
+    assert "1 of 20 items failed, and there is no `tolerate:`" in project.run(ROWS, code=1).record["error"]
 
 
 def test_twenty_failures_in_a_row_stop_it_and_resume_takes_up_the_rest(project, model):
@@ -128,3 +129,9 @@ def test_the_line_that_introduces_a_list_is_no_item(project, model, reply, items
     record = project.run("1. [[lister]]\n2. [[worker]]\n   each: lines\n").record
     assert [step["item"] for step in record["steps"] if "#" in step["key"]] == items
     assert any("Here they are:" in note for note in record["notes"]) == (items == ["a", "b"])
+
+
+def test_the_gate_of_a_file_names_it_by_its_path(project):
+    project.write("storage/leases/unit 1.txt", "A lease.")
+    parked = project.run("1. [[a]]\n   each: files in storage/leases\n2! [[b]]\n   each: results\n", code=3)
+    assert parked.record["waiting"][0]["preview"].startswith("Item: storage/leases/unit 1.txt\n")

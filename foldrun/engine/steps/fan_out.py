@@ -258,6 +258,8 @@ class Instances:
             count = f"{self._failed:,} of {total:,} items failed"
             if self._final or unstarted or self._failed > (self._tolerated or 0):
                 count += f" and {unstarted:,} were not started" if unstarted else ""
+                if produced and job.step.each and self._tolerated is None and not (self._final or unstarted):
+                    count += ", and there is no `tolerate:`"
                 cause = self._final.error if self._final else f"item {index}: {first.error}"
                 return Outcome(
                     status="failed",

@@ -63,8 +63,9 @@ async def _question(active: ActiveStep, gate: Gate, items: Items | None, scripts
         groups = [[record for record in records if not _is_about(record, listed)] for records in groups]
     texts = [text for records in groups if (text := as_result(records).text)]
     given = [job.frame.task, *(f"{name}: {as_text(value)}" for name, value in job.frame.inputs.items())]
-    item = f"Item: {as_text(job.frame.item.value)}" if job.frame.item else None
-    preview = "\n\n".join(filter(None, [item, *(texts or given)]))
+    item = job.frame.item
+    about = f"Item: {item.file.path if item.file else as_text(item.value)}" if item else None
+    preview = "\n\n".join(filter(None, [about, *(texts or given)]))
     shown = [
         gate.question or (gate.kind == "wait" and gate.seconds),
         # Sorted, so that the order of a table's rows makes no difference.
