@@ -16,11 +16,12 @@ from foldrun.engine.job import Failed
 from foldrun.engine.run import ActiveStep
 from foldrun.journal import outward
 from foldrun.journal.events import Decision, Ran
-from foldrun.journal.items import fields_of, levels_of
+from foldrun.journal.items import levels_of
 from foldrun.journal.outward import Entry, Send
 from foldrun.journal.records import Waiting
 from foldrun.journal.stored import digest
 from foldrun.messages import Json
+from foldrun.workspace.item_keys import fields_of
 from foldrun.workspace.plan import AgentStep, Flow, FlowStep, every_step, tools_of
 
 UNKNOWN = (
@@ -89,7 +90,7 @@ async def send_once(
             break
     if known:
         if known.reused:
-            active.note(f"{call.tool} had already been called so, and was not called again")
+            active.note(f"{call.tool} had already made this call, and was not called again")
         return known
     _note_overlap(active, entered.tool)
     ran = await perform(entry.send.idempotency_key)

@@ -9,6 +9,7 @@ from msgspec.json import Encoder, decode
 from foldrun.journal.database import Database, Row, marks
 from foldrun.journal.stored import digest, encode
 from foldrun.messages import Json
+from foldrun.workspace.item_keys import fields_of
 
 _sorted = Encoder(order="sorted")
 
@@ -50,14 +51,6 @@ def ids_of(values: Iterable[Json], parent: str = "") -> list[str]:
         seen[own] += 1
         ids.append(f"{prefix}{own}~{seen[own]}" if seen[own] > 1 else prefix + own)
     return ids
-
-
-def fields_of(value: Json) -> Json:
-    """An object's fields by their names in lower case, unless that would merge two of them."""
-    if not isinstance(value, dict):
-        return value
-    lowered = {name.strip().casefold(): field for name, field in value.items()}
-    return lowered if len(lowered) == len(value) else value
 
 
 def levels_of(item_id: str) -> list[str]:

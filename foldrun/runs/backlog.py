@@ -8,7 +8,6 @@ from foldrun.engine.run import ActiveStep, Run
 from foldrun.engine.steps.attempts import skip
 from foldrun.engine.steps.handoff import as_text
 from foldrun.engine.steps.held_items import lock_of
-from foldrun.engine.steps.identity import key_of
 from foldrun.engine.steps.items import listed_items
 from foldrun.engine.steps.new_items import live_runs
 from foldrun.journal import seen
@@ -19,6 +18,7 @@ from foldrun.journal.seen import Seen
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import Ending, encode
 from foldrun.runs.formatting import plural
+from foldrun.workspace.item_keys import key_of
 from foldrun.workspace.names import fold, quoted
 from foldrun.workspace.plan import new_steps
 from foldrun.workspace.resolving import load_plan

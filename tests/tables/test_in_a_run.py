@@ -66,6 +66,16 @@ def test_check_finds_it_offline(project, step, rule):
     assert rule in project.cli("check").out
 
 
+@pytest.mark.parametrize(
+    ("key", "problem"),
+    [("hive", "repeats: a in rows 1, 2"), ("hvie", "it has hive, day"), ("hive, day", "No problems")],
+)
+def test_check_tries_the_key_on_the_table(project, key, problem):
+    project.write("storage/t.csv", "hive,day\nA,1\nA,2\n")
+    project.flow(f"1. [[a]]\n   each: rows of storage/t.csv\n   key: {key}\n")
+    assert problem in project.cli("check").out
+
+
 def test_a_definition_in_a_doubtful_encoding_draws_a_warning(project):
     (project.root / "agents").mkdir(exist_ok=True)
     (project.root / "agents/a.md").write_bytes("Write to Dvořák.\n".encode("cp1250"))

@@ -1,12 +1,12 @@
 """Rules for what files hold: the table of a `rows of` step, and the encoding of a definition."""
 
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from foldrun.diagnostics import Diagnostic, Span, UserError
 from foldrun.encoding import SAVE_AS, guess
+from foldrun.workspace.item_keys import check_keys
 from foldrun.workspace.parsing.definitions import Definition, StepDefinition
 from foldrun.workspace.plan import FanOut
 
@@ -32,7 +32,9 @@ def unreadable_table(root: Path, written: StepDefinition, each: FanOut) -> Itera
             name=each.path,
         )
         try:
-            deque(rows, maxlen=0)
+            values = list(rows)
+            if each.key:
+                check_keys(values[: each.max], each)
         except UserError as error:
             span = written.options.by_key["each"].span
             yield Diagnostic("unreadable-table", span, error.message, error.hint, "warning")

@@ -29,9 +29,9 @@ def forget(target: str, keys: tuple[str, ...], yes: bool, as_json: bool) -> None
     Example:
       foldrun forget leads --item ada@example.com
     """
-    from foldrun.engine.steps.identity import brief
     from foldrun.runs import backlog
     from foldrun.runs.formatting import plural
+    from foldrun.workspace.item_keys import brief
 
     journal = open_journal()
     flow, items = backlog.to_forget(journal, target, keys)

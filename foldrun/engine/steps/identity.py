@@ -1,27 +1,25 @@
 """Recognising a fan-out's items from run to run, so that none is sent to twice."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 from itertools import chain
 
 from msgspec.structs import replace
 
-from foldrun.diagnostics import UserError
 from foldrun.engine.gates import GateRequest
 from foldrun.engine.job import Failed
 from foldrun.engine.run import ActiveStep, Run
-from foldrun.engine.steps.handoff import as_text
 from foldrun.journal import items as stored
 from foldrun.journal import outward
 from foldrun.journal.events import Items
-from foldrun.journal.items import Item, ListedItem, fields_of, ids_of, levels_of
+from foldrun.journal.items import Item, ListedItem, ids_of, levels_of
 from foldrun.journal.keys import StepKey
 from foldrun.journal.records import Waiting
 from foldrun.messages import Json
+from foldrun.workspace.item_keys import NAMED, brief, key_of
 from foldrun.workspace.plan import BaseStep, FanOut, Flow, FlowStep, tools_of, with_inner_steps
 
-NAMED = 5  # rows or items in one message
 CHANGED = (
     "{gone:,} of the items that were sent to are no longer listed, and {new:,} are new. If these are the "
     "same items with a changed or added field, approving sends to them again: reject, {fix}, and rerun. "
@@ -32,42 +30,6 @@ RENAMED = (
     "approving sends for them again: reject, and give it its old name or run it once with --mark-seen. If it "
     "is another flow, approve."
 )
-
-
-def check_keys(values: Sequence[Json], each: FanOut) -> None:
-    """Raises UserError unless `key:` tells every item from the others."""
-    noun, name = "row" if each.over == "rows" else "item", ", ".join(each.key)
-    numbers: defaultdict[object, list[int]] = defaultdict(list)
-    for number, value in enumerate(values, 1):
-        numbers[key_of(value, each.key)].append(number)
-    counted = " (the first under the header is 1)" if noun == "row" else ""
-    if lacking := numbers.pop(None, None):
-        first = values[lacking[0] - 1]
-        has = f"; it has {', '.join(first)}" if isinstance(first, dict) and not numbers else ""
-        problem = f"`key: {name}` has no value in {_numbered(noun, lacking)}{counted}"
-        raise UserError(problem, f"fill it in, or name another key. The first is {brief(first)}{has}")
-    if repeated := [(key, found) for key, found in numbers.items() if len(found) > 1]:
-        listed = "; ".join(f"{key} in {_numbered(noun, found)}" for key, found in repeated[:NAMED])
-        more = f"; and {len(repeated) - NAMED:,} more" if len(repeated) > NAMED else ""
-        hint = f"remove the repeats, or add a field to key: that tells those {noun}s apart"
-        raise UserError(f"`key: {name}` repeats: {listed}{more}{counted}", hint)
-
-
-def key_of(value: Json, key: Sequence[str]) -> str | None:
-    fields = fields_of(value) if isinstance(value, dict) else {}
-    found = [fields.get(name.casefold()) for name in key]
-    texts = ["" if each is None else as_text(each).strip().casefold() for each in found]
-    return ", ".join(text if len(key) == 1 else repr(text) for text in texts) if all(texts) else None
-
-
-def _numbered(noun: str, numbers: list[int]) -> str:
-    more = f" and {len(numbers) - NAMED:,} more" if len(numbers) > NAMED else ""
-    return f"{noun if len(numbers) == 1 else noun + 's'} {', '.join(map(str, numbers[:NAMED]))}{more}"
-
-
-def brief(value: Json) -> str:
-    text = " ".join(as_text(value).split())
-    return text if len(text) <= 200 else f"{text[:200]}…"
 
 
 class ItemList:

@@ -13,13 +13,13 @@ from foldrun.engine.job import Failed, Job, groups_of, work_of
 from foldrun.engine.run import ActiveStep, Run, environment_of
 from foldrun.engine.steps.files import listed_files, with_files_of_today
 from foldrun.engine.steps.handoff import replies_of
-from foldrun.engine.steps.identity import check_keys
 from foldrun.journal.database import JournalError
 from foldrun.journal.events import Failure, Items, ResultRef
 from foldrun.journal.stored import encode
 from foldrun.messages import Json
 from foldrun.patterns import lazy_pattern
 from foldrun.tools.content import in_thread
+from foldrun.workspace.item_keys import check_keys
 from foldrun.workspace.plan import FanOut
 
 MOST_ITEMS = 1_000_000

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Sequence
 from msgspec import Struct
 
 from foldrun.engine.steps.handoff import as_text
-from foldrun.engine.steps.identity import key_of
 from foldrun.journal import control, queries, seen
 from foldrun.journal.batches import state_of
 from foldrun.journal.events import Items
@@ -15,6 +14,7 @@ from foldrun.journal.items import ids_of
 from foldrun.journal.seen import Seen
 from foldrun.journal.store import Journal
 from foldrun.messages import Json
+from foldrun.workspace.item_keys import key_of
 from foldrun.workspace.plan import FanOut, Flow, new_steps
 
 
