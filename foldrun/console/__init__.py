@@ -80,7 +80,7 @@ def _environment() -> Environment:
         tokens=formatting.token_phrase,
         took=formatting.took,
         utc=lambda at: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(at)),
-        without_commands=words.without_commands,
+        error_in_words=words.error_in_words,
     )
     return environment
 

@@ -49,7 +49,7 @@ class Entry(Struct):
     table: TablePage | None = None
 
 
-def entries_of(gates: Iterable[OpenGate], *, tables: bool = True) -> list[Entry]:
+def gate_entries(gates: Iterable[OpenGate], *, tables: bool = True) -> list[Entry]:
     entries: dict[Hashable, Entry] = {}
     for each in gates:
         gate, item = each.gate, _item_of(each.gate) if tables else None
@@ -64,7 +64,7 @@ def entries_of(gates: Iterable[OpenGate], *, tables: bool = True) -> list[Entry]
     return list(entries.values())
 
 
-def filled(
+def with_details(
     journal: Journal,
     entries: list[Entry],
     queries: dict[str, TableQuery] | None = None,
@@ -83,7 +83,7 @@ def filled(
             nodes = tree_of(entry.run).nodes
             if not all(key in nodes for key in keys):  # a live run saves its steps after their gates
                 gates = (OpenGate(entry.run, entry.flow, gate) for gate in entry.gates.values())
-                ready += filled(journal, entries_of(gates, tables=False)[:ENTRIES_PER_PAGE])
+                ready += with_details(journal, gate_entries(gates, tables=False)[:ENTRIES_PER_PAGE])
                 continue
             fan_out = nodes[StepKey(keys[0]).item_of or ""]
             table = ItemTable(fan_out, [item for item in fan_out.items if item.key in entry.gates])

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from urllib.parse import urlencode
 
 from msgspec import Struct
@@ -126,15 +126,15 @@ class ItemTable:
 def _within_limit(groups: list[list[_Place]]) -> tuple[dict[str, _Place], int]:
     """The columns by id, and how many were left out. The widest source gives way first."""
     total = sum(map(len, groups))
-    width = next(
-        (n for n in range(MOST_COLUMNS, 0, -1) if sum(len(g[:n]) for g in groups) <= MOST_COLUMNS), 1
-    )
+    width = MOST_COLUMNS
+    while width > 1 and sum(len(group[:width]) for group in groups) > MOST_COLUMNS:
+        width -= 1
     places = {encode(place): place for group in groups for place in group[:width]}
     return places, total - len(places)
 
 
 def _number(item: StatusNode) -> int:
-    return int(item.key.rpartition("#")[2].partition(">")[0])
+    return item.key.last.item or 0
 
 
 def _values(item: StatusNode) -> dict[str, Json]:
@@ -161,8 +161,10 @@ def _last_word(node: StatusNode) -> StatusNode:
     return _last_word(node.takeover) if node.takeover and node.record.status == "failed" else node
 
 
-def _fields(value: Json) -> Iterator[str | None]:
-    return iter(value if isinstance(value, dict) else () if value is None else [None])
+def _fields(value: Json) -> list[str | None]:
+    if isinstance(value, dict):
+        return list(value)
+    return [] if value is None else [None]
 
 
 def _cell(values: dict[str, Json], place: _Place) -> Json:
@@ -178,7 +180,9 @@ def _reason(item: StatusNode) -> str:
     if errors := [(step, _last_word(step).record.error) for step in steps if step.status == "failed"]:
         return "; ".join(f"{step_in_words(step.name)}: {error or 'it failed'}" for step, error in errors)
     record = _last_word(item).record
-    return record.error or (record.note or "" if item.status != "completed" else "")
+    if item.status == "completed":
+        return record.error or ""
+    return record.error or record.note or ""
 
 
 def _rank(value: Json) -> tuple[int, int | float | str] | None:

@@ -7,8 +7,8 @@ from itertools import islice, takewhile
 from pathlib import Path
 
 from foldrun.console import render_saved
-from foldrun.console.flow_page import GroupColumn, columns_of
-from foldrun.console.gates import ENTRIES_PER_PAGE, entries_of, filled
+from foldrun.console.gates import ENTRIES_PER_PAGE, gate_entries, with_details
+from foldrun.console.graph import GroupColumn, columns_of
 from foldrun.console.timeline import Timeline
 from foldrun.diagnostics import UserError
 from foldrun.journal.queries import OpenGate
@@ -24,11 +24,11 @@ MOST_OUTPUTS, MOST_RERUNS = 200, 5
 def run_values(journal: Journal, timeline: Timeline, *, is_saved: bool = False) -> dict[str, object]:
     run, spec = timeline.run, journal.spec(timeline.run.id)
     outputs = list(islice(_outputs(Path(run.outputs)), MOST_OUTPUTS + 1))
-    entries = entries_of(
+    entries = gate_entries(
         (OpenGate(run.id, run.flow, g) for g in gates_among(run.waiting)), tables=not is_saved
     )
     return {
-        "entries": filled(journal, entries[:ENTRIES_PER_PAGE], tree=timeline.tree),
+        "entries": with_details(journal, entries[:ENTRIES_PER_PAGE], tree=timeline.tree),
         "more_gates": sum(len(entry.gates) for entry in entries[ENTRIES_PER_PAGE:]),
         "decisions": sorted(run.decisions, key=lambda decision: decision.at or 0, reverse=True),
         "run": run,

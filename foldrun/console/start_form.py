@@ -51,7 +51,8 @@ class FormField(Struct):
 
 class FormErrors(UserError):
     def __init__(self, by_field: dict[str, str]) -> None:
-        super().__init__(f"Nothing was started. Correct the marked field{'s' * (len(by_field) > 1)}.")
+        fields = "fields" if len(by_field) > 1 else "field"
+        super().__init__(f"Nothing was started. Correct the marked {fields}.")
         self.by_field = by_field
 
 
@@ -106,10 +107,9 @@ def _read(field: FormField, schema: Schema, given: Typed) -> Json:
     if not given.strip() and (field.required or field.kind not in ("string", "lines")):
         if not schema_errors(schema, None) and "type" in schema:
             return None
-        usual = (
-            f" The default is {field.value}." if field.kind in ("integer", "number") and field.value else ""
-        )
-        raise UserError(_ENTER.get(field.kind, "Fill this in.") + usual)
+        if field.kind in ("integer", "number") and field.value:
+            raise UserError(f"{_ENTER[field.kind]} The default is {field.value}.")
+        raise UserError(_ENTER.get(field.kind, "Fill this in."))
     if field.kind == "lines":
         return _checked(schema, _items(schema.get("items", {}), given))
     return _checked(schema, _json(given) if field.kind in ("choice", "json") else _scalar(field.kind, given))
@@ -122,8 +122,10 @@ def _items(schema: Schema, text: str) -> list[Json]:
             return list(pasted)
     items = []
     for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
         try:
-            items += [_checked(schema, _scalar(_type(schema), line.strip()))] if line.strip() else []
+            items.append(_checked(schema, _scalar(_type(schema), line.strip())))
         except UserError as error:
             raise UserError(f"Line {number}: {error.message}") from None
     return items
@@ -166,9 +168,8 @@ def _kind(schema: Schema) -> str:
     if kind == "array" and isinstance(items, dict) and "prefixItems" not in schema:
         if "enum" in items:
             return "choices"
-        if _type(items) in ("string", "integer", "number") and all(
-            _fits_a_line(items, v) for v in default or ()
-        ):
+        fits_lines = all(_fits_a_line(items, item) for item in default or ())
+        if _type(items) in ("string", "integer", "number") and fits_lines:
             return "lines"
     is_plain = kind != "string" or isinstance(default, str | None)
     return kind if kind in ("string", "file", "integer", "number") and is_plain else "json"
@@ -177,9 +178,8 @@ def _kind(schema: Schema) -> str:
 def _type(schema: Schema) -> str:
     """Its one type besides null, or else `json`."""
     if "type" not in schema:
-        return (
-            "json" if schema.keys() & {"properties", "items", "anyOf", "oneOf", "allOf", "$ref"} else "string"
-        )
+        is_structured = schema.keys() & {"properties", "items", "anyOf", "oneOf", "allOf", "$ref"}
+        return "json" if is_structured else "string"
     types = set(schema["type"] if isinstance(schema["type"], list) else [schema["type"]]) - {"null"}
     return str(types.pop()) if len(types) == 1 else "json"
 

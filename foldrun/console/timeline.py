@@ -2,7 +2,6 @@
 
 import time
 from functools import cached_property, lru_cache
-from itertools import count
 
 from foldrun.console.item_table import ItemTable
 from foldrun.journal.records import RunSummary
@@ -56,13 +55,9 @@ class Timeline:
         steps = (*_TICK_STEPS, 3600 * int(self._length / 3600 / MOST_TICKS + 1))
         step = next(step for step in steps if self._length / step <= MOST_TICKS)
         size, unit = next((size or 1, unit) for size, unit in _UNITS if step >= size)
-        ticks = []
-        for number in count():
-            # A label starts at its tick, so one near the end would not fit.
-            if (place := 100 * number * step / self._length) > 85:
-                break
-            ticks.append((round(place, 2), f"{number * step / size:g}{unit}"))
-        return ticks
+        places = {number * step: 100 * number * step / self._length for number in range(MOST_TICKS)}
+        # A label starts at its tick, so one near the end would not fit.
+        return [(round(place, 2), f"{at / size:g}{unit}") for at, place in places.items() if place <= 85]
 
     def pause_marks(self) -> list[float]:
         """The axis leaves the run's pauses out, and marks where each was."""

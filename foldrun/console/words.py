@@ -13,7 +13,7 @@ _KIND_IN_ERROR = re.compile(r"(^|step \d+ \()(?:(?:tool|flow|each):)+(?=\w)")
 _BUDGET_COMMAND = re.compile(r"(?:; to raise it)?: foldrun resume \w+ --budget (?:DOLLARS|[\d.]+)")
 
 
-def without_commands(error: str) -> str:
+def error_in_words(error: str) -> str:
     """A stored error may end in the command that mends it, for which the page has a button.
 
     It also names a step by its key, such as `tool:post`, which the page calls "post".

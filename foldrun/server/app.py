@@ -38,7 +38,8 @@ def listen(root: Path, host: str, port: int, names: Sequence[str]) -> None:
     app = _create_app(background, sign_in, [host, *names])
     listener = _bind(host, port)
     shown = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
-    url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
+    shown = f"[{shown}]" if ":" in shown else shown
+    url = f"http://{shown}:{listener.getsockname()[1]}"
     # For `token link`, which runs in another process.
     tokens.address_file(root).write_text(os.environ.get("FOLDRUN_PUBLIC_URL") or url, encoding="utf-8")
     print(f"Serving {root} at {url}\nSign in to the console, once: {url}{sign_in.path}", flush=True)

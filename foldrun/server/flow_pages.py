@@ -16,8 +16,8 @@ from starlette.routing import BaseRoute
 from foldrun.check import check_workspace, checked_plan
 from foldrun.check.selection import is_own
 from foldrun.console.cost_chart import PERIODS, cost_bars
-from foldrun.console.flow_page import columns_of
 from foldrun.console.flow_triggers import TriggerView, fires_of, triggers_of
+from foldrun.console.graph import columns_of
 from foldrun.console.start_form import LARGEST_UPLOAD, form_field, run_options
 from foldrun.diagnostics import CheckFailed, Diagnostic
 from foldrun.runs.listing import FILTERS, STATUSES, BadQuery, RunListing
@@ -74,9 +74,7 @@ def flow_page(request: PageRequest) -> str:
         columns=columns_of(plan.flow) if plan else [],
         findings=findings,
         refusal=start_refusal(plan) if plan else None,
-        unset=[key for key in sorted(secrets_used(plan.flow)) if not Secrets(plan.root).get(key)]
-        if plan
-        else [],
+        unset=_unset_secrets(plan) if plan else [],
         form=_form(plan) if plan and request.caller.may("run", name) else None,
         triggers=list(_triggers(workspace, definition, zone, findings)),
         is_unreadable=definition.broken,
@@ -86,7 +84,7 @@ def flow_page(request: PageRequest) -> str:
         zone=zone.key,
         bars=cost_bars(listing.search, period, zone, time.time()),
         fires=fires[:FIRES_PER_PAGE],
-        older_fires=fires[FIRES_PER_PAGE - 1].fire.number if fires[FIRES_PER_PAGE:] else None,
+        older_fires=fires[FIRES_PER_PAGE - 1].fire.number if len(fires) > FIRES_PER_PAGE else None,
         query=query,
         address=partial(_address, "", query),
         live=True,
@@ -101,6 +99,11 @@ def _checked(workspace: Workspace, name: str, definition: Definition) -> tuple[P
         plan, findings = None, list(failure.findings)
     both = {*findings, *check_workspace(workspace, definition.path)}
     return plan, sorted(both, key=lambda finding: (finding.span, finding.rule, finding.message))
+
+
+def _unset_secrets(plan: Plan) -> list[str]:
+    secrets = Secrets(plan.root)
+    return [name for name in sorted(secrets_used(plan.flow)) if not secrets.get(name)]
 
 
 def _zone(workspace: Workspace, definition: Definition) -> ZoneInfo:

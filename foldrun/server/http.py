@@ -111,7 +111,9 @@ async def _body(request: Request) -> bytes:
 
 def _name_in(authority: str) -> str:
     found = _HOST.fullmatch(authority)
-    return found[1] or found[2] if found and int(found[3] or 0) < 65536 else ""
+    if not found or int(found[3] or 0) > 65535:
+        return ""
+    return found[1] or found[2]
 
 
 def _is_address(name: str) -> bool:

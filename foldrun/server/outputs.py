@@ -22,8 +22,10 @@ class OutputFile(Struct):
 
 
 def listed(folder: str) -> list[OutputFile]:
+    if os.path.islink(folder):
+        return []
     found = []
-    for parent, _, names in () if os.path.islink(folder) else os.walk(folder):
+    for parent, _, names in os.walk(folder):
         for file in (Path(parent, name) for name in names):
             with suppress(OSError, UnicodeError):  # the file is gone, or no URL can hold its name
                 facts, path = file.lstat(), file.relative_to(folder).as_posix()

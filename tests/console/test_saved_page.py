@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 import pytest
 
 from foldrun.console import exact, formatted
-from foldrun.console.flow_page import columns_of
+from foldrun.console.graph import columns_of
 from foldrun.journal.records import StepRecord
 from foldrun.runs.read import FullRecord
 from foldrun.runs.status import StatusTree

@@ -9,7 +9,7 @@ const DAY = { month: "short", day: "numeric" };
 const near = new Intl.DateTimeFormat(undefined, { ...DAY, hour: "numeric", minute: "2-digit" });
 const far = new Intl.DateTimeFormat(undefined, { ...DAY, year: "numeric", hour: "numeric", minute: "2-digit" });
 const inFull = new Intl.DateTimeFormat(undefined, { dateStyle: "full", timeStyle: "long" });
-const newest = new WeakMap();
+const newestRequest = new WeakMap();
 
 export function localTimes(root) {
   for (const time of root.querySelectorAll("time")) {
@@ -25,12 +25,12 @@ async function fetchFor(element, address) {
   const request = fetch(address, { cache: "no-store" }).catch(() => {
     throw new Error("The server does not answer. Trying again…");
   });
-  newest.set(element, request);
+  newestRequest.set(element, request);
   const response = await request;
   if (response.status === 401) throw new Error("You are signed out. Open a new sign-in link.");
   if (!response.ok) throw new Error(`The page cannot be updated (${response.status}).`);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  return newest.get(element) === request ? localTimes(page) : null;
+  return newestRequest.get(element) === request ? localTimes(page) : null;
 }
 
 // Whatever can move things on the page goes through here, so that a gate's buttons can tell.

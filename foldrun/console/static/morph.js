@@ -1,7 +1,7 @@
 // Brings part of the page up to date in place, so that focus, scrolling and typing survive.
 
-// What the reader has opened or chosen is theirs.
-const READERS = new Set(["open", "selected"]);
+// An update leaves these attributes alone, since they hold what the reader has opened or chosen.
+const SET_BY_READER = new Set(["open", "selected"]);
 
 const touched = new WeakSet();
 document.addEventListener("input", ({ target }) => target.form && touched.add(target.form));
@@ -11,10 +11,10 @@ export function morph(old, fresh) {
   const suggested = old.matches("select") && !touched.has(old.form) && fresh.value;
   for (const { name } of [...old.attributes]) {
     // Without its tabindex, an element that was handed the focus would lose it.
-    if (!READERS.has(name) && name !== "tabindex" && !fresh.hasAttribute(name)) old.removeAttribute(name);
+    if (!SET_BY_READER.has(name) && name !== "tabindex" && !fresh.hasAttribute(name)) old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
-    if (!READERS.has(name) && old.getAttribute(name) !== value) old.setAttribute(name, value);
+    if (!SET_BY_READER.has(name) && old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
   morphChildren(old, fresh);
   if (suggested) old.value = suggested;

@@ -34,11 +34,13 @@ def columns_of(flow: Flow, tree: StatusTree | None = None) -> list[GroupColumn]:
         in_order = standings(caller, step_ids) if caller else repeat(None)
         drawn = []
         for outlined, group in zip(outline.groups, in_running_order(flow), strict=True):
-            drawn.append(column := GroupColumn(outlined.number, []))
+            boxes = []
             for labels, step in zip(outlined.labels, group.steps, strict=True):
-                column.boxes.append(box := StepBox(labels, key := outer.inner(step.id), next(in_order), []))
+                key, standing, inner = outer.inner(step.id), next(in_order), []
                 if isinstance(step, FlowStep) and labels.flow is not None:
-                    box.inner = columns(outlines[labels.flow], step.flow, key, box.standing)
+                    inner = columns(outlines[labels.flow], step.flow, key, standing)
+                boxes.append(StepBox(labels, key, standing, inner))
+            drawn.append(GroupColumn(outlined.number, boxes))
         return drawn
 
     return columns(outlines[0], flow, StepKey(), top)
