@@ -22,6 +22,7 @@ from foldrun.journal.records import AgentSlot, RunRecord, Steering
 from foldrun.journal.run_search import Totals
 from foldrun.journal.store import Journal
 from foldrun.journal.tokens import Caller
+from foldrun.journal.triggers import Fire, newest_fires
 from foldrun.runs import control, read
 from foldrun.runs.background import BackgroundRuns, Dollars, NewRun, Rerun, flow_plan
 from foldrun.runs.listing import ListedRun, RunListing
@@ -105,15 +106,24 @@ async def start_run(request: ApiRequest) -> RunRecord:
 
 
 def list_runs(request: ApiRequest) -> list[ListedRun]:
-    query = request.http.query_params
-    if not re.fullmatch(r"[1-9][0-9]{0,2}|1000", limit := query.get("limit", "100")):
-        raise UserError("limit is a number from 1 to 1000")
+    query, limit = request.http.query_params, _limit(request)
     if "before" in query and "after" in query:
         raise UserError("give `before` or `after`, not both")
     before, after = (
         request.journal.number(query[side]) if side in query else None for side in ("before", "after")
     )
-    return _listing(request).runs(int(limit), before, after)
+    return _listing(request).runs(limit, before, after)
+
+
+def list_fires(request: ApiRequest) -> list[Fire]:
+    return newest_fires(request.journal, _limit(request), request.caller.flows)
+
+
+def _limit(request: ApiRequest) -> int:
+    limit = request.http.query_params.get("limit", "100")
+    if not re.fullmatch(r"[0-9]{1,4}", limit) or not 1 <= int(limit) <= 1000:
+        raise UserError("limit is a number from 1 to 1000")
+    return int(limit)
 
 
 def total_runs(request: ApiRequest) -> Totals:
@@ -273,6 +283,7 @@ ENDPOINTS = [
     _get("/runs", "read", "List runs, newest first", list_runs, list[ListedRun]),
     _get("/totals", "read", "Count runs and add up their cost", total_runs, Totals),
     _get("/waiting", "read", "List the open gates of every run", list_waiting, list[OpenGate]),
+    _get("/fires", "read", "List the triggers' fires, newest first", list_fires, list[Fire]),
     _get(_RUN, "read", "Read a run", read_run, RunRecord),
     _get(f"{_RUN}/stream", "read", "Follow a run", stream, "text/event-stream"),
     *(

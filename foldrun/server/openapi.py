@@ -14,6 +14,7 @@ from foldrun.server.http import Problem
 
 _TEXT = {"type": "string"}
 _EVENT_ID = {"type": "string", "pattern": r"^([0-9]{1,18}\.[0-9]{1,9})?$"}
+_LIMIT = ("query", "limit", {"type": "integer", "minimum": 1, "maximum": 1000, "default": 100})
 _FILTERS = [("query", name, _TEXT | {"description": text}) for name, text in FILTERS.items()]
 _OPTIONAL: dict[str, list[tuple[str, str, dict[str, Any]]]] = {
     **{
@@ -21,12 +22,13 @@ _OPTIONAL: dict[str, list[tuple[str, str, dict[str, Any]]]] = {
         for rest in ("", "/{id}/rerun", "/{id}/retry")
     },
     "GET /runs": [
-        ("query", "limit", {"type": "integer", "minimum": 1, "maximum": 1000, "default": 100}),
+        _LIMIT,
         ("query", "before", _TEXT | {"description": "The id of the last run on the previous page"}),
         ("query", "after", _TEXT | {"description": "The id of the first run on the next page"}),
         *_FILTERS,
     ],
     "GET /totals": _FILTERS,
+    "GET /fires": [_LIMIT],
     "GET /runs/{id}/stream": [("header", "Last-Event-ID", _EVENT_ID), ("query", "after", _EVENT_ID)],
 }
 _REFUSALS = {

@@ -1,7 +1,6 @@
-"""The HTTP routes of triggers: receiving a webhook, and listing fires. `senders` checks signatures."""
+"""Receives a webhook and queues its fire. `senders` checks signatures."""
 
 import asyncio
-import re
 import time
 from contextlib import suppress
 from hashlib import sha256
@@ -23,8 +22,6 @@ from foldrun.triggers.flow_files import FlowSettings, flow_files
 from foldrun.triggers.queue import QUEUE_FULL, enqueue, start_queued
 from foldrun.workspace.names import fold
 from foldrun.workspace.plan import secrets_used
-
-MOST_FIRES = 1000
 
 
 async def receive_webhook(request: Request) -> Response:
@@ -54,15 +51,6 @@ async def receive_webhook(request: Request) -> Response:
         raise HTTPException(429 if fire.reason == QUEUE_FULL else 422, fire.reason)
     answer = {"id": fire.run, "outcome": fire.outcome, "reason": fire.reason}
     return as_json(answer, 202 if fire.outcome in ("queued", "started") else 200)
-
-
-async def list_fires(request: Request) -> Response:
-    caller = require(request, "read")
-    limit = request.query_params.get("limit", "100")
-    if not re.fullmatch(r"[0-9]{1,4}", limit) or not 1 <= int(limit) <= MOST_FIRES:
-        raise HTTPException(400, f"limit must be a number from 1 to {MOST_FIRES}")
-    journal = request.app.state.background.journal()
-    return as_json(triggers.newest_fires(journal, int(limit), caller.flows))
 
 
 async def _authenticated_body(request: Request, flow: FlowSettings, secrets: Secrets) -> str:
@@ -95,4 +83,4 @@ def _masked(root: Path, flow: str, secrets: Secrets, text: str) -> str:
     return secrets.mask(text)
 
 
-routes = [Route("/hooks/{flow}", receive_webhook, methods=["POST"]), Route("/fires", list_fires)]
+routes = [Route("/hooks/{flow}", receive_webhook, methods=["POST"])]
