@@ -76,6 +76,8 @@ def _next_slot(run: FullRecord, slots: list[str]) -> str | None:
 
 
 def _outputs(folder: Path) -> Iterator[str]:
+    if folder.is_symlink():  # an agent may have made it, to point anywhere
+        return
     for parent, folders, names in os.walk(folder):
         folders.sort()
         files = (Path(parent, name) for name in sorted(names))

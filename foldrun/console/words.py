@@ -9,7 +9,7 @@ _STATUSES = {"parked": "waiting", "not-delivered": "not delivered"}
 _KINDS = {"tool": "tool", "flow": "flow", "each": "pipeline"}
 _PREFIXES = re.compile(r"^(?:(?:tool|flow|each):)+")
 _OTHER = re.compile(r"([+>])([^+>]*)")
-_KIND_IN_ERROR = re.compile(r"(^|step \d+ \()(?:(?:tool|flow|each):)+(?=\w)")
+_KIND_IN_ERROR = re.compile(r"(^|step \d+ \(|\): (?=\S+ has spent ))(?:(?:tool|flow|each):)+(?=\w)")
 _BUDGET_COMMAND = re.compile(r"(?:; to raise it)?: foldrun resume \w+ --budget (?:DOLLARS|[\d.]+)")
 
 

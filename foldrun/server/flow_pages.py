@@ -19,6 +19,7 @@ from foldrun.console.cost_chart import PERIODS, cost_bars
 from foldrun.console.flow_triggers import TriggerView, fires_of, triggers_of
 from foldrun.console.graph import columns_of
 from foldrun.console.start_form import LARGEST_UPLOAD, form_field, run_options
+from foldrun.console.words import status_in_words
 from foldrun.diagnostics import CheckFailed, Diagnostic
 from foldrun.runs.listing import FILTERS, STATUSES, BadQuery, RunListing
 from foldrun.runs.preflight import start_refusal
@@ -35,6 +36,7 @@ RUNS_PER_PAGE, RUNS_OF_A_FLOW, FIRES_PER_PAGE = 50, 10, 10
 
 def runs_page(request: PageRequest) -> str:
     query = {name: request.text(name).strip() for name in FILTERS}
+    query["status"] = _status_named(query["status"])
     try:
         listing = RunListing(request.journal, query, request.may_read if request.caller.flows else None)
     except BadQuery as error:
@@ -50,6 +52,14 @@ def runs_page(request: PageRequest) -> str:
         address=partial(_address, "/", query),
         live=True,
     )
+
+
+def _status_named(word: str) -> str:
+    """An address may give a status in the page's own word, or in the API's."""
+    by_word = {status_in_words(status): status for status in STATUSES}
+    if word and word not in (*by_word, *STATUSES):
+        raise HTTPException(400, f"status is one of {', '.join(by_word)}")
+    return by_word.get(word, word)
 
 
 def flow_page(request: PageRequest) -> str:

@@ -1,4 +1,9 @@
+import shutil
+from pathlib import Path
+
 import httpx
+
+from support.served import Served
 
 
 def test_pages_show_only_what_the_caller_may_see(project, sign_in_link):
@@ -66,3 +71,21 @@ def test_the_lists_say_in_plain_words_how_the_last_run_ended(project, sign_in_li
         idle, main = client.get("/console/flows").text.split('<a class="card"')[1:]
         assert ("No runs yet" in idle, "pill failed" in main) == (True, True)
         assert "step 1 (post)" in client.get("/").text
+
+
+def test_a_status_is_asked_for_in_the_pages_own_words(project):
+    run = project.run("1! [[writer]]\n", code=3).record["id"]
+    with Served(project) as served:
+        assert [run in served.get(f"/?status={word}").text for word in ("waiting", "parked")] == [True, True]
+        wrong = served.get("/?status=asleep")
+    assert (wrong.status_code, "waiting" in wrong.text, "parked" in wrong.text) == (400, True, False)
+
+
+def test_a_runs_page_names_no_file_behind_a_link(project):
+    run = project.run("1. [[writer]]\n").record
+    project.write("private/salaries.txt", "x")
+    shutil.rmtree(run["outputs"], ignore_errors=True)
+    Path(run["outputs"]).parent.mkdir(parents=True, exist_ok=True)
+    Path(run["outputs"]).symlink_to(project.root / "private")
+    project.cli("status", "--html", "run.html")
+    assert "salaries" not in project.read("run.html")

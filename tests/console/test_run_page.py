@@ -174,3 +174,41 @@ def test_a_long_and_wide_graph_fits_the_screen(project, sign_in_link, page, widt
     assert not scrolls_sideways(page, "html")
     expect(page.locator("#facts time")).to_be_visible()
     expect(page.locator("#axis text").first).to_have_text("0s")
+
+
+def test_a_retry_that_succeeded_is_not_red_and_steps_are_named_in_words(project, model, sign_in_link, page):
+    model.on("writer", REFUSED, "fine")
+    model.on("editor", "no", "APPROVED")
+    project.script("post", "print('posted')")
+    project.flow("1. [[tool:post]]\n2. [[editor]]\n   loop: 2\n   until: APPROVED\n", "review")
+    project.flow("1. [[flow:draft]]\n", "x")
+    project.flow("1. [[writer]]\n", "draft")
+    open_run(page, sign_in_link, project.run("1. [[flow:x]]\n   retry: 1\n2. [[flow:review]]\n"))
+    expect(page.locator("#steps .pill.failed").first).to_have_text("failed, went on")
+    tones = page.locator(".failed").evaluate_all(
+        "(marks) => marks.map((mark) => getComputedStyle(mark).getPropertyValue('--tone'))"
+    )
+    assert set(tones) == {page.evaluate("getComputedStyle(document.body).getPropertyValue('--warn')")}
+    expect(page.locator("main")).not_to_contain_text(raw_key := re.compile("flow:|tool:|@2"))
+
+    address = page.url
+    page.goto(f"{address}/steps/flow:x")
+    expect(page.locator("#detail")).to_contain_text("step 1 (draft)")
+    expect(page.locator("#detail")).not_to_contain_text(raw_key)
+    page.goto(f"{address}/steps/flow:review/tool:post@2")
+    expect(page.locator("h1")).to_have_text("post, round 2")
+    expect(page.locator("#facts div", has_text=raw_key)).to_have_text("Step idflow:review/tool:post@2")
+
+
+def test_a_fan_out_in_a_fan_out_counts_its_own_items(project, model, sign_in_link, page):
+    model.on("lister", "APPLE\nPEAR\nPLUM")
+    model.on("splitter", "SKIN\nSEED")
+    model.on("worker", REFUSED, "fine")
+    project.flow("1. [[splitter]]\n2. [[worker]]\n   each: lines\n   tolerate: 1\n", "x")
+    flow = "1. [[lister]]\n2. [[flow:x]]\n   each: lines\n   parallel: 1\n"
+    open_run(page, sign_in_link, project.run(flow))
+    expect(page.locator("#steps .counts")).to_have_text("3 completed")
+    expect(page.locator("#graph .counts")).to_have_text(["3 completed", "5 completed, 1 failed"])
+    page.locator("#steps summary").last.click()
+    page.get_by_role("link", name="Item 1").click()
+    expect(page.locator("#steps .counts")).to_have_text("1 completed, 1 failed")
