@@ -20,6 +20,7 @@ from foldrun.journal.schema import MIGRATIONS
 from foldrun.journal.store import Journal
 from foldrun.journal.stored import OutlineStep, RunSpec, encode
 from foldrun.messages import Json
+from foldrun.runs.budgets import new_budgets
 from foldrun.runs.control import end_pauses, record_stall
 from foldrun.runs.execute import Driver, Execution
 from foldrun.runs.formatting import plural
@@ -105,11 +106,11 @@ class RunService:
                 if before.status != "running" and not before.resumable:
                     hint = f"try `foldrun rerun {run_id}`"
                     raise UserError(f"run {run_id} cannot be resumed: {before.error}", hint)
-                end_pauses(journal, run_id, changes.author)
                 spec = journal.spec(run_id)
                 spec.provider = changes.provider or spec.provider
                 if changes.budget is not None:
-                    spec.budgets |= dict.fromkeys(journal.ending(run_id).exhausted or [""], changes.budget)
+                    spec.budgets |= new_budgets(journal, run_id, changes.budget)
+                end_pauses(journal, run_id, changes.author)
                 # Collecting a batch retries nothing, or a failing item could keep the run from ending.
                 retry = before.status in ("failed", "stopped") or not _has_batches(journal, run_id)
                 execution = await self._continue(journal, run_id, spec, retry=retry)

@@ -99,6 +99,9 @@ def test_a_run_is_resumed_with_a_new_budget_and_downloaded(project, model, sign_
     expect(page.locator(".turn.failed")).to_contain_text("has spent its budget")
     expect(page.locator("#main")).not_to_contain_text("foldrun resume")
     assert serious_faults(page) == []
+    page.get_by_label("New budget").fill("0.002")
+    page.get_by_role("button", name="Resume").click()
+    expect(page.locator("#budget-form .feedback")).to_contain_text("more than the $0.0045")
     page.get_by_label("New budget").fill("0.5")
     page.get_by_role("button", name="Resume").click()
     expect(page.locator("#status")).to_have_text("completed")
