@@ -9,9 +9,11 @@ from pathlib import Path
 from foldrun.console import render_saved
 from foldrun.console.gates import ENTRIES_PER_PAGE, gate_entries, with_details
 from foldrun.console.graph import GroupColumn, columns_of
+from foldrun.console.hidden_task import HIDDEN, without_task
 from foldrun.console.timeline import Timeline
 from foldrun.diagnostics import UserError
 from foldrun.journal.queries import OpenGate
+from foldrun.journal.records import LogEntry
 from foldrun.journal.store import Journal
 from foldrun.runs.control import gates_among
 from foldrun.runs.read import FullRecord, conversation, record
@@ -21,7 +23,9 @@ from foldrun.workspace.resolving import load_plan
 MOST_OUTPUTS, MOST_RERUNS = 200, 5
 
 
-def run_values(journal: Journal, timeline: Timeline, *, is_saved: bool = False) -> dict[str, object]:
+def run_values(
+    journal: Journal, timeline: Timeline, *, is_saved: bool = False, hide_task: bool = False
+) -> dict[str, object]:
     run, spec = timeline.run, journal.spec(timeline.run.id)
     outputs = list(islice(_outputs(Path(run.outputs)), MOST_OUTPUTS + 1))
     entries = gate_entries(
@@ -34,6 +38,7 @@ def run_values(journal: Journal, timeline: Timeline, *, is_saved: bool = False) 
         "run": run,
         "reruns": _reruns(journal, run.id, spec.lineage or run.id),
         "spec": spec,
+        "task": HIDDEN if hide_task else spec.task,
         "columns": _columns(journal, run.id, timeline.tree),
         "next_slot": _next_slot(run, list(spec.slots)),
         "timeline": timeline,
@@ -43,12 +48,17 @@ def run_values(journal: Journal, timeline: Timeline, *, is_saved: bool = False) 
     }
 
 
-def standalone_page(journal: Journal, run_id: str) -> str:
+def step_entries(journal: Journal, run_id: str, key: str, *, hide_task: bool) -> Iterator[LogEntry]:
+    entries = conversation(journal, run_id, key)
+    return map(without_task, entries) if hide_task else entries
+
+
+def standalone_page(journal: Journal, run_id: str, *, hide_task: bool = False) -> str:
     return render_saved(
         "run",
         ("console.css", "run.css", "gates.css"),
-        **run_values(journal, Timeline(record(journal, run_id)), is_saved=True),
-        conversation=partial(conversation, journal, run_id),
+        **run_values(journal, Timeline(record(journal, run_id)), is_saved=True, hide_task=hide_task),
+        conversation=partial(step_entries, journal, run_id, hide_task=hide_task),
         may=lambda scope, flow: False,
     )
 

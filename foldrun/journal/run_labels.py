@@ -12,7 +12,9 @@ def labels(run_id: str, flow: str, spec: RunSpec) -> tuple[str, str, str]:
     """The values of `origin`, `subject` and `words`."""
     given = ((name, spec.inputs.get(name)) for name in spec.stated if name not in spec.files)
     parts = [f"{name}: {(v if isinstance(v, str) else encode(v))[:LONGEST_VALUE]}" for name, v in given]
-    subject = _one_line(" · ".join(filter(None, [*parts, spec.task]))[:LONGEST_SUBJECT])
+    # With `after:`, the task is another flow's text, which not everyone who lists this run may read.
+    task = f"after {spec.after.flow} {spec.after.id[:6]}" if spec.after else spec.task
+    subject = _one_line(" · ".join(filter(None, [*parts, task]))[:LONGEST_SUBJECT])
     return spec.origin, subject, searchable(f"{run_id} {flow} {subject}")
 
 

@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from foldrun.console.hidden_task import is_task_hidden
 from foldrun.console.run_page import standalone_page
 from foldrun.diagnostics import CheckFailed, Diagnostic, UserError
 from foldrun.journal import queries
@@ -227,12 +228,14 @@ def read_outputs(request: ApiRequest) -> Response:
 
 
 def read_report(request: ApiRequest) -> Response:
-    page = standalone_page(request.journal, request.run)
+    hide_task = is_task_hidden(request.journal, request.run, request.caller)
+    page = standalone_page(request.journal, request.run, hide_task=hide_task)
     return outputs.download(f"run-{request.run}.html", [page.encode()], "text/html")
 
 
 def stream(request: ApiRequest) -> Response:
-    return open_stream(request.http, request.run)
+    hide_task = is_task_hidden(request.journal, request.run, request.caller)
+    return open_stream(request.http, request.run, hide_task=hide_task)
 
 
 class Endpoint(NamedTuple):

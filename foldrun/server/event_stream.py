@@ -10,6 +10,7 @@ from sse_starlette import EventSourceResponse
 from starlette.requests import Request
 from starlette.responses import Response
 
+from foldrun.console.hidden_task import without_task
 from foldrun.diagnostics import UserError
 from foldrun.journal import queries, tokens
 from foldrun.journal.database import JournalError
@@ -26,12 +27,14 @@ REREAD_SECONDS = 2
 SEND_TIMEOUT_SECONDS = 60
 
 
-def open_stream(request: Request, run_id: str) -> Response:
+def open_stream(request: Request, run_id: str, *, hide_task: bool) -> Response:
     last = request.headers.get("last-event-id") or request.query_params.get("after") or "0.0"
     if not (found := re.fullmatch(r"([0-9]{1,18})\.([0-9]{1,9})", last)):
         raise UserError("Last-Event-ID is not an id that this stream gave")
     last_id = int(found[1]), int(found[2])
-    reader = _StreamReader(request.app.state.background, run_id, token_of(request), last_id)
+    reader = _StreamReader(
+        request.app.state.background, run_id, token_of(request), last_id, hide_task=hide_task
+    )
     return EventSourceResponse(_follow(reader, request.app.state.notifier), send_timeout=SEND_TIMEOUT_SECONDS)
 
 
@@ -69,8 +72,17 @@ class ChangeNotifier:
 class _StreamReader:
     """Gives what one client has not seen of a run, a bounded part at a time."""
 
-    def __init__(self, background: BackgroundRuns, run_id: str, token: str, last_id: tuple[int, int]) -> None:
+    def __init__(
+        self,
+        background: BackgroundRuns,
+        run_id: str,
+        token: str,
+        last_id: tuple[int, int],
+        *,
+        hide_task: bool,
+    ) -> None:
         self._background, self._id, self._token, self._last_id = background, run_id, token, last_id
+        self._hide_task = hide_task
         self.run = background.journal().number(run_id)
         self._next_seq = last_id[0]
         self._statuses: dict[str, str] = {}
@@ -105,7 +117,8 @@ class _StreamReader:
             self._next_seq = event.seq + 1
             for index, entry in enumerate(entries_of(journal, self.run, event)):
                 if (event.seq, index) > self._last_id:
-                    data = encode(LogEntry(event.at, event.step, *entry))
+                    line = LogEntry(event.at, event.step, *entry)
+                    data = encode(without_task(line) if self._hide_task else line)
                     yield f"id: {event.seq}.{index}\n".encode() + _frame("trace", data)
 
     def _steps(self, journal: Journal) -> Iterator[bytes]:

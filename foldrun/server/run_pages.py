@@ -1,16 +1,18 @@
 """The console's routes for one run: its page, each step's page, and the parts that they load."""
 
+from collections.abc import Iterator
+
 from starlette.exceptions import HTTPException
 from starlette.routing import BaseRoute
 
 from foldrun.console import render
+from foldrun.console.hidden_task import is_task_hidden
 from foldrun.console.item_table import TableQuery
-from foldrun.console.run_page import run_values
+from foldrun.console.run_page import run_values, step_entries
 from foldrun.console.timeline import LastTimeline, Timeline, overview
 from foldrun.journal.keys import StepKey
-from foldrun.journal.records import StepRecord
+from foldrun.journal.records import LogEntry, StepRecord
 from foldrun.runs.control import slots
-from foldrun.runs.read import conversation
 from foldrun.runs.status import StatusNode
 from foldrun.server.pages import PageRequest, page_route
 
@@ -19,7 +21,8 @@ _timelines = LastTimeline()
 
 def run_page(request: PageRequest) -> str:
     journal, timeline = request.journal, overview(request.journal, request.permitted_run())
-    values = run_values(journal, timeline) | {"slots": slots(journal, timeline.run.id)}
+    values = run_values(journal, timeline, hide_task=is_task_hidden(journal, timeline.run.id, request.caller))
+    values["slots"] = slots(journal, timeline.run.id)
     return request.render("run", "Runs", **values, live=timeline.run.status != "completed")
 
 
@@ -36,7 +39,7 @@ def step_page(request: PageRequest) -> str:
         timeline=timeline,
         node=node,
         page=timeline.table(node).page(_query(request)) if node.items else None,
-        entries=conversation(request.journal, run.id, node.key),
+        entries=_entries(request, run.id, node.key),
         live=run.status != "completed",
     )
 
@@ -45,13 +48,18 @@ def step_fragment(request: PageRequest) -> str:
     journal, run_id, key = request.journal, request.permitted_run(), request.text("key")
     row = journal.step(journal.number(run_id), key)
     shown = row.record if row else StepRecord(key=key, agent="", group=0, status="pending")
-    return render("step", run_id=run_id, step=shown, entries=conversation(journal, run_id, key))
+    return render("step", run_id=run_id, step=shown, entries=_entries(request, run_id, key))
 
 
 def items_fragment(request: PageRequest) -> str:
     timeline = _timeline(request)
     table = timeline.table(_node(timeline, request.text("key")))
     return render("instances", run=timeline.run, page=table.page(_query(request)))
+
+
+def _entries(request: PageRequest, run_id: str, key: str) -> Iterator[LogEntry]:
+    hide_task = is_task_hidden(request.journal, run_id, request.caller)
+    return step_entries(request.journal, run_id, key, hide_task=hide_task)
 
 
 def _timeline(request: PageRequest) -> Timeline:

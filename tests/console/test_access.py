@@ -3,6 +3,7 @@ from pathlib import Path
 
 import httpx
 
+from support.model import Reply
 from support.served import Served
 
 
@@ -89,3 +90,30 @@ def test_a_runs_page_names_no_file_behind_a_link(project):
     Path(run["outputs"]).symlink_to(project.root / "private")
     project.cli("status", "--html", "run.html")
     assert "salaries" not in project.read("run.html")
+
+
+def test_a_follower_does_not_show_the_error_of_a_flow_that_the_token_may_not_read(project, model):
+    model.on("payer", Reply("SALARIES are missing", status=400))
+    project.script("page", "print('paged')")
+    project.flow("1. [[payer]]\n", "payroll")
+    project.flow("---\nafter: [[payroll]]\non: failed\n---\n1. [[tool:page]]\n2. [[medic]]\n")
+    with Served(project) as served:
+        served.until(served.start("payroll"), "failed")
+        model.wait_for("medic")
+        run = served.until(served.get("/runs?flow=main").json()[0]["id"], "completed")["id"]
+        parts = ("", "/steps/medic", "/steps/tool:page", "/step?key=medic")
+        with_task = [
+            *(f"/console/runs/{run}{part}" for part in parts),
+            f"/runs/{run}/report",
+            f"/runs/{run}/stream",
+        ]
+        others = ["/", "/runs", f"/runs/{run}", "/fires", "/console/flows/main", "/console/waiting"]
+
+        def telling(paths, token):
+            answers = {path: served.get(path, token=token).raise_for_status() for path in paths}
+            return [path for path, answer in answers.items() if "SALARIES" in answer.text]
+
+        narrow = served.new_token("narrow", "read", flows=["main"])
+        assert telling(with_task + others, narrow) == []
+        assert served.get("/runs?q=salaries", token=narrow).json() == []
+        assert telling(with_task, served.new_token("both", "read", flows=["main", "payroll"])) == with_task
