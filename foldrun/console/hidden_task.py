@@ -6,6 +6,7 @@
 from msgspec.structs import replace
 
 from foldrun.journal.records import LogEntry
+from foldrun.journal.run_labels import AFTER_ORIGIN
 from foldrun.journal.store import Journal
 from foldrun.journal.tokens import Caller
 
@@ -13,8 +14,10 @@ HIDDEN = "Not shown: this holds the result or error of a flow that your token ma
 
 
 def is_task_hidden(journal: Journal, run_id: str, caller: Caller) -> bool:
-    after = journal.spec(run_id).after if caller.flows else None
-    return after is not None and not caller.may("read", after.flow)
+    if not caller.flows:
+        return False
+    spec = journal.spec(run_id)
+    return not caller.may("read", spec.after.flow) if spec.after else spec.origin == AFTER_ORIGIN
 
 
 def without_task(entry: LogEntry) -> LogEntry:

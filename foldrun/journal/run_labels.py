@@ -6,16 +6,22 @@ from foldrun.journal.database import Database
 from foldrun.journal.stored import RunSpec, decode, encode
 
 LONGEST_SUBJECT, LONGEST_VALUE = 300, 100
+AFTER_ORIGIN = "server: after"  # in a run of format 1, the only sign that `after:` started it
 
 
 def labels(run_id: str, flow: str, spec: RunSpec) -> tuple[str, str, str]:
     """The values of `origin`, `subject` and `words`."""
     given = ((name, spec.inputs.get(name)) for name in spec.stated if name not in spec.files)
     parts = [f"{name}: {(v if isinstance(v, str) else encode(v))[:LONGEST_VALUE]}" for name, v in given]
-    # With `after:`, the task is another flow's text, which not everyone who lists this run may read.
-    task = f"after {spec.after.flow} {spec.after.id[:6]}" if spec.after else spec.task
-    subject = _one_line(" · ".join(filter(None, [*parts, task]))[:LONGEST_SUBJECT])
+    subject = _one_line(" · ".join(filter(None, [*parts, _task_label(spec)]))[:LONGEST_SUBJECT])
     return spec.origin, subject, searchable(f"{run_id} {flow} {subject}")
+
+
+def _task_label(spec: RunSpec) -> str | None:
+    """With `after:`, the task is another flow's text, which not everyone who lists this run may read."""
+    if spec.after:
+        return f"after {spec.after.flow} {spec.after.id[:6]}"
+    return None if spec.origin == AFTER_ORIGIN else spec.task
 
 
 def searchable(text: str) -> str:

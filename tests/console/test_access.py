@@ -1,8 +1,11 @@
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import httpx
 
+from foldrun.journal.store import Journal
+from support.history import add_run
 from support.model import Reply
 from support.served import Served
 
@@ -115,5 +118,8 @@ def test_a_follower_does_not_show_the_error_of_a_flow_that_the_token_may_not_rea
 
         narrow = served.new_token("narrow", "read", flows=["main"])
         assert telling(with_task + others, narrow) == []
+        with closing(Journal(project.root)) as journal:
+            old = add_run(journal, by="after", task="SALARIES")  # format 1 did not store the earlier run
+        assert telling(["/runs", f"/console/runs/{old}"], narrow) == []
         assert served.get("/runs?q=salaries", token=narrow).json() == []
         assert telling(with_task, served.new_token("both", "read", flows=["main", "payroll"])) == with_task

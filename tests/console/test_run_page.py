@@ -100,9 +100,10 @@ def test_a_run_is_resumed_with_a_new_budget_and_downloaded(project, model, sign_
     expect(page.locator("#main")).not_to_contain_text("foldrun resume")
     assert serious_faults(page) == []
     page.get_by_label("New budget").fill("0.002")
-    page.get_by_role("button", name="Resume").click()
+    page.get_by_label("New budget").press("Enter")
     expect(page.locator("#budget-form .feedback")).to_contain_text("more than the $0.0045")
-    page.get_by_label("New budget").fill("0.5")
+    page.get_by_label("New budget").press("Control+a")  # in Firefox, `fill` does not replace a number
+    page.get_by_label("New budget").press_sequentially("0.5")
     page.get_by_role("button", name="Resume").click()
     expect(page.locator("#status")).to_have_text("completed")
     expect(page.locator("#pauses")).to_contain_text("failed")
@@ -188,6 +189,7 @@ def test_a_retry_that_succeeded_is_not_red_and_steps_are_named_in_words(project,
     project.flow("1. [[writer]]\n", "draft")
     open_run(page, sign_in_link, project.run("1. [[flow:x]]\n   retry: 1\n2. [[flow:review]]\n"))
     expect(page.locator("#steps .pill.failed").first).to_have_text("failed, went on")
+    expect(page.locator("#steps .cost").first).to_have_text("$0.0045")
     tones = page.locator(".failed").evaluate_all(
         "(marks) => marks.map((mark) => getComputedStyle(mark).getPropertyValue('--tone'))"
     )
@@ -211,7 +213,8 @@ def test_a_fan_out_in_a_fan_out_counts_its_own_items(project, model, sign_in_lin
     flow = "1. [[lister]]\n2. [[flow:x]]\n   each: lines\n   parallel: 1\n"
     open_run(page, sign_in_link, project.run(flow))
     expect(page.locator("#steps .counts")).to_have_text("3 completed")
-    expect(page.locator("#graph .counts")).to_have_text(["3 completed", "5 completed, 1 failed"])
+    flow_box, splitter, worker = "3 completed", "3 completed", "5 completed, 1 failed"
+    expect(page.locator("#graph .counts")).to_have_text([flow_box, splitter, worker])
     page.locator("#steps summary").last.click()
     page.get_by_role("link", name="Item 1").click()
     expect(page.locator("#steps .counts")).to_have_text("1 completed, 1 failed")
