@@ -76,7 +76,9 @@ def test_if_one_gate_has_just_been_decided_none_of_the_others_is(project):
         *others, last = gates = summary(journal, run := journal.find("last")).waiting
         control.decide(journal, run, "reject", "", "ann", last.id)
         with pytest.raises(control.Conflict):
-            control.record_choices(journal, run, [control.Choice(gate, "approve") for gate in gates], "bob")
+            control.record_choices(
+                journal, run, [control.GateChoice(gate, "approve") for gate in gates], "bob"
+            )
         assert summary(journal, run).waiting == others
 
 
