@@ -1,6 +1,8 @@
 """A flow with one of everything, driven to its end through kills as its owner would drive it."""
 
 import json
+import os
+import random
 import re
 import shutil
 import signal
@@ -32,6 +34,12 @@ AGENTS = ("lister", "analyst", "writer", "critic", "expert", "sender")
 OUTWARD = {"sender": "mail", "tool:post": "post"}
 KILLED = -signal.SIGKILL
 NEVER = 0  # as a moment: they are counted, but none kills
+EVERY_COMMIT = bool(os.environ.get("FOLDRUN_TEST_EVERY_COMMIT"))
+
+
+def chosen(moments, seed):
+    """The moments to kill at: all of them in CI, and otherwise five, to keep the suite quick."""
+    return moments if EVERY_COMMIT else random.Random(seed).sample(moments, 5)
 
 
 def fingerprint(request):

@@ -1,8 +1,6 @@
 """A batched run, killed before and after each of its commits."""
 
 import json
-import os
-import random
 import shutil
 import subprocess
 import sys
@@ -10,15 +8,13 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from durability.ordeal import KILLED, NEVER, fingerprint, without_times
+from durability.ordeal import EVERY_COMMIT, KILLED, NEVER, chosen, fingerprint, without_times
 
 from support.batches import BatchModel
 from support.model import Reply
 from support.project import Outcome, Project
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the launcher adopts orphans as Linux does")
-EVERY_COMMIT = bool(os.environ.get("FOLDRUN_TEST_EVERY_COMMIT"))
-SAMPLED = 5  # moments for each API, unless every one is asked for
 # One item at a time, so that every run makes the same commits. The last one's tool turn needs a second batch.
 FLOW = """
 1. [[analyst]]
@@ -82,7 +78,7 @@ def test_a_kill_at_every_commit_gives_the_same_record_and_pays_once(project, mod
         assert model.sizes == [2, 1] and len(model.requests) == 4
         direct_calls = Counter()
         moments = range(1, (project.home / "moments").stat().st_size + 1)
-        for moment in moments if EVERY_COMMIT else random.Random(wire).sample(moments, SAMPLED):
+        for moment in chosen(moments, wire):
             assert drive(project, launcher, moment) == (unbroken, 1), f"killed at moment {moment}"
             assert sorted(map(fingerprint, model.batched)) == batched, f"killed at moment {moment}"
             assert model.sizes == [2, 1] and not model.files, f"killed at moment {moment}"

@@ -4,7 +4,7 @@ import sys
 import time
 
 import pytest
-from durability.ordeal import NEVER, ordeal_in
+from durability.ordeal import EVERY_COMMIT, NEVER, chosen, ordeal_in
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the launcher adopts orphans as Linux does")
 KILLS = int(os.environ.get("FOLDRUN_TEST_KILLS", "3"))
@@ -24,19 +24,16 @@ def ordeal(tmp_path, width, journal_url):
 )
 def test_a_kill_at_every_commit_changes_nothing(ordeal, first, doubt):
     unbroken = ordeal.drive(NEVER)
-    moments = range(first, ordeal.moments + 1, 2)
+    moments = chosen(range(first, ordeal.moments + 1, 2), first)
     assert [step["key"] for step in unbroken["steps"]] == [
         *("lister", "analyst#1", "analyst#2", "writer", "critic", "writer@2", "critic@2"),
         *("flow:release", "flow:release/sender", "tool:post"),
     ]
     for moment in moments:
         assert ordeal.drive(moment) == unbroken, f"killed at moment {moment}"
-    assert ordeal.seen == {
-        "runs": len(moments) + 1,
-        "kills": len(moments),
-        f"mail {doubt}": 1,
-        f"post {doubt}": 1,
-    }
+    kills = {"runs": len(moments) + 1, "kills": len(moments)}
+    with_doubts = kills | {f"mail {doubt}": 1, f"post {doubt}": 1}
+    assert (with_doubts if EVERY_COMMIT else kills).items() <= ordeal.seen.items() <= with_doubts.items()
 
 
 @pytest.mark.parametrize("width", [2])

@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from durability.ordeal import KILLED, NEVER, fingerprint
+from durability.ordeal import EVERY_COMMIT, KILLED, NEVER, chosen, fingerprint
 
 from support.model import Model
 from support.project import Outcome, Project
@@ -81,7 +81,7 @@ def test_a_kill_at_every_commit_loses_no_item_and_repeats_no_send(project, after
     command = [sys.executable, Path(__file__).with_name("launcher.py")]
     with subprocess.Popen(command, cwd=project.root, env=project.env, **pipes) as launcher:
         moments, calls = drive(project, launcher, NEVER, after_a_kill)["moments"], Counter()
-        for moment in range(1, moments + 1):
+        for moment in chosen(range(1, moments + 1), after_a_kill[0]):
             assert drive(project, launcher, moment, after_a_kill)["kills"] == 1, f"moment {moment}"
             assert sorted(sent(project)) == ["Ann", "Bob", "post"], f"moment {moment}"
             rows = csv.DictReader(project.read("outputs/mails.csv").lstrip("\ufeff").splitlines())
@@ -89,4 +89,4 @@ def test_a_kill_at_every_commit_loses_no_item_and_repeats_no_send(project, after
             assert saved == [("Ann", "completed"), ("Bob", "completed")], f"moment {moment}"
             calls[len(project.model.requests)] += 1
     # A call is made again only if the kill falls between its reply and that reply's commit.
-    assert calls == {2: moments - 2, 3: 2}
+    assert calls.keys() <= {2, 3} and calls[3] in ({2} if EVERY_COMMIT else {0, 1, 2})
