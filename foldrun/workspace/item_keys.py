@@ -2,17 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.json import encode
 
 from foldrun.diagnostics import UserError
 from foldrun.messages import Json
-from foldrun.workspace.plan import FanOut
+
+if TYPE_CHECKING:
+    from foldrun.workspace.plan import FanOut
 
 NAMED = 5  # rows or items in one message
 
 
-def check_keys(values: Sequence[Json], each: FanOut) -> None:
+def check_keys(values: Sequence[Json], each: "FanOut") -> None:
     """Raises UserError unless `key:` tells every item from the others."""
     noun, name = "row" if each.over == "rows" else "item", ", ".join(each.key)
     numbers: defaultdict[object, list[int]] = defaultdict(list)
