@@ -21,7 +21,7 @@ _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+@]|\s*-(?!\d+(?:[.,]\d+)*\Z))")
 # formula could start after any semicolon or line break, so those places get an apostrophe too. A list's "- "
 # gets none, since models write so many.
 _FORMULA_AHEAD = r"""(?=['"]*(?:[=+@]|-(?! )))"""
-_INNER_FORMULA = re.compile(rf"(?<=[;\r\n]){_FORMULA_AHEAD}")
+_INNER_FORMULA = re.compile(rf"[;\r\n]{_FORMULA_AHEAD}")
 _INNER_GUARD = re.compile(rf"(?<=[;\r\n])'{_FORMULA_AHEAD}")
 _EXCEL_ROWS = 1_048_576
 _EXCEL_COLUMNS = 16_384
@@ -54,7 +54,7 @@ def cell_text(value: Json) -> str:
 
 def _guarded(value: Json) -> str:
     """A number such as -1e5 starts like a formula, so only text gets an apostrophe before it."""
-    text = _INNER_FORMULA.sub("'", cell_text(value))
+    text = _INNER_FORMULA.sub(lambda found: f"{found[0]}'", cell_text(value))
     return f"'{text}" if isinstance(value, str) and _FORMULA.match(value) else text
 
 

@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from foldrun.engine.steps.item_rows import MOST_HELD_BYTES
 from support.model import Reply
 
 ROWS = "   each: rows of storage/leads.csv\n"
@@ -427,3 +428,12 @@ def test_a_second_fan_out_does_not_mix_replies_with_their_arrays(project, model)
     model.on("scorer", lambda r: '{"tags": null}' if lead(r) == "B" else '{"tags": ["x"]}')
     run = project.run(f"1. [[scorer]]\n{ROWS}   output: json\n2. [[editor]]\n   each: items\n", code=1)
     assert "not in scorer#2" in run.record["error"]
+
+
+def test_a_table_too_large_to_hold_is_saved_whole(project, model):
+    project.write("storage/leads.csv", "name\nLEAD-a\nLEAD-b\nLEAD-c\n")
+    length = MOST_HELD_BYTES // 2
+    model.on("scorer", lambda request: lead(request) * length)
+    project.run(f"1. [[scorer]]\n{ROWS}   save: outputs/all.jsonl\n")
+    rows = map(json.loads, project.read("outputs/all.jsonl").splitlines())
+    assert [(row["name"], len(row["result"])) for row in rows] == [(f"LEAD-{x}", length) for x in "abc"]

@@ -18,6 +18,8 @@ from foldrun.workspace.plan import BaseStep, FlowStep, Group
 _ITEM = "item"
 _OWN = ""  # stands for a step's id where the reply is the item's own, and not that of a step nested in it
 LAST_COLUMNS = ("result", "status", "error")
+MOST_HELD_BYTES = 8 * 2**20
+_BYTES_AN_ITEM = 2000  # roughly what an item's record takes in memory, apart from its cells
 _Cell = tuple[str, str | None]  # a source's name and a field of its JSON, or None for its whole reply
 
 
@@ -70,21 +72,22 @@ class _Item(Struct):
 
 
 class ItemRows:
-    """A fan-out's rows, read from the journal twice and never held: once for the columns, then for values."""
+    """A fan-out's rows. A large table is not held: it is read for its columns, then again for its values."""
 
     def __init__(self, log: RunLog, fan_out: StepKey, sources: Sequence[RowSource]) -> None:
         self._log, self._fan_out, self._depth = log, fan_out, len(fan_out.parts) - 1
         self._sources = {source.step: source for source in sources}
         self._last_group = sources[-1].group
+        self._held: list[_Item] | None = None
         self._names = self._name_columns(sources)
         self.columns = list(dict.fromkeys([*self._names.values(), "status", "error"]))
 
     def __iter__(self) -> Iterator[dict[str, Json]]:
-        return map(self._row, self._items())
+        return map(self._row, self._held or self._items())
 
     def records(self) -> Iterator[StepRecord]:
         """Each item's record, with its row as the reply."""
-        for item in self._items():
+        for item in self._held or self._items():
             row = self._row(item)
             yield replace(item.record, status=item.status, error=item.error, result=encode(row), data=row)
 
@@ -99,7 +102,7 @@ class ItemRows:
         If sources share a field name, the first keeps it and the others get `source.name`.
         """
         seen: dict[_Cell, None] = {}
-        for item in self._items():
+        for item in self._items_held_if_small():
             seen.update(dict.fromkeys(item.cells))
         order = {source.name: place for place, source in enumerate(sources, 1)} | {_OWN: 0}
         whole = [cell for cell in seen if cell[1] is None]
@@ -117,6 +120,15 @@ class ItemRows:
             taken.add(name.strip().casefold())
             names[cell] = name
         return names
+
+    def _items_held_if_small(self) -> Iterator[_Item]:
+        held, size = [], 0
+        for item in self._items():
+            if size <= MOST_HELD_BYTES:
+                held.append(item)
+                size += _BYTES_AN_ITEM + len(encode(list(item.cells.values())))
+            yield item
+        self._held = held if size <= MOST_HELD_BYTES else None
 
     def _items(self) -> Iterator[_Item]:
         rows = self._log.journal.within_items(self._log.number, self._fan_out)
