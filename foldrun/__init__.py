@@ -34,7 +34,8 @@ if TYPE_CHECKING:
     from foldrun.programs.errors import UnusableReply as UnusableReply
     from foldrun.tables.read import read_rows as read_rows
 
-# Each name's module is imported on first use: the command line passes through here on every start.
+# Each public name's module is imported on first use. Every command imports this package, so importing them
+# all here would slow every start.
 _EXPORTS = {
     "diagnostics": "UserError",
     "journal.records": "Progress RunRecord StepRecord",

@@ -23,11 +23,11 @@ from foldrun.workspace.resolving import load_plan
 
 
 class ResumeOptions(TypedDict, total=False):
-    root: str | Path  # where to look for the workspace from
-    on_event: Watcher  # called on the run's loop, so it must be quick
+    root: str | Path  # the folder in which the search for the workspace starts
+    on_event: Watcher  # called on the run's event loop, so a slow callback holds up the run
     budget: float
     provider: str
-    wait: bool  # for batches to end, instead of returning a parked run
+    wait: bool  # wait for the provider's batches to end, instead of returning a parked run
 
 
 class RunOptions(ResumeOptions, total=False):

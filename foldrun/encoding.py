@@ -11,18 +11,20 @@ from foldrun.patterns import lazy_pattern
 
 SAVE_AS = "save it as UTF-8 text"
 WESTERN = "cp1252"
-SAMPLE = 200_000  # bytes that a guess looks at
+SAMPLE = 200_000  # about how many bytes of a table are sampled to guess its encoding
 _IN_A_WORD = lazy_pattern(r"(?<=[A-Za-zÀ-ÿ])[^\0-\x7f]|[^\0-\x7f](?=[A-Za-zÀ-ÿ])")
 _OTHER_SCRIPT = lazy_pattern(r"[\u0370-\u0e7f]")
 _OTHER_WORD = lazy_pattern(r"(?<![A-Za-z])[\u0370-\u0e7f]{2}")
-# Windows writes the larger encoding under the smaller one's name.
+# Files from Windows that name one of these encodings really use its superset, so they are read with that.
 _SUPERSETS = {"shift_jis": "cp932", "gb2312": "gbk", "euc_kr": "cp949", "iso8859-1": WESTERN}
 
 
 class Guess(Struct, frozen=True):
     codec: str  # turns the bytes into text and back, a byte order mark included
-    sure: bool = True  # it is Unicode, or gives the same text as Windows-1252
-    letters: int = 0  # how many different characters inside words Windows-1252 would read another way
+    sure: bool = True  # True if the data is Unicode, or reads the same as Windows-1252
+    # The evidence for the guess: how many different characters inside words would read differently as
+    # Windows-1252.
+    letters: int = 0
 
     @property
     def name(self) -> str:
@@ -57,7 +59,9 @@ def guess(data: bytes) -> Guess:
     if len(text) != len(western):
         return Guess(codec, sure=False, letters=len(data))
     if _OTHER_SCRIPT.search(text) and not _OTHER_WORD.search(text):
-        return Guess(codec, sure=False)  # lone Cyrillic or Greek letters in Latin words
+        # Lone Cyrillic or Greek letters inside Latin words are no evidence for the guess, so `letters` stays
+        # 0.
+        return Guess(codec, sure=False)
     return Guess(codec, sure=False, letters=len(set(_IN_A_WORD.findall(western)) - set(text)))
 
 

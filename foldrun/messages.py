@@ -52,9 +52,10 @@ class User(Struct, frozen=True, tag="user", tag_field="role", omit_defaults=True
 class Assistant(Struct, frozen=True, tag="assistant", tag_field="role", omit_defaults=True):
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
-    # The turn as its provider sent it, kept only when it holds reasoning or searches to send back unchanged.
+    # The turn as its provider sent it. It is kept only if it holds reasoning or web searches, which later
+    # requests must send back unchanged.
     raw: Json = None
-    origin: str = ""  # the endpoint and model that `raw` is good for
+    origin: str = ""  # the endpoint and model that wrote `raw`; it is sent back only to them
 
 
 class ToolResult(Struct, frozen=True, tag="tool", tag_field="role", omit_defaults=True):
@@ -81,7 +82,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     cache_read: int = 0
     cache_write: int = 0
     service_tier: str = ""  # as the provider reported it
-    searches: int = 0  # of the web, made by the provider
+    searches: int = 0  # how many web searches the provider made
     charged: float | None = None  # the call's whole cost, if the reply stated one
 
     @property
@@ -94,11 +95,14 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     system: str
     messages: Sequence[Message]
     tools: tuple[ToolSpec, ...] = ()
-    tools_refused: bool = False  # the tools stay listed, so the cached prefix holds, but may not be called
+    # The model may not call tools. They stay listed, so that the provider's prompt cache still matches.
+    tools_refused: bool = False
     web_search: bool = False  # offer the provider's own search, if it has one
     effort: str | None = None
     output_cap: int | None = None  # replaces the provider's own cap on the reply's tokens
-    schema: dict[str, Json] | None = None  # already in the prompt; a wire may also enforce it
+    # The JSON Schema of the reply. It is already in the prompt, and is also sent to providers that can
+    # enforce it.
+    schema: dict[str, Json] | None = None
 
 
 class Reply(Struct, frozen=True):

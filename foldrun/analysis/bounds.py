@@ -52,7 +52,9 @@ class Ceiling(Struct, frozen=True):
     attempts: float = 0
     calls: float = 0
     dollars: float = 0
-    in_flight: float = 0  # the dollars of calls that can be open at once, by which a budget can be passed
+    # The cost in dollars of the model calls that can be under way at once. A run can exceed its budget by
+    # this much.
+    in_flight: float = 0
 
     def then(self, other: "Ceiling") -> "Ceiling":
         return replace(self.beside(other), in_flight=max(self.in_flight, other.in_flight))
@@ -87,14 +89,14 @@ class MissingLimit(Struct, frozen=True, order=True):
     span: Span
     step: str
     key: str  # the option that the step lacks
-    bounds_attempts: bool = False  # as well as dollars
+    bounds_attempts: bool = False  # the missing option would limit attempts, and not only dollars
     folds: bool = False
 
 
 class _Around(Struct, frozen=True):
     """What a step's cost depends on, besides its own options."""
 
-    handed: float = 1  # the most replies that it may be handed
+    handed: float = 1  # the most replies from earlier steps that the step can receive
     sought: tuple[Marker, ...] = ()  # the markers that later steps look for in its reply
 
 
@@ -132,15 +134,16 @@ class UpperBound:
     def _of_groups(self, groups: Sequence[Group], around: _Around) -> Ceiling:
         total = Ceiling()
         before: dict[int, Ceiling] = {}  # the total on reaching each group
-        previous: Ceiling | None = None  # what a loop adds by going back to the previous group that ran
+        previous: Ceiling | None = None  # the cost that a loop adds by repeating the previous group that ran
         handed = around.handed
         for group, sought in zip(groups, plan.markers_sought(groups, around.sought), strict=True):
             before[group.number] = total
             cost = self._of_group(group, _Around(handed, sought), previous, before)
             handed = max(handed, sum(map(self._most_replies, group.steps)))
             total = total.then(cost)
-            # If this group is skipped, a later loop goes back past it. It has then cost nothing,
-            # unless it was skipped only in a later round of its own loop.
+            # If this group is skipped, a later loop goes back to the group before it, so the dearer of the
+            # two counts. If this group has a loop of its own, it may have run once before it was skipped, so
+            # both count.
             may_be_skipped = any(map(all, _branches([(step, _may_not_run(step)) for step in group.steps])))
             if previous is None or not may_be_skipped:
                 previous = cost
@@ -235,7 +238,8 @@ class UpperBound:
             most = Ceiling(1, inf, inf, 0 if runner_of(step).reports_cost else inf)
             return most if step.compact is None else most.then(self._of_call(step.model))
         tool_calls = inf if limits.max_tool_calls is None else limits.max_tool_calls
-        turns = inf if limits.max_turns is None else limits.max_turns + 1  # one more turn gives the report
+        # An agent that reaches `max-turns:` gets one more turn, to write its final reply.
+        turns = inf if limits.max_turns is None else limits.max_turns + 1
         if "WebSearch" not in agent.grants.builtin:  # a provider's own searches take turns but no tool calls
             turns = min(turns, tool_calls + 2)
         if turns == inf and not self._has_tools(step):
@@ -245,7 +249,7 @@ class UpperBound:
         if step.json:
             turns += plan.REPAIRS
         elif gives_markers:
-            turns += 1  # it may be asked once more, for its markers alone
+            turns += 1  # an agent whose reply lacks the markers may be asked once more, for them alone
         consults = _worst(self._of_call(each.model) for each in agent.colleagues).times(tool_calls, inf)
         return replace(self._of_call(step.model).times(turns).then(consults), attempts=1)
 
@@ -292,7 +296,9 @@ def _fewest_of_flow(flow: Flow, known: dict[int, _Fewest]) -> _Fewest:
 def _fewest_of_branch(steps: list[tuple[Step, _Fewest]]) -> _Fewest:
     """Steps that run together. If one stops or fails the flow, the others end in their shortest way."""
     goes_on, stops, fails = 0.0, inf, inf
-    unfailed = ended = 0.0  # the steps so far, if none may fail, and if they may end in any way
+    # The fewest attempts of the steps so far: `unfailed` if none of them fails, and `ended` if each may end
+    # in any way.
+    unfailed = ended = 0.0
     for step, fewest in steps:
         least = _Fewest(0, 0, 0) if _may_not_run(step) else fewest
         own_unfailed, own_ended = min(least.goes_on, least.stops), min(astuple(least))
@@ -307,7 +313,7 @@ def _fewest_of_step(step: Step, known: dict[int, _Fewest]) -> _Fewest:
     if isinstance(step, FlowStep):
         goes_on, stops, fails = astuple(_fewest_of_flow(step.flow, known))
         if step.each and any(inner.gates for inner in plan.every_step(step.flow)):
-            goes_on = 0  # a rejection skips the item
+            goes_on = 0  # a person may reject the item at a gate, which skips it, and the flow goes on
         if step.timeout:
             fails = 0
         elif step.verify or step.json or step.loop:
@@ -322,7 +328,9 @@ def _fewest_of_step(step: Step, known: dict[int, _Fewest]) -> _Fewest:
     if step.stop_if:
         stops = min(stops, goes_on)
     if step.commands or (step.each and step.each.over != "lines"):
-        fails = 0  # its command may fail, and its file or its array may be missing
+        # The step can fail before any attempt: its `case:` or `when:` command may fail, or the file or JSON
+        # array that `each:` reads may be missing.
+        fails = 0
     elif isinstance(step, AgentStep) and step.delegates:
         fails = min(fails, 2)  # the first agent that it delegates to may fail
     return _Fewest(min(goes_on, fails) if step.optional else goes_on, stops, fails)

@@ -35,10 +35,10 @@ class StepLabels(Struct, frozen=True, kw_only=True):
     path: str
     line: int
     instruction: str
-    condition: str | None  # case BUG, when URGENT or else
+    condition: str | None  # the label of its condition, such as "case BUG", "when URGENT" or "else"
     gates: tuple[str, ...]
     each: str | None
-    notes: tuple[str, ...]  # may fail, retry 2, verify
+    notes: tuple[str, ...]  # short labels, such as "may fail", "retry 2" and "verify"
     loop: str | None
     back_to: int | None  # the number of the group that the loop returns to
     stop_if: str | None
@@ -51,7 +51,7 @@ class AgentModel(Struct, frozen=True, kw_only=True):
     """An agent that may work on a step, and the model that it gets."""
 
     agent: str
-    part: str  # step, on-fail or delegate
+    part: str  # the agent's role in the step: "step", "on-fail" or "delegate"
     asked: str  # the tier, role or id as written
     model: str | None  # None leaves the choice to the coding CLI
     model_from: Level
@@ -96,7 +96,9 @@ def outline_flows(
     """
     flows: list[Flow] = []
     indexes: dict[object, int] = {}
-    asked_by_pipeline: set[Span] = set()  # the first steps of pipelines, whose gates are shown once
+    # A pipeline and its first step have the same span and the same gates. These spans are remembered so that
+    # the gates are shown on the pipeline only.
+    asked_by_pipeline: set[Span] = set()
 
     def index_of(flow: Flow) -> int:
         index = indexes.setdefault(id(flow) if models_of else flow.span, len(flows))

@@ -43,7 +43,8 @@ class PlanSummary(Struct, frozen=True, kw_only=True):
     unpriced: list[str]
     flows: list[FlowOutline]
     agents: dict[str, AgentPermissions]
-    providers: list[str] = []  # which a run would call with the keys that are set now, or why it could not
+    # The providers that a run would call with the API keys that are set now, or why it could not call them.
+    providers: list[str] = []
 
 
 def summarize_plan(

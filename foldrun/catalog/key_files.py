@@ -7,7 +7,8 @@ KEY_FILES = (
 )
 KEY_FOLDERS = (".aws", ".azure", ".gnupg", ".kube", ".ssh")
 TEMPLATES = ("*.example", "*.sample", "*.template", "example.env", "sample.env", "template.env")
-# Certificates, public keys and slides have such names too, so the file's content decides.
+# Files with these names may hold a private key, but may also be certificates, public keys or slides. Their
+# content decides whether they count as key files.
 POSSIBLE_KEYS = (
     "*.pem",
     "*.p8",

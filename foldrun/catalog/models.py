@@ -15,7 +15,7 @@ TIERS: dict[str, Tier] = {
     **dict.fromkeys(("default", "sonnet"), "default"),
     **dict.fromkeys(("max", "opus", "large", "best"), "max"),
 }
-SIZES = ("small", "large", "heavy")  # of workers; a step that names none is small
+SIZES = ("small", "large", "heavy")  # the sizes of workers; a step that names none is small
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")  # from least to most
 
 

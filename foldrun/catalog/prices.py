@@ -21,11 +21,13 @@ from foldrun.messages import Usage
 
 FREE = Price(0, 0)
 STANDARD_SERVICE = ("", "auto", "default", "standard", "on_demand")
-CACHE_WRITE_PREMIUM = 1.25  # what the providers that report cache writes charge for them
+CACHE_WRITE_PREMIUM = 1.25  # times the input price, at the providers that report cache writes
 
 
 class Rate(Struct, frozen=True):
-    above: dict[int, Price]  # by prompt size, from 0; a longer prompt pays that price for every token
+    # Prices by the prompt size in tokens above which they apply, starting at 0. A prompt over a size pays
+    # that size's price for all its tokens.
+    above: dict[int, Price]
     since: date | None = None
     hours: tuple[time, time] | None = None  # UTC
 
@@ -39,7 +41,7 @@ class Rate(Struct, frozen=True):
 class Tariff(Struct, frozen=True):
     """All the prices of one model."""
 
-    rates: tuple[Rate, ...]  # the last that applies wins
+    rates: tuple[Rate, ...]  # if several rates apply to a call, the last one is used
 
     def price(self, prompt_tokens: int = 0, now: datetime | None = None) -> Price:
         rate = self.rates[0]
@@ -125,7 +127,7 @@ def ask_library(vendor: str | None, model_id: str, service_tier: str = "") -> Ta
     except LookupError:
         return None
     prices = model.prices
-    if service_tier:  # vendors name the same choice in three ways
+    if service_tier:  # vendors have three names for the service tier, so all three are set
         context = dict.fromkeys(("service_tier", "speed", "processing"), service_tier)
         prices = model.get_prices(datetime.now(UTC), context)
     listed = prices if isinstance(prices, list) else [ConditionalPrice(prices=prices)]

@@ -46,19 +46,22 @@ class ProviderSettings(Struct, frozen=True, kw_only=True):
 class CacheMarkers(Struct, frozen=True, forbid_unknown_fields=True):
     """How a provider is told what to cache, on the formats that have no one way to say it."""
 
-    models: str  # a pattern for the ids of the models that take these
+    models: str  # a pattern for the ids of the models that accept these markers
     part: dict[str, Json]  # the fields of a text part at which a cached prefix ends
-    single_turn: dict[str, Json] = {}  # the fields of a request that no further turn is likely to follow
+    single_turn: dict[str, Json] = {}  # fields added to a request that is unlikely to have a next turn
 
 
 class ChatHabits(Struct, frozen=True, forbid_unknown_fields=True):
     """Where a server departs from Chat Completions."""
 
     takes_stream_options: bool = True
-    # What it demands in a turn, and in a turn's first call, even if another provider wrote that turn.
+    # Fields that the server requires in each assistant turn, and in the first tool call of a turn. They are
+    # added where they are missing, as in a turn that another provider wrote.
     turn_fields: dict[str, Json] = {}
     call_fields: dict[str, Json] = {}
-    after_results: str = ""  # the assistant's words between tool results and a user's, if it demands some
+    # Some servers refuse a user message straight after a tool result. This text is then sent between the two,
+    # as an assistant message.
+    after_results: str = ""
 
 
 class Preset(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -66,34 +69,40 @@ class Preset(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     base_url: str | None = None
     base_url_variable: str | None = None
-    # For a cloud, whose address depends on the customer or the region.
+    # For a cloud provider, whose address depends on the customer or the region.
     base_url_template: str | None = None
     host_pattern: str | None = None
     host_aliases: dict[str, str] = {}  # the hosts that do not follow the template
     known_by_host: bool = True  # False where the same host serves other APIs, so the preset must be named
     format: Format = "openai"
-    path: str | None = None  # in place of the format's; the model goes in its `{model}`, not in the body
+    # A URL path to use instead of the format's usual one. The model's id replaces `{model}` in it, and is not
+    # sent in the body.
+    path: str | None = None
     params: dict[str, Json] = {}
     key_variables: tuple[str, ...] = ()
     token_command: str | None = None
     auth: Auth = "bearer"
     headers: dict[str, str] = {}
-    header_variables: dict[str, str] = {}  # by header, the variable that fills it when it is set
-    hints: dict[str, str] = {}  # by words in an error
+    header_variables: dict[str, str] = {}  # for each header, the variable whose value is sent if it is set
+    hints: dict[str, str] = {}  # for words in the provider's error message, the hint to show the user
     cache: CacheMarkers | None = None
     chat: ChatHabits = ChatHabits()
-    call_id_pattern: str = ".+"  # must allow nine hexadecimal digits, which replace an id that it refuses
+    # The tool-call ids that the provider accepts. Any other id is replaced by nine hexadecimal digits, so the
+    # pattern must match those.
+    call_id_pattern: str = ".+"
     models: dict[str, str] = {}
     chat_cap_field: str = "max_tokens"
     output_cap: int | None = None
     media: tuple[Literal["image", "pdf"], ...] = ("image", "pdf")
     schemas: Literal["none", "strict", "any"] = "none"  # which JSON Schemas it can enforce
-    web_search: dict[str, str] | None = None  # its search tool, as its own format lists it
+    web_search: dict[str, str] | None = None  # the provider's web search tool, as a request lists it
     search_fee: float = 0  # US dollars for one search
-    only_streams: bool = False  # its path is one for streamed replies
-    cuts_prompts: bool = False  # it drops what its window cannot hold, and counts only what it kept
-    priced_as: str | None = None  # its id in the price tables
-    states_cost: bool = False  # each reply has its cost in US dollars, which no table can know as well
+    only_streams: bool = False  # its `path` gives only streamed replies
+    # The server silently drops the part of a prompt that does not fit the context window, and reports only
+    # the tokens that it kept.
+    cuts_prompts: bool = False
+    priced_as: str | None = None  # the provider's id in the price tables
+    states_cost: bool = False  # each reply states its cost in US dollars, which is more exact than a table
     self_hosted: bool = False
     batches: bool = False  # it serves its format's batch API
 
@@ -121,7 +130,8 @@ class Preset(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 PRESETS = read_table("presets.yaml", dict[str, Preset])
 PROVIDER_NAMES = (*PRESETS, "auto")
-# No tool is given these. A preset's later names are left out, since other services use them too.
+# The variables that hold providers' API keys, which no tool is given. Only each preset's first variable is
+# listed, since other services use its other names too.
 KEY_VARIABLES = tuple(preset.key_variables[0] for preset in PRESETS.values() if preset.key_variables)
 CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 BATCH_PRICE = 0.5  # the share of a call's token price that is paid in a batch
@@ -186,5 +196,6 @@ def output_cap(preset: Preset, params: Mapping[str, Json], model_id: str) -> int
     """The most tokens that a reply may have. None leaves that to the server."""
     if field := stated_cap_field(params):
         return int(params[field])
-    # A self-hosted server knows its own window, which may be far below the vendor's cap.
+    # A self-hosted server's context window may be far below the vendor's output cap for the same model, so
+    # that cap is not applied to it.
     return preset.output_cap or (None if preset.self_hosted else family_of(model_id).output_cap)

@@ -17,7 +17,7 @@ BUILTIN = tuple(dict.fromkeys(tool for group in GROUPS.values() for tool in grou
 
 ASK_USER = "request_user_input"
 
-# An agent has these without a grant, so only the deny list has a use for their names.
+# Agents get these tools without listing them in `tools:`, so their names matter only in `disallowed-tools:`.
 UNGRANTED = ("open_document", "remember", ASK_USER)
 
 # Claude Code tools that foldrun lacks, each with the nearest that it has. Naming one grants nothing.
@@ -47,7 +47,8 @@ _SUFFIXES = {
     "ruby": "rb",
     "perl": "pl",
 }
-# By suffix. Python and shell scripts are not here, because their interpreter has to be searched for.
+# The interpreter for each file suffix. Python and shell scripts are not here, because their interpreter has
+# to be searched for.
 INTERPRETERS = {
     **dict.fromkeys(("js", "mjs", "cjs", "ts"), ("node",)),
     "zsh": ("zsh",),

@@ -53,7 +53,8 @@ def check_workspace(workspace: Workspace, only: str | None = None) -> list[Diagn
         elif entry.kind == "tool" and (tool := agents.tools.resolve(entry)):
             checker.tool(tool)
         elif entry.kind == "flow":
-            # A called flow may take its items from its caller's JSON, so that is judged in the caller.
+            # In a flow that another flow calls, `each: items` may take its JSON from the caller. So a lack of
+            # JSON is reported when the caller is checked, and not here.
             is_called = callers.is_called(entry)
             checker.flow(resolver.resolve(entry, after_json=is_called), is_called=is_called)
         elif entry.kind == "eval":
@@ -63,7 +64,8 @@ def check_workspace(workspace: Workspace, only: str | None = None) -> list[Diagn
         followed = lookup.require("flow", after) if after else None
         if entry.kind == "flow" and selection.is_own(workspace, entry.path):
             lookup.add(*triggers.idle_triggers(lookup.use(entry), followed.path if followed else None))
-    # The workspace's own broken skill has its error here, so a run's warning about it would be a repeat.
+    # A broken skill in the workspace itself is already reported as an error, so the `skipped-skill` warning
+    # about it is dropped.
     return [
         finding
         for finding in checker.findings(only)

@@ -238,7 +238,8 @@ _NOTES = (
 )
 # fmt: on
 
-# Errors that are a warning or a note in some places, where a comment may silence them.
+# Rules that are usually errors, but in some places only warnings or notes. There an ignore comment may
+# silence them.
 SOMETIMES_MILDER = frozenset(
     {"incomplete-trigger", "missing-interpreter", "not-a-step", "unbound-role"}
     | {"unknown-agent", "unknown-skill", "unknown-tool", "bad-value", "duplicate-key"}

@@ -16,8 +16,8 @@ from foldrun.workspace.parsing.frontmatter import credentials
 from foldrun.workspace.resolving.layout import WorkspaceFiles
 from foldrun.workspace.text import DiagnosticError, SourceText
 
-# These match more than the pasted-key rule does: hiding a harmless word costs little, and a key in
-# broken YAML must be hidden too.
+# Patterns for secrets to hide in the source lines that are shown with a finding. They match more than the
+# pasted-key rule does: hiding a harmless word costs little, and a key in broken YAML must be hidden too.
 _NAMED = re.compile(
     r"(?:token|secret|password|passwd|cookie|credential|authorization|auth|jwt|api ?key|[-_]key)"
     r"""["']?(?:[ \t]*+[:=]|(?<=token)(?= \S++$))(?:[ \t]*+(?:[|>][-+]?)?\n(?=[ \t]++\S++$))?[ \t]*+"""
@@ -33,7 +33,9 @@ _UNNAMED = (
 _LONG_WORD = re.compile(r"[A-Za-z0-9+_-]{20,}+")
 _RANDOM = re.compile(r"[0-9][A-Za-z]++[0-9]++[A-Za-z]++[0-9]")
 _STARS = re.compile(r"\*+")
-_PREFIX_LENGTH = 6  # a message may quote a key cut short, so it is searched for this many first characters
+# A message may quote only the start of a secret, so messages are searched for this many of its first
+# characters.
+_PREFIX_LENGTH = 6
 _MOST_KEYS_A_LINE = 20
 
 
@@ -50,7 +52,8 @@ class Excerpts:
         start, end = span.column - 1, span.end_column - 1
         if finding.rule == "pasted-key":
             return _starred(line, [(start, end)])
-        if finding.rule == "unknown-key" and finding.severity == "error":  # a misspelt `token:`, perhaps
+        # The unknown key may be a misspelt `token:`, so its value is hidden.
+        if finding.rule == "unknown-key" and finding.severity == "error":
             value = re.compile(r"""["']?:\s*([^,}]*)""").match(line, end)
             return _starred(line, [value.span(1)]) if value else line
         return line
@@ -67,11 +70,12 @@ class Excerpts:
 
     def _written_and_shown(self, finding: Diagnostic) -> tuple[str, str]:
         path, number = finding.span.path, finding.span.line
-        if finding.rule == "too-large":  # searching such a file for keys would hold up its refusal
+        # No line is shown, since searching so large a file for secrets is slow.
+        if finding.rule == "too-large":
             return "", ""
         if path not in self._lines:
             text = ""
-            if not os.path.basename(path).startswith(".env"):  # all its lines are secrets
+            if not os.path.basename(path).startswith(".env"):  # every line of a .env file may be a secret
                 with suppress(DiagnosticError):
                     text = self._files.read(path)
             shown = _starred(text, sorted(_key_offsets(SourceText(path, text))))

@@ -17,7 +17,8 @@ def apply_ignores(source: SourceText, findings: list[Diagnostic]) -> list[Diagno
     frontmatter_lines = max(1, source.text.count("\n", 0, frontmatter_end(source)))
 
     def place(finding: Diagnostic) -> tuple[str, int]:
-        # A comment cannot stand in YAML, so line 0 stands for the frontmatter and the file as a whole.
+        # An ignore comment cannot be written inside YAML. So findings in the frontmatter, or about the whole
+        # file, get line 0, which a comment anywhere in the file covers.
         return finding.rule, finding.span.line if finding.span.line > frontmatter_lines else 0
 
     errors = {place(finding) for finding in findings if _is_certain(finding)}
@@ -51,7 +52,8 @@ def _comments(source: SourceText) -> Iterator[tuple[Span, list[str], tuple[int, 
 
 
 def _problem(rule: str | None, covers_an_error: bool) -> tuple[str, str] | None:
-    from foldrun.check.catalogue import RULES, SOMETIMES_MILDER  # most runs meet no comment
+    # Imported here, since only a file with an ignore comment needs the list of rules.
+    from foldrun.check.catalogue import RULES, SOMETIMES_MILDER
 
     if rule is None:
         return "this comment silences nothing", "write <!-- foldrun: ignore RULE reason -->"

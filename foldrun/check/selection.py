@@ -40,7 +40,8 @@ def everything(workspace: Workspace) -> Selection:
 
 
 def affecting(workspace: Workspace, path: str) -> Selection:
-    # What is wrong with a default, a library's file, a script or a schema depends on who uses it.
+    # A mistake in AGENTS.md, a library's file, a script or a schema may show only in the definitions that use
+    # it, so the whole workspace is checked.
     if path == DEFAULTS_FILE or not is_own(workspace, path) or not path.lower().endswith(".md"):
         return everything(workspace)
     agents = agent_folders(workspace) if "/tools/" in path or "/skills/" in path else ()
@@ -52,7 +53,8 @@ def affecting(workspace: Workspace, path: str) -> Selection:
         if any(len(workspace.find(entry.kind, name)) > 1 for name in entry.names):
             return everything(workspace)
         fan_outs = (step.options.each for step in workspace.definition(entry.kind, path).steps)
-        if any(each and each.over == "items" for each in fan_outs):  # its JSON may come from a caller
+        # `each: items` may take its JSON from a flow that calls this one, so the callers are checked too.
+        if any(each and each.over == "items" for each in fan_outs):
             entries += FlowCallers(workspace).above(entry)
     return folders, entries
 

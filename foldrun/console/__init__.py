@@ -23,7 +23,7 @@ from foldrun.runs import formatting
 from foldrun.runs.control import VERBS
 
 STATIC = Path(__file__).parent / "static"
-ITEMS_PER_PAGE = 100  # of a fan-out
+ITEMS_PER_PAGE = 100  # items of a fan-out
 LONGEST_FORMATTED = 50_000
 _WEB_ADDRESS = re.compile(r"https?://|mailto:", re.IGNORECASE)
 _NOT_PLAIN_ASCII = re.compile(r"[^\t\n -~]")
@@ -99,7 +99,9 @@ class _SafeRenderer(mistune.HTMLRenderer):
         return super().heading(text, min(level + 3, 6))  # the page's own headings use h1 to h3
 
     def block_code(self, code: str, info: str | None = None) -> str:
-        return super().block_code(code)  # without `info`, which would become a class of the author's choice
+        # The code fence's language (`info`) is dropped, or the text's author could use it to set a CSS class
+        # on the page.
+        return super().block_code(code)
 
 
 _markdown = mistune.create_markdown(renderer=_SafeRenderer(escape=True), plugins=["table"], hard_wrap=True)

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from foldrun.console import exact
 
-MOST_PIECES = 3000  # comparing takes time in proportion to the square of this
+MOST_PIECES = 3000  # words or lines; the time to compare two texts grows with the square of this
 CONTEXT = 120  # characters kept on each side of a change
 _WORD, _LINE = re.compile(r"\w+|\s+|.", re.S), re.compile(r".*\n|.+")
 

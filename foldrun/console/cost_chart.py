@@ -7,15 +7,15 @@ from msgspec import Struct
 
 from foldrun.journal.run_search import RunSearch, Totals
 
-PERIODS = {"day": (1, 30), "week": (7, 26)}  # the days in one, and how many are shown
-LOWEST_BAR = 2  # percent, so that a small cost is not taken for none
+PERIODS = {"day": (1, 30), "week": (7, 26)}  # the days in one period, and how many periods are shown
+LOWEST_BAR = 2  # percent of the chart's height, so that a small cost does not look like zero
 
 
 class CostBar(Struct):
     first: date
     last: date
     totals: Totals
-    height: float  # in percent of the dearest period's
+    height: float  # percent of the height of the most expensive period's bar
 
 
 def cost_bars(search: RunSearch, period: str, zone: ZoneInfo, now: float) -> list[CostBar]:

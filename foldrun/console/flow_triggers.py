@@ -30,7 +30,7 @@ class TriggerView(Struct, kw_only=True):
 
 class FireView(Struct):
     fire: triggers.Fire
-    run: RunSummary | None  # None if it started none, or that run has been pruned
+    run: RunSummary | None  # None if the trigger started no run, or the run has been pruned
 
 
 def triggers_of(

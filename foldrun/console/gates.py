@@ -34,7 +34,7 @@ class LastRound(Struct):
 
 class ShownGate(Struct):
     gate: Waiting
-    arguments: dict[str, object]  # of a tool call
+    arguments: dict[str, object]  # the arguments of the tool call, if the gate approves one
     last_round: LastRound | None
 
 
@@ -44,8 +44,10 @@ class Entry(Struct):
     id: str
     run: str
     flow: str
-    gates: dict[str, Waiting]  # by the key of their item; a card's one gate has the empty key
-    shown: dict[str, ShownGate] = {}  # those on this page of the table
+    # The gates by the key of their fan-out item. An entry that is a single card, and not a table, has one
+    # gate under the key "".
+    gates: dict[str, Waiting]
+    shown: dict[str, ShownGate] = {}  # the gates on the current page of the table
     table: TablePage | None = None
 
 
@@ -55,7 +57,7 @@ def gate_entries(gates: Iterable[OpenGate], *, tables: bool = True) -> list[Entr
         gate, item = each.gate, _item_of(each.gate) if tables else None
         step = StepKey(gate.step).without_rounds.without_items
         place: Hashable = (each.run, item and item.item_of, step, gate.question, gate.on_reject)
-        # An item has one row, so a second call that it waits for gets a card.
+        # The table has one row for each item, so an item's second open gate is shown as a separate card.
         if not item or (place in entries and item in entries[place].gates):
             item, place = None, (each.run, gate.id)
         if place not in entries:
@@ -81,7 +83,9 @@ def with_details(
         keys = list(entry.gates)
         if keys != [""]:
             nodes = tree_of(entry.run).nodes
-            if not all(key in nodes for key in keys):  # a live run saves its steps after their gates
+            # A running run records a gate before its step. Until all the steps are recorded, the gates are
+            # shown as cards instead of a table.
+            if not all(key in nodes for key in keys):
                 gates = (OpenGate(entry.run, entry.flow, gate) for gate in entry.gates.values())
                 ready += with_details(journal, gate_entries(gates, tables=False)[:ENTRIES_PER_PAGE])
                 continue

@@ -17,7 +17,9 @@ from foldrun.runs.formatting import counts_phrase
 from foldrun.runs.status import StatusNode, last_rounds
 
 MOST_COLUMNS = 40
-_ITEM, _RESULT = "", "/"  # the sources of cells that are not a nested step's, spelt as no step's id is
+# A column's source is a nested step's id, or one of these two for the item itself and its result. No step can
+# have these ids.
+_ITEM, _RESULT = "", "/"
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _Place = tuple[str, str | None]  # a source, and a field of its JSON or None for the whole of it
 
@@ -53,9 +55,9 @@ class TablePage(Struct):
     query: TableQuery
     columns: list[Column]
     hidden_columns: int
-    counts: dict[str, int]  # of all the table's items, by status
+    counts: dict[str, int]  # how many of all the table's items have each status
     rows: list[ItemRow]
-    total: int  # of the rows that the query matches
+    total: int  # how many rows match the query
 
 
 class ItemTable:

@@ -86,7 +86,7 @@ def _next_slot(run: FullRecord, slots: list[str]) -> str | None:
 
 
 def _outputs(folder: Path) -> Iterator[str]:
-    if folder.is_symlink():  # an agent may have made it, to point anywhere
+    if folder.is_symlink():  # an agent could have made this link to expose files from anywhere
         return
     for parent, folders, names in os.walk(folder):
         folders.sort()

@@ -11,7 +11,7 @@ from foldrun.runs.formatting import working_time
 from foldrun.runs.read import FullRecord, record, summary
 from foldrun.runs.status import StatusNode, StatusTree
 
-WORTH_KEEPING = 1000  # steps
+WORTH_KEEPING = 1000  # steps; a shorter run's timeline is not cached
 TALLIES_KEPT = 8
 THINNEST_BAR = 0.8  # percent
 MOST_TICKS = 4
@@ -93,7 +93,8 @@ class LastTimeline:
             then, timeline, expires = kept
             if now.status != "running" and now == then:
                 return timeline
-            # A live run's steps change all the time, so it is kept only for as long as it took to read.
+            # A running run's steps change all the time, so its cached timeline is reused only for as long as
+            # it took to build.
             if now.id == then.id and now.status == then.status == "running" and began < expires:
                 return timeline
         timeline = Timeline(record(journal, run_id))

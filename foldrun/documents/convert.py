@@ -92,7 +92,8 @@ def _text(data: bytes, name: str, secrets: Secrets) -> str:
     if suffix in _MEDIA:
         raise UserError(f"{name} is damaged, or is not a {suffix[1:].upper()} file")
     if (markdown := office_markdown(data, name)) is not None:
-        # Markdown's backslashes can hide a secret from the mask.
+        # Conversion to Markdown escapes characters such as _ with a backslash, and a secret no longer matches
+        # once escaped. So the text is also checked with those backslashes removed.
         markdown = secrets.mask(markdown)
         plain = _ESCAPE.sub(r"\1", markdown)
         return markdown if (masked := secrets.mask(plain)) == plain else masked
@@ -111,7 +112,8 @@ def _as_declared(html: bytes) -> str | None:
     with suppress(LookupError, UnicodeError):
         if html.decode(errors="ignore").encode() != html and (declared := _CHARSET.search(html, 0, 4096)):
             codec = codecs.lookup(declared[1].decode()).name
-            return html.decode("cp1252" if codec in ("iso8859-1", "ascii") else codec)  # as browsers do
+            # Browsers also read a page that declares Latin-1 or ASCII as Windows-1252.
+            return html.decode("cp1252" if codec in ("iso8859-1", "ascii") else codec)
     return None
 
 

@@ -28,7 +28,8 @@ def files_in(pattern: str, policy: PathPolicy) -> Matches:
         raise UserError(f"there is no folder at {base}", "put the files there, then resume")
     if not wanted and not start.is_dir():
         return Matches([_shown(start, policy)])
-    os.scandir(start).close()  # a glob finds nothing in a folder that it may not read, and says nothing
+    # Raises if the folder cannot be read, where a glob would silently find nothing.
+    os.scandir(start).close()
     names = glob.glob(wanted or "*", flags=_FLAGS | glob.MARK, root_dir=start)
     files = [name for name in names if not name.endswith(os.sep) and not _is_hidden(name)]
     if not wanted.casefold().endswith(_UNFINISHED_DOWNLOADS):
@@ -61,7 +62,8 @@ def _is_hidden(path: str) -> bool:
 
 def _shown(file: Path, policy: PathPolicy) -> str:
     workdir = policy.workdir
-    # A worktree lies in the run's folder, whose name differs from run to run.
+    # A file in a worktree is named relative to the workdir, since its full path includes the run's folder,
+    # which differs from run to run. So is a file in a workdir outside the workspace.
     is_apart = workdir and (workdir.is_relative_to(policy.run) or not workdir.is_relative_to(policy.root))
     if workdir and is_apart and file.is_relative_to(workdir):
         return file.relative_to(workdir).as_posix()

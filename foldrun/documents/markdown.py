@@ -31,7 +31,8 @@ def office_markdown(data: bytes, name: str) -> str | None:
         remarks = _remarks(ZipFile(BytesIO(data)), name) if data.startswith(_ZIP) else []
         if not (kind := anydoc.format_from_bytes(data) or anydoc.format_from_extension(suffix)):
             return None
-        body = anydoc.to_markdown_bytes(data, kind, ocr="reject").strip()  # "hosted" would upload the file
+        # With ocr="hosted", anydoc would upload the file to an OCR service.
+        body = anydoc.to_markdown_bytes(data, kind, ocr="reject").strip()
     except anydoc.EncryptedError as error:
         raise UserError(f"{name} is encrypted", "save a copy that needs no password") from error
     except anydoc.ResourceLimitError as error:
@@ -84,7 +85,8 @@ def html_markdown(html: str, name: str) -> str:
         raise UserError(f"{name} is too large: {size}")
     warnings.filterwarnings("ignore", module=r"bs4|foldrun\.documents")  # bs4 warns of odd-looking markup
     page = BeautifulSoup(html, "lxml")
-    for picture in page.select('img[src^="data:"]'):  # its base64 would be paid for as text
+    # An inline image's base64 is dropped, or it would be sent to the model and paid for as text.
+    for picture in page.select('img[src^="data:"]'):
         picture["src"] = ""
     converter = MarkdownConverter(heading_style="ATX", escape_asterisks=False, escape_underscores=False)
     try:

@@ -45,7 +45,7 @@ def plan_rename(workspace: LiveWorkspace, old: Mention, new: str) -> tuple[dict[
     if kind == "tool" and builtins_named(Ref(new, old.span)):
         raise UserError(f"{quoted(new)} is taken by a built-in tool")
     for folder in folders:
-        # A file of any kind counts, since a link in prose would change its target.
+        # The new name must not be any linkable file's either, or a [[link]] in prose would change its target.
         for path in (*(e.path for e in workspace.find(kind, new, folder)), mentions.linked(new, folder)):
             if path and path != old.target:
                 raise UserError(f"{quoted(new)} is taken by {path}")
@@ -76,7 +76,8 @@ def _move(workspace: LiveWorkspace, kind: DefinitionKind, old: Mention, new: str
         return None
     if not here.exists():
         raise UserError(f"{old.target} has never been saved", "save it first")
-    # Where letter case is ignored, a change of case finds the file itself.
+    # On a file system that ignores case, a rename that only changes case finds the file itself at the new
+    # path, which is no clash.
     if os.path.lexists(there) and not os.path.samestat(here.lstat(), there.lstat()):
         raise UserError(f"{quoted(new)} is taken by {destination}")
     return source, destination

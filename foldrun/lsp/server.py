@@ -34,7 +34,8 @@ _SEVERITIES = {
     "note": lsp.DiagnosticSeverity.Information,
 }
 _SUGGESTION = re.compile(r"did you mean (?:\[\[)?(.+?)(?:\]\])?:?\?")
-# The word in underlined text that a fix replaces. Brackets, quotes, `flow:`, an alias and a key's colon stay.
+# Finds the word that a quick fix replaces within the underlined text. The brackets, quotes, `flow:` prefix,
+# link alias and key's colon around it are kept.
 _MISTYPED = re.compile(
     r"""[\s"'`*]*+(?:\[\[\s*+(?:(?i:agent|flow|tool)\s*:\s*+)?)?(.+?)\s*(?:[|#].*|\]\].*|["'`*:]*)"""
 )

@@ -112,7 +112,8 @@ class LiveWorkspace(Workspace):
         if self.files.is_file(DEFAULTS_FILE):
             yield "workspace", DEFAULTS_FILE
         for folder in definition_folders(agent_folders(self)):
-            # Most agents have no tools/ or skills/. Listing those anyway would add thousands to poll.
+            # Most agents have no tools/ or skills/. Every folder that is listed is then polled for changes,
+            # so listing the missing ones could add thousands of paths to poll.
             if folder.folder.count("/") < 2 or self._may_exist(folder.folder):
                 yield from ((entry.kind, entry.path) for entry in self.entries_in(folder))
 
@@ -155,7 +156,8 @@ def locate(uri: str) -> tuple[Path, str] | None:
         return None
     file = Path(written)
     folders = [folder for folder in file.parents if folder.is_dir()]
-    # Inside a symlinked folder, the nearest root may not be above the path that the editor gave.
+    # find_root resolves symlinks, so the root that it finds may not be a parent of the editor's path. In that
+    # case the search starts again from the next folder up.
     for start in folders:
         try:
             root = find_root(start)

@@ -58,7 +58,7 @@ class Variables(Struct, frozen=True):
 
 
 class ChosenProvider(Struct, frozen=True):
-    name: str | None  # the preset's
+    name: str | None  # the preset's name
     why: str
     base_url: str  # empty for the embedded model
     key: Variable | None = None  # the preset's own key, if it may be sent to this address
@@ -109,7 +109,8 @@ def _first_set_up(variables: Variables) -> tuple[str, Variable] | None:
     hosted = [(name, preset) for name, preset in PRESETS.items() if preset.base_url]
     keys = [(name, key) for name, preset in hosted for key in preset.key_variables[:1]]
     keys += [(name, key) for name, preset in hosted for key in preset.key_variables[1:]]
-    # An address in .env with no key is a server that needs none. Its prompts must not go to a vendor.
+    # A base URL in .env selects its preset even with no key, since that server may need none. Otherwise a key
+    # in the shell would be chosen, and the prompts would go to that key's vendor.
     addresses = [(name, preset.base_url_variable) for name, preset in hosted if preset.base_url_variable]
     for place, signs in ((DOTENV, keys + addresses), (SHELL, keys)):
         for name, sign in signs:

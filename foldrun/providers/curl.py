@@ -14,7 +14,9 @@ from foldrun.providers.errors import Fault
 
 CONNECT_SECONDS = 10
 KEEPALIVE_SECONDS = 20
-MOST_IDLE_CONNECTIONS = 10_000  # libcurl's default shrinks as calls end, and would close most of a wave's
+# libcurl's default limit shrinks as calls end, so it would close most connections that the next calls could
+# reuse.
+MOST_IDLE_CONNECTIONS = 10_000
 MOST_UNREAD_BYTES = 2**20
 POLL_SECONDS = 0.005
 _EVERY_TRANSFER = {
@@ -22,7 +24,7 @@ _EVERY_TRANSFER = {
     pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
     pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,  # so that a broken connection loses only one call
     pycurl.FOLLOWLOCATION: False,  # a redirect could carry the key to another host
-    pycurl.ACCEPT_ENCODING: "",  # all that libcurl can decode
+    pycurl.ACCEPT_ENCODING: "",  # "" accepts every compression that libcurl can decode
     pycurl.NOSIGNAL: True,
     pycurl.CONNECTTIMEOUT: CONNECT_SECONDS,
     pycurl.TCP_KEEPALIVE: True,
@@ -148,7 +150,9 @@ class Transfer:
         if not self._end.done():
             self._multi.remove_handle(self._curl)
         elif not self._end.cancelled():
-            self._end.exception()  # or asyncio would log a failure that came after the last read
+            # Reading the exception marks it as handled. Otherwise asyncio would log a failure that came after
+            # the last read.
+            self._end.exception()
         self._curl.close()
 
     async def _has_more(self) -> bool:
@@ -187,7 +191,8 @@ class Transfer:
     def _next_to_send(self, parts: Iterator[bytes], most: int) -> bytes | int:
         try:
             self._unsent = self._unsent or memoryview(next(filter(None, parts), b""))
-        except Exception as error:  # it cannot be raised through libcurl
+        except Exception as error:
+            # An exception cannot pass through libcurl's callback, so it is kept for later.
             self._body_error = error
             return pycurl.READFUNC_ABORT
         part, self._unsent = self._unsent[:most], self._unsent[most:]
@@ -198,7 +203,8 @@ class Transfer:
             self._is_paused = True
             return pycurl.WRITEFUNC_PAUSE
         if data and not self._unread:
-            # A turn later, the transfer's end is known too, which spares the reader a second wait.
+            # The reader is woken on the event loop's next pass. If the transfer has ended by then, the reader
+            # gets the data and the end together, and need not wait twice.
             self._end.get_loop().call_soon(self._wake)
         self._unread += data
         return None
@@ -215,7 +221,8 @@ class Transfer:
 
 
 def _header_lines(headers: Mapping[str, str]) -> list[bytes]:
-    # In libcurl `Name;` sends an empty header, and `Expect:` stops it from waiting before a long body.
+    # libcurl sends a header with an empty value only if it is written `Name;`. The line `Expect:` stops it
+    # from waiting for "100 Continue" before it sends a long body.
     lines = [f"{name}: {value}" if value else f"{name};" for name, value in headers.items()]
     if not "".join(lines).replace("\t", "").isprintable():
         raise Fault("rejected", "a header holds a line break or a control character", reached=False)

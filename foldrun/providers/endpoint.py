@@ -31,9 +31,9 @@ if TYPE_CHECKING:
     from foldrun.providers.batches import BatchApi
 
 DEFAULT_CONCURRENCY = 64
-OLLAMA_PORT = 11434  # by which Ollama is recognised when the provider has only a `base_url:`
+OLLAMA_PORT = 11434  # identifies Ollama when the provider's settings give only a `base_url:`
 SILENCE_SECONDS = 600  # a stream that sends nothing for this long counts as broken
-FLEX_SILENCE_SECONDS = 900  # OpenAI's advice for its slow tier
+FLEX_SILENCE_SECONDS = 900  # the timeout that OpenAI advises for its slow "flex" service tier
 
 
 class Endpoint:
@@ -51,7 +51,7 @@ class Endpoint:
         self._models = target.preset.models_at(target.base_url, settings.models)
         self._wire: Wire = import_module(f"foldrun.providers.wires.{target.format}").WIRE
         self._transport = Transport(target.base_url, _patience(settings.params))
-        # These four are by model id.
+        # Each of the next four attributes has one entry for each model id.
         self._queues: dict[str, CallQueue] = defaultdict(lambda: CallQueue(self.width, retries))
         always = target.preset.only_streams or target.is_embedded or "stream" in settings.params
         self._streaming: dict[str, StreamChoice] = defaultdict(lambda: StreamChoice(always=always))
@@ -147,7 +147,8 @@ class Endpoint:
 
         async def try_once() -> Reply:
             nonlocal options
-            # Chosen after the wait in the queue, so that an option refused to another call is left out.
+            # The options are chosen after the wait in the queue, so that an option which the provider has
+            # meanwhile refused in another call is left out.
             options = options or model.for_request(request)
             body = merge_params(self._wire.body(request, options), model.params)
             reply = await self._ask(transport, headers, request, body, on_lost)

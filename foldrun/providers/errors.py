@@ -26,15 +26,17 @@ KIND_PATTERNS: dict[FaultKind, str] = {
     r"|organization has been disabled",
     "down": r"tool_use_failed",  # the model garbled a tool call, and may not the next time
 }
-# Google names the period in a quota's id, such as GenerateRequestsPerDayPerProjectPerModel.
+# Matches a daily or monthly quota that is used up. Google names the period only in the quota's id, such as
+# GenerateRequestsPerDayPerProjectPerModel.
 SPENT_PERIOD = r"(per.?|by)(day|month)|(daily|monthly) (\w+ )?(limit|quota)"
-# One request is more than a minute's allowance, so no wait will help.
+# Matches a request that by itself exceeds the limit on tokens per minute, so that waiting cannot help.
 OVER_ALLOWANCE = r"request too large.*limit (\d+), requested (\d+)"
-# An allowance that is renewed each minute. Bedrock does not name the period.
+# Matches a per-minute rate limit. Bedrock says only "too many tokens", and names no period.
 PER_MINUTE = r"per.?min|too many tokens"
 # OpenRouter holds credit back for the calls under way, and answers 402 until they have ended.
 CREDIT_HELD = r"in.flight.budget.exhausted|current in-flight requests"
-# A filter objects to this one prompt. OpenRouter says so with a 403, though the key is good.
+# Matches a content filter's refusal of one prompt. OpenRouter sends it with status 403, which must not be
+# taken for a bad API key.
 FILTERED = r"content.(filter|policy|management)|(input|prompt) was flagged|request blocked: "
 STATED_WAIT = (
     r"(?:(?:retry|try again) (?:in|after) |please wait |retrydelay\W+)"
@@ -130,7 +132,8 @@ def _classify(text: str, status: int | None) -> FaultKind:
     if status in (401, 402, 413):
         return KIND_OF_STATUS[status]
     for kind, pattern in KIND_PATTERNS.items():
-        # A limit on tokens a minute is often worded like an overflow.
+        # A rate limit on tokens is often worded like a prompt that is too long, so a 429 is never taken for
+        # an overflow.
         if re.search(pattern, text) and (kind, status) != ("overflow", 429):
             return kind
     if status is None:
@@ -155,7 +158,7 @@ def describe(fault: Fault, target: Target) -> str:
 
 def final_error(fault: Fault, target: Target, model_id: str, tries: int) -> ProviderError:
     message = describe(fault, target) + (f" (tried {tries} times)" if tries > 1 else "")
-    # Credit belongs to the account, but a day's allowance to one model.
+    # A lack of credit affects all of the account's models, but a daily quota affects only one model.
     no_credit = fault.kind == "quota" and not fault.hint
     every_model = not fault.reached or no_credit or (fault.kind == "auth" and fault.status != 403)
     return ProviderError(fault.kind, message, _hint(fault, target, model_id), every_model=every_model)

@@ -30,27 +30,29 @@ async def require_uncut(
 ) -> None:
     """Raises Fault if the reply, which had this usage, was made from only a part of the request."""
     texts = [request.system, *(prompt_text(m) if isinstance(m, User) else m.text for m in request.messages)]
-    # A word takes at least one token. This is all there is to go by if the server's own routes are missing.
+    # A word takes at least one token, so fewer tokens than words means that the prompt was cut. This is the
+    # only check possible if the server lacks Ollama's own /api routes.
     if 0 < usage.input < (words := sum(len(text.split()) for text in texts)):
         raise Fault("overflow", f"it read only {usage.input:,} tokens of {words:,} words", hint=HINT)
     root = transport.base_url.rstrip("/").removesuffix("/v1")
     if (windows := await _windows(transport, root, headers)) is None:
         return
     name = request.model.lower()
-    window = windows.get(name) or windows.get(f"{name}:latest")  # it may have been unloaded since
+    # The window is None if Ollama has unloaded the model since it replied.
+    window = windows.get(name) or windows.get(f"{name}:latest")
     if window and usage.input + usage.output > window:
         # When a reply fills the window, the start of the prompt is dropped to make room.
         raise Fault("overflow", f"with its reply it passed the window of {window:,} tokens", hint=HINT)
     probe = msgspec.json.encode(_probe(request))
     if window and len(probe) + TEMPLATE_TOKENS <= window and b'"images"' not in probe:
-        return  # a token takes at least one byte
+        return  # the prompt must fit, since a token takes at least one byte
     async with transport.post(f"{root}/api/chat", headers, probe) as response:
         said = (await response.read_all()).decode(errors="replace")
     if response.status == 200:
         return
     if (fault := fault_from(said, response.status)).kind == "overflow":
         raise Fault("overflow", fault.words, hint=HINT)
-    if fault.kind == "busy":  # the prompt has not been checked
+    if fault.kind == "busy":  # the server was too busy to check the prompt, which may still have been cut
         raise fault
 
 

@@ -114,7 +114,8 @@ class Outages:
     def answered(self, endpoint: Endpoint, model: str) -> None:
         for scope in self._scopes(endpoint, model):
             self._refusals[endpoint] = 0
-            # A refused key or spent quota stays on record, since this call may have gone out earlier.
+            # A refused API key or spent quota stays on record, since this successful call may have been sent
+            # before the refusal.
             if self._outages[scope][1] < inf:
                 del self._outages[scope]
 

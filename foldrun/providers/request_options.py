@@ -14,7 +14,7 @@ from foldrun.providers.wires import JsonObject, RequestOptions
 MEDIA_TYPES = {"image": ("image/png", "image/jpeg", "image/gif", "image/webp"), "pdf": ("application/pdf",)}
 STRICT_KEYWORDS = {"type", "properties", "required", "additionalProperties", "items", "enum"}
 ANNOTATIONS = {"description", "title"}
-SMALLEST_CAP = 1024  # with less room a reply would only be cut off, and still be paid for
+SMALLEST_CAP = 1024  # output tokens; under a lower cap a reply would be cut off, and still be paid for
 BAD_REASONING = (
     r"signature|thinking.{0,40}block|encrypted.content|reasoning.(item|content|details)|'reasoning'"
 )
@@ -30,7 +30,8 @@ class ModelOptions:
         preset, params, family = target.preset, target.settings.params, family_of(model_id)
         stated = stated_cap_field(params)
         self.origin = target.origin(model_id)
-        # An output cap in `params:` is taken out here, so that it is sent under this wire's name for it.
+        # An output cap in `params:` is taken out here, so that it is sent under the field name that this API
+        # format uses.
         self.params = preset.params | {field: value for field, value in params.items() if field != stated}
         self._cap_is_stated = stated is not None
         self._search_tool = preset.search_tool(target.format)
@@ -52,7 +53,8 @@ class ModelOptions:
 
     def _for_model(self, request: ModelRequest) -> RequestOptions:
         if request.web_search and self._search_tool:
-            # Some vendors refuse a search beside an enforced schema, which is in the prompt anyway.
+            # Some vendors refuse a request with both web search and an enforced schema. So the schema is not
+            # enforced here; the prompt still states it.
             return replace(self.defaults, effort=self._effort(request.effort), search_tool=self._search_tool)
         if request.effort is None and request.schema is None:
             return self.defaults

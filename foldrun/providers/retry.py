@@ -12,14 +12,14 @@ from foldrun.providers.errors import Fault
 
 DEFAULT_RETRIES = 6
 LONGEST_BACKOFF = 30
-LONGEST_WAIT = 600  # past this, failing and resuming later beats holding a process open
-COOLDOWN_SECONDS = 60  # after which a provider that stayed down gets another chance
+LONGEST_WAIT = 600  # seconds; if a provider asks for a longer wait, the call fails and can be resumed later
+COOLDOWN_SECONDS = 60  # how long a provider that stayed down is left alone before it is tried again
 # For this long after a pause, fewer calls go out at once than the number that the provider refused.
 CAUTION_SECONDS = 5
 # The retries after server errors that all callers may make together, until one of them gets a reply.
 SHARED_RETRIES = 64
-# A busy answer that other calls caused does not use up a retry, but only this many times. Otherwise a request
-# that is always refused for its size would be retried for as long as others are served.
+# A "busy" error that other calls caused does not count as a retry, up to this many times. Without the cap, a
+# request that is always refused for its size would be retried for as long as other calls succeed.
 MOST_FREE_RETRIES = 50
 
 
@@ -28,7 +28,8 @@ def delay_after(fault: Fault, retries_made: int, retries: int) -> float | None:
     if not fault.retryable or retries_made >= retries:
         return None
     if fault.wait is not None:
-        # Never early, and spread out, so that a fan-out does not come back all at once.
+        # Wait at least as long as the provider asked, plus a random part, so that a fan-out's calls do not
+        # all retry at once.
         return fault.wait * uniform(1, 1.1) if fault.wait <= LONGEST_WAIT else None
     return min(_first_delay(fault) * 2.0 ** min(retries_made, 16), LONGEST_BACKOFF) * uniform(0.75, 1)
 
@@ -37,7 +38,7 @@ def _first_delay(fault: Fault) -> float:
     if not fault.reached:
         return 0.1  # an address that answers nothing is usually a mistake, which should be reported soon
     if fault.per_minute:
-        return 2  # so that the default retries outlast the minute
+        return 2  # seconds; the default retries then last until the per-minute limit resets
     return 0.5 if fault.kind == "busy" else 0.25
 
 
@@ -46,7 +47,8 @@ class Limiter:
 
     def __init__(self, ceiling: int) -> None:
         self.ceiling = self.limit = ceiling
-        self.generation = 0  # counts the halvings, so that calls which are refused together cause only one
+        # Counts how often the limit was halved, so that calls which are refused together halve it only once.
+        self.generation = 0
         self._active = 0
         self._waiting: deque[asyncio.Future[Fault | None]] = deque()
         self._pause: asyncio.TimerHandle | None = None
@@ -141,7 +143,7 @@ class CallQueue:
         self._serial_refusals = 0  # busy answers in a row, with one call at a time
         self._probe: CallTries | None = None
         self._probe_ended = asyncio.Event()
-        self._no_retries_until = 0.0  # after a probe has failed
+        self._no_retries_until = 0.0  # when retries may start again, after the probe call has given up
 
     @contextmanager
     def join(self) -> Iterator[CallTries]:
@@ -200,7 +202,8 @@ class CallQueue:
         wait = fault.wait if fault.wait and fault.wait <= LONGEST_WAIT else 0
         self.limiter.shrink(generation, self.callers, wait)
         if self.callers > 1 and not call.overlapped and fault.retryable:
-            # Even a single call was refused, so the whole queue backs off, and gives up, as one caller would.
+            # The provider is busy even with one call at a time. So all waiting calls share one backoff, and
+            # fail together when its retries run out.
             delay = delay_after(fault, self._serial_refusals, self._retries)
             self._serial_refusals += 1
             if delay is None and self._retries:

@@ -9,9 +9,9 @@ from collections import Counter
 from foldrun.messages import ModelRequest, User
 from foldrun.providers.errors import Fault
 
-MANY = 4  # calls at once; with fewer, the CPU that streams take does not matter
+MANY = 4  # calls at once; with fewer, every call is streamed, since the CPU cost of that does not matter
 PROOF = 16  # quick replies to similar requests, after which such requests are no longer streamed
-QUICK_SECONDS = 15  # a quarter of the minute that common proxies wait
+QUICK_SECONDS = 15  # the slowest reply that counts as quick: a quarter of common proxies' 60 s timeout
 
 
 class StreamChoice:
@@ -21,7 +21,8 @@ class StreamChoice:
         self._always = always
         self._quick: Counter[int] = Counter()
         self._slow: set[int] = set()
-        self._has_tried = self._is_proven = False  # one call finds out whether the server can do without
+        # One unstreamed call is tried first. The others stay streamed until it has succeeded.
+        self._has_tried = self._is_proven = False
 
     def streams(self, request: ModelRequest, calls_at_once: int) -> bool:
         if calls_at_once < MANY:

@@ -15,7 +15,7 @@ from foldrun.diagnostics import UserError
 from foldrun.providers.choice import MissingKey, Variables, choose
 from foldrun.workspace.names import VARIABLE
 
-GATEWAY_VERSION = "2023-06-01"  # the Messages version that every server knows
+GATEWAY_VERSION = "2023-06-01"  # the version of Anthropic's Messages API that every server accepts
 
 
 class Target(Struct, frozen=True, kw_only=True):
@@ -25,7 +25,7 @@ class Target(Struct, frozen=True, kw_only=True):
     preset: Preset
     format: Format
     base_url: str  # empty for the embedded model, whose address is known only once it has started
-    headers: dict[str, str]  # all but the key's
+    headers: dict[str, str]  # every header but the one that carries the API key
     key: str | None
     token_command: str | None
     auth: tuple[Auth, ...]  # the ways to send the key, in the order in which they are tried
@@ -43,7 +43,8 @@ class Target(Struct, frozen=True, kw_only=True):
     def origin(self, model_id: str) -> str:
         """Names the server and model that a reply came from, since its reasoning is valid only there."""
         address = urlsplit(self.base_url)
-        # A gateway tells its vendors apart by path. The path may be private, so only a checksum is kept.
+        # A gateway may serve several vendors under different URL paths, so the path is part of the origin. It
+        # may be private, so only its checksum is kept.
         path = crc32(address.path.rstrip("/").removesuffix("/v1").encode(errors="replace"))
         return f"{self.format} {address.netloc or self.name}{f'/{path:x}' if path else ''} {model_id}"
 

@@ -22,7 +22,8 @@ def with_valid_calls(messages: Sequence[Message], id_pattern: str) -> list[Messa
     """Each call gets a well-formed name, and an id of its own that matches the pattern."""
     repaired: list[Message] = []
     used: set[str] = set()
-    unanswered: defaultdict[str, deque[str]] = defaultdict(deque)  # the ids as sent, by the id as written
+    # For each tool-call id that the model wrote, the ids sent in its place that still await their result.
+    unanswered: defaultdict[str, deque[str]] = defaultdict(deque)
     for message in messages:
         if isinstance(message, Assistant) and message.calls:
             calls = []

@@ -24,8 +24,8 @@ class Transport:
     def __init__(self, base_url: str, patience: float | None, *, use_proxy: bool = True) -> None:
         self.base_url, self._patience = base_url, patience
         self._proxy = proxy_for(base_url) if use_proxy else ""
-        # The variables that name certificates, then "" for the system's. They are tried in turn and not
-        # merged, since libcurl would then load them all again for each connection.
+        # The sources of CA certificates: each variable that is set, then "" for the system's. They are tried
+        # in turn and not merged, since libcurl would then load them all again for each connection.
         self._trusted = [*filter(os.environ.get, CA_VARIABLES), ""]
         self._connections: Connections | None = None
 

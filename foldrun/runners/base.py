@@ -28,7 +28,7 @@ class GrantedServer(Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     url: str | None = None
     headers: dict[str, str] = {}
-    only: tuple[str, ...] = ()  # if any, its other tools are not granted
+    only: tuple[str, ...] = ()  # the server's tools that are granted; empty grants them all
     denied: tuple[str, ...] = ()
 
 
@@ -48,7 +48,7 @@ class CliCall(Struct, frozen=True, kw_only=True):
     readable: tuple[Path, ...] = ()  # real folders that links in `cwd` lead to
     writable: tuple[Path, ...] = ()
     locked: tuple[Path, ...] = ()  # read-only, though inside a writable folder
-    hidden: tuple[Path, ...] = ()  # out of reach, but for the readable and writable folders in them
+    hidden: tuple[Path, ...] = ()  # unreadable, except for `readable` and `writable` folders inside them
     toolchains: tuple[Path, ...] = ()  # what the programs on PATH need to read
     entries: Callable[[Path], Sequence[Path]] = lambda folder: ()  # lists a folder, without its links
     settings: str = ""  # the text of the runner's `settings_file`
@@ -58,7 +58,7 @@ class CliCall(Struct, frozen=True, kw_only=True):
     session: str | None = None  # the id of the session to resume
     fork: bool = False  # resume a copy, and leave `session` as it is
     own_session: bool = True  # False when `session` is the user's, kept wherever the CLI keeps them
-    carry: Json = None  # from the report of the session's last call
+    carry: Json = None  # `CliReport.carry` from the session's previous call
 
     @property
     def granted_folders(self) -> tuple[Path, ...]:
@@ -77,7 +77,8 @@ class CommandLine(Struct, frozen=True, kw_only=True):
     interactive: bool = False  # stdin stays open until the reader signals CloseStdin
 
 
-# Takes the auth command's exit code (None if it has none), its output and its variables. None is unknown.
+# Tells whether a CLI is signed in, or returns None if that is unknown. It takes the exit code of the CLI's
+# auth command (None if it has no such command), that command's output and the environment variables.
 SignInCheck = Callable[[int | None, str, Mapping[str, str]], bool | None]
 
 
@@ -92,21 +93,23 @@ class Runner(Struct, frozen=True, kw_only=True):
     install: str = ""  # how to get it
     command: Callable[[CliCall], CommandLine]
     reader: Callable[[CliCall], OutputReader]
-    # Why it cannot be held to exactly these built-in grants, or None if it can.
+    # Returns why the CLI cannot be limited to exactly the given built-in tools, or None if it can.
     cannot_enforce: Callable[[Sequence[str]], str | None]
     tiers: Mapping[str, str] = {}  # its own names for fast, default and max
     slash: str = "/{plugin}-{command}"  # its spelling of /plugin:command
     variables: tuple[str, ...] = ()  # prefixes of the user's variables that it needs, such as its key
-    settings_file: Callable[[Mapping[str, str]], Path] | None = None  # the user's, given their variables
+    # Finds the user's settings file for this CLI, given their environment variables.
+    settings_file: Callable[[Mapping[str, str]], Path] | None = None
     takes_effort: bool = False
     takes_servers: bool = False
     urls_in_argv: bool = False  # MCP addresses go in argv, where every user of the machine can read them
-    reads_by_shell: bool = False  # it has no file tools, so any of them grants a shell
+    reads_by_shell: bool = False  # it has no file tools, so granting any file tool gives it a shell
     hides_templates: bool = False  # its sandbox cannot tell a template such as .env.example from a key file
     resumes: bool = False
     forks: bool = False
     steers: bool = False  # it takes messages while it works
-    reports_work: bool = False  # it signals ToolCalled and ModelReplied, so soft limits can hold
+    # It signals ToolCalled and ModelReplied, so foldrun can count its calls and turns.
+    reports_work: bool = False
     reports_cost: bool = False
     version_arguments: tuple[str, ...] = ("--version",)
     auth_arguments: tuple[str, ...] | None = None

@@ -43,7 +43,7 @@ def command(call: CliCall) -> CommandLine:
     argv += ["--replay-user-messages", "--tools", ",".join(tool for tool in TOOLS if tool in call.tools)]
     argv += ["--permission-mode", "dontAsk", "--setting-sources", "", "--settings", str(settings)]
     argv += ["--strict-mcp-config", "--mcp-config", str(servers)]
-    # With a snapshot, a fork would keep the system prompt of the agent that began the session.
+    # Snapshots are turned off, or a forked session would keep the system prompt of the agent that began it.
     argv += ["--append-system-prompt-file", str(system), "--system-prompt-snapshot", "off"]
     argv += [f"--model={call.model}"] if call.model else []
     argv += [f"--effort={call.effort}"] if call.effort else []
@@ -80,7 +80,8 @@ def _message(text: str, **more: Json) -> str:
 def _server(server: GrantedServer) -> dict[str, Json]:
     if server.url:
         return {"type": "http", "url": server.url, "headers": server.headers, "alwaysLoad": True}
-    env = dict.fromkeys(KEY_NAMES, "") | server.env  # or the server would inherit Claude Code's keys
+    # The API key variables are set to empty, or the server would inherit them from Claude Code.
+    env = dict.fromkeys(KEY_NAMES, "") | server.env
     return {"command": server.command[0], "args": server.command[1:], "env": env, "alwaysLoad": True}
 
 
@@ -105,7 +106,8 @@ def _permissions(call: CliCall) -> dict[str, list[str]]:
             allow.append(f"Edit({_pattern(call.cwd)}/*/**)")
     hidden = [_pattern(path) for top in call.hidden for path in _all_but(top, granted, call)]
     hidden += [f"{_pattern(folder)}/**/{name}" for folder in granted for name in (*KEY_FILES, *KEY_FOLDERS)]
-    # Each run's scratch/ holds secrets. This pattern also hides those made after the listing above.
+    # Every run's scratch/ folder holds secrets. This pattern hides them all, even for runs that start after
+    # the hidden paths above were listed.
     hidden.append(f"{_pattern(call.scratch.parent.parent.parent)}/*/{call.scratch.parent.name}")
     deny = [f"{tool}({pattern})" for pattern in hidden for tool in ("Read", "Edit")]
     deny += [f"Edit({_pattern(path)})" for top in call.locked for path in _all_but(top, call.writable, call)]
@@ -149,7 +151,7 @@ class ClaudeReader(EventReader):
     def __init__(self, call: CliCall) -> None:
         self._id_prefix = call.new_session
         self._steered = 0
-        self._unechoed: set[str] = set()  # the ids of steering messages that it has yet to take up
+        self._unechoed: set[str] = set()  # ids of steering messages that Claude Code has not yet echoed back
         self._last_reply: str | None = None
 
     def event(self, event: dict[str, Json]) -> Signals:
@@ -179,7 +181,8 @@ class ClaudeReader(EventReader):
         return [*calls, ModelReplied()]
 
     def _on_result(self, result: dict[str, Json]) -> Signals:
-        # The result's other totals include the earlier calls of a resumed or forked session.
+        # Only the usage since the last result is counted: the other totals include the earlier calls of a
+        # resumed or forked session.
         for used in (result.get("model_usage_since_last_result") or {}).values():
             self.count(usage_of(*(used[name] for name in COUNTS)), used.get("costUSD"))
         if result.get("is_error"):

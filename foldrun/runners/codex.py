@@ -43,7 +43,8 @@ def cannot_enforce(tools: Sequence[str]) -> str | None:
 
 def command(call: CliCall) -> CommandLine:
     env: dict[str, str] = {}
-    # Unlike developer_instructions, this file is read again by a fork, and stays out of argv.
+    # The system prompt goes in a file. Unlike the developer_instructions setting, a file is read again by a
+    # forked session, and does not show in the command line.
     files = {call.scratch / "system.md": call.system}
     settings = _kept_settings(call, env) | _grants(call)
     settings["model_instructions_file"] = str(call.scratch / "system.md")
@@ -75,7 +76,7 @@ def _kept_settings(call: CliCall, env: dict[str, str]) -> dict[str, Json]:
     try:
         user = tomllib.loads(call.settings)
     except tomllib.TOMLDecodeError as error:
-        # Going on without it would send the prompt to another provider than the user's.
+        # Ignoring the file could send the prompt to a provider other than the one that it names.
         raise UserError(f"codex's config.toml cannot be read: {error}", "correct that file") from None
     kept = {name: user[name] for name in KEPT_SETTINGS if name in user}
     name = kept.get("model_provider", "")
@@ -123,7 +124,9 @@ def _folders(call: CliCall) -> dict[str, Json]:
     """
     writable = call.writable if {"Bash", *WRITE_TOOLS} & set(call.tools) else ()
     if writable and any(map(call.cwd.is_relative_to, call.hidden)):
-        writable += (call.cwd,)  # it holds only links, and a patch's path is also checked as written
+        # `cwd` holds only symlinks, but Codex checks a patch's path as written as well as resolved, so `cwd`
+        # must be writable too.
+        writable += (call.cwd,)
     granted = call.granted_folders
     rules = dict.fromkeys((*call.toolchains, *granted, *call.locked), "read")
     rules |= dict.fromkeys(writable, "write")
@@ -133,7 +136,8 @@ def _folders(call: CliCall) -> dict[str, Json]:
         if not inside or any(rules[outer] == "write" for outer in enclosing):
             rules |= {hidden: "deny"} | dict.fromkeys(inside, "write")
             continue
-        for outer in enclosing:  # in its place, grant all that it holds but the hidden path
+        # Replace each enclosing folder's rule with rules for everything in it except the hidden path.
+        for outer in enclosing:
             del rules[outer]
             for parent in (parent for parent in hidden.parents if parent.is_relative_to(outer)):
                 beside = (entry for entry in call.entries(parent) if not hidden.is_relative_to(entry))
@@ -186,7 +190,9 @@ class CodexReader(EventReader):
             case "turn.completed":
                 self.finished, self.error = True, None
                 self.carry = [event["usage"].get(name, 0) for name in COUNTS]
-                if self._earlier_totals:  # without them, this call's share is unknown
+                # Codex reports totals for the whole session, so this call's usage is known only if the
+                # earlier totals are.
+                if self._earlier_totals:
                     totals = zip(self.carry, self._earlier_totals, strict=True)
                     spent: list[Json] = [max(now - earlier, 0) for now, earlier in totals]
                     self.count(Usage(*spent))

@@ -36,7 +36,9 @@ def command(call: CliCall) -> CommandLine:
         for folder in call.granted_folders:
             argv += ["--include-directories", str(folder)]
     prompt, instructions = call.prompt, call.system
-    if "@" in prompt and "Read" not in call.tools:  # gemini attaches each @path, whatever the policy
+    # Gemini attaches the file at each @path in a prompt, whatever the policy says. So @ is escaped for an
+    # agent that may not read files.
+    if "@" in prompt and "Read" not in call.tools:
         prompt, instructions = prompt.replace("@", "\\@"), f"{instructions}\n\n{ESCAPED_AT}"
     return CommandLine(
         argv=tuple(argv),

@@ -59,7 +59,8 @@ def _omp(call: CliCall) -> CommandLine:
     tools = ",".join(OMP_TOOLS[tool] for tool in call.tools if tool in OMP_TOOLS)
     system = call.scratch / "system.md"
     argv = ["omp", "-p", "--mode", "json"]
-    argv += option("--tools", tools) or ["--no-tools"]  # on every call, since a resumed session forgets them
+    # The tools are named on every call, since a resumed session forgets them.
+    argv += option("--tools", tools) or ["--no-tools"]
     argv += ["--append-system-prompt", str(system), "--session-dir", str(call.sessions)]
     argv += _model_options(call) + option("-r", call.session)
     return CommandLine(argv=tuple(argv), stdin=call.prompt, files={system: call.system})
@@ -265,7 +266,7 @@ RUNNERS = (
         reports_work=True,
         reports_cost=True,
     ),
-    Runner(  # it leaves the cost out when it knows no price, so a budget cannot rest on it
+    Runner(  # openclaw reports no cost when it knows no price, so a budget cannot rely on it
         name="openclaw",
         program="openclaw",
         install="npm install -g openclaw",

@@ -45,7 +45,7 @@ def command(call: CliCall) -> CommandLine:
     settings, model = call.scratch / "opencode.json", call.qualified_model
     argv = ["opencode", "run", "--format", "json", "--pure", "--dir", str(call.cwd), "--agent", AGENT]
     argv += ["--print-logs", "--log-level", "ERROR"]  # some causes are only logged
-    argv += ["--title", AGENT]  # or it would pay a model to think of one
+    argv += ["--title", AGENT]  # without a title, opencode makes a paid model call to write one
     argv += [f"--model={model}"] if model else []
     argv += option("--variant", call.effort)
     argv += [f"--session={call.session}"] if call.session else []
@@ -68,7 +68,7 @@ def _settings(call: CliCall) -> dict[str, Json]:
         "share": "disabled",
         "autoupdate": False,
         "snapshot": False,
-        # Both start programs, which only a grant of Bash may do.
+        # Formatters and language servers start programs, which an agent may do only through Bash.
         "formatter": False,
         "lsp": False,
     }
@@ -109,12 +109,13 @@ def cannot_enforce(tools: Sequence[str]) -> str | None:
 
 
 def is_signed_in(code: int | None, output: str, env: Mapping[str, str]) -> bool | None:
-    # A key in its settings file is not listed, so an empty list proves nothing.
+    # opencode does not list an API key that is in its settings file, so an empty list does not prove that it
+    # is signed out.
     return True if code == 0 and re.search(r"\b[1-9]\d* (credential|environment variable)", output) else None
 
 
 class OpencodeReader(EventReader):
-    _log_reference: str | None = None  # finds the cause of `error` in stderr
+    _log_reference: str | None = None  # a reference by which the cause of `error` is found in stderr
 
     def event(self, event: dict[str, Json]) -> Signals:
         part = event.get("part") or {}
@@ -155,7 +156,7 @@ RUNNER = Runner(
     variables=("OPENCODE_", *PROVIDER_VARIABLES),
     takes_effort=True,
     takes_servers=True,
-    resumes=True,  # it cannot fork: a copy ignores --dir, and never exits
+    resumes=True,  # but not `forks`: a forked opencode session ignores --dir, and never exits
     reports_work=True,
     reports_cost=True,
     auth_arguments=("providers", "list"),

@@ -29,7 +29,8 @@ from foldrun.runners.output import (
 TOOLS = {"Read": "read", "Glob": "find", "Grep": "grep", "Write": "write", "Edit": "edit", "Bash": "bash"}
 QUESTIONS = ("select", "confirm", "input", "editor")
 
-# pi has no flag for MCP servers, and its file tools reach every path. An extension can do both.
+# pi has no flag for MCP servers, and its file tools can reach every path. This extension adds the servers and
+# limits the paths.
 EXTENSION = r"""
 import { existsSync, lstatSync, realpathSync } from "node:fs";
 import { basename, dirname, join, resolve, sep } from "node:path";
@@ -83,7 +84,8 @@ def command(call: CliCall) -> CommandLine:
     if call.model:
         argv += ["--model", call.model, *option("--provider", call.provider)]
     argv += option("--thinking", call.effort)
-    # Resuming is a fork too. Otherwise pi would go back to the session's first folder, or start an empty one.
+    # A session is always resumed by forking it. Otherwise pi would go back to the folder where the session
+    # began, or start an empty session.
     argv += ["--session-id", call.new_session, *option("--fork", call.session)]
     argv += ["--session-dir", str(call.sessions)] if call.own_session else []
     return CommandLine(
@@ -150,7 +152,7 @@ class PiReader(EventReader):
         self.model = message.get("model")
         stop, blocks = message.get("stopReason"), message["content"]
         self.text = "".join(block["text"] for block in blocks if block["type"] == "text")
-        # A reply that follows a failure is a retry that worked.
+        # pi retries failed requests itself, so a good reply clears the error of an earlier one.
         self.error = str(message.get("errorMessage") or stop) if stop in ("error", "aborted") else None
         self.finished = not any(block["type"] == "toolCall" for block in blocks)
         return () if self.finished else [ModelReplied()]
@@ -177,7 +179,7 @@ class RpcReader(PiReader):
             case "extension_ui_request" if event.get("method") in QUESTIONS:  # nobody is there to answer
                 return [WriteStdin(_request("extension_ui_response", id=event["id"], cancelled=True))]
         signals = super().event(event)
-        # The session is not on disk before its first reply.
+        # pi saves a session only after its first reply, so it is not reported as resumable before then.
         if self.model and self._session_name and not self.session:
             return [*self.open_session(self._session_name), *signals]
         return signals
@@ -188,7 +190,8 @@ class RpcReader(PiReader):
             return [CloseStdin()]
         if event["command"] == "get_state":
             file = event["data"]["sessionFile"]
-            # A fork of the user's session lies among the user's, where only its path finds it.
+            # A fork of the user's own session is saved among the user's sessions, where pi finds it only by
+            # its path and not by its id.
             is_own = Path(file).parent == self._sessions_folder
             self._session_name = event["data"]["sessionId"] if is_own else file
             return ()
@@ -205,7 +208,8 @@ class RpcReader(PiReader):
         return () if self._is_working or self._unanswered else [CloseStdin()]
 
     def steer(self, text: str) -> WriteStdin | None:
-        # Unlike a `steer` request, this is not lost if pi has just finished: it starts pi again.
+        # This is a `prompt` request and not a `steer` request, which would be lost if pi had just finished. A
+        # `prompt` starts pi again.
         request = _request("prompt", id="steer", message=text, streamingBehavior="steer")
         return WriteStdin(request) if self._is_working else None
 

@@ -47,7 +47,8 @@ def create_workspace(folder: Path, sample: str, *, github: bool) -> tuple[list[s
         files[f"agents/{_FIRST_AGENT}/agent.md"] = _render("agent.md", name=_FIRST_AGENT).encode()
     else:
         files = dict(_sample_files(_SAMPLES / "examples" / sample, (".",)))
-        files[f"README.{sample}.md"] = files.pop("README.md")  # a repository has a README of its own
+        # The sample's README is renamed, since the user's repository may already have one.
+        files[f"README.{sample}.md"] = files.pop("README.md")
     files[".gitignore"] = _render("gitignore").encode()
     files[".prettierignore"] = _render("prettierignore").encode()
     if github:

@@ -34,13 +34,13 @@ log = logging.getLogger("foldrun.server")
 def listen(root: Path, host: str, port: int, names: Sequence[str]) -> None:
     _allow_many_files()
     background, sign_in = BackgroundRuns(root, run_service), SignIn()
-    background.journal()  # an unusable journal is refused before the port opens
+    background.journal()  # opened now, so that an unusable journal stops the server before it listens
     app = _create_app(background, sign_in, [host, *names])
     listener = _bind(host, port)
     shown = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
     shown = f"[{shown}]" if ":" in shown else shown
     url = f"http://{shown}:{listener.getsockname()[1]}"
-    # For `token link`, which runs in another process.
+    # The address is saved for the `token link` command, which runs in another process.
     tokens.address_file(root).write_text(os.environ.get("FOLDRUN_PUBLIC_URL") or url, encoding="utf-8")
     print(f"Serving {root} at {url}\nSign in to the console, once: {url}{sign_in.path}", flush=True)
     _log_to_stderr()
@@ -64,7 +64,8 @@ def _bind(host: str, port: int) -> socket.socket:
             hint = "end the program that has it, or give another --port; --port 0 picks a free one"
             raise UserError(f"port {port} of {host} is in use", hint) from None
         raise UserError(f"cannot listen on {host} port {port}: {error}", "try --port or --host") from None
-    # Accepted sockets inherit this; without it, a reply's body waits for the header's acknowledgement.
+    # Accepted sockets inherit TCP_NODELAY. Without it, a reply's body is held back until the client
+    # acknowledges the headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 

@@ -33,7 +33,8 @@ def error_page(request: Request, status: int, message: str, heading: str = "") -
 
 def _header(request: Request) -> dict[str, object]:
     """Who is signed in, since that is often why a page is refused."""
-    with suppress(UserError):  # the error may be that the journal is unusable
+    # The error being shown may be that the journal, which is read here, is unusable.
+    with suppress(UserError):
         if caller := caller_of(request):
             workspace = request.app.state.background.journal().root.name
             return {"signed_in": caller.name, "section": "", "workspace": workspace, "waiting_count": 0}

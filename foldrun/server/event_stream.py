@@ -122,7 +122,8 @@ class _StreamReader:
                     yield f"id: {event.seq}.{index}\n".encode() + _frame("trace", data)
 
     def _steps(self, journal: Journal) -> Iterator[bytes]:
-        # While keys from an earlier query are being sent, other steps may change, so query again afterwards.
+        # The steps that an earlier query found changed are sent first. Others may change meanwhile, so
+        # `is_behind` causes another query afterwards.
         self.is_behind = bool(self._changed)
         if not self._changed:
             steps = reversed(queries.step_statuses(journal, self.run).items())

@@ -117,7 +117,7 @@ def _unset_secrets(plan: Plan) -> list[str]:
 
 
 def _zone(workspace: Workspace, definition: Definition) -> ZoneInfo:
-    with suppress(KeyError, ValueError, OSError):  # `check` reports it
+    with suppress(KeyError, ValueError, OSError):  # `foldrun check` reports an invalid time zone
         return ZoneInfo(definition.settings.timezone or workspace.defaults.settings.timezone or "UTC")
     return ZoneInfo("UTC")
 

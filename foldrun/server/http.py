@@ -139,7 +139,8 @@ async def on_error(request: Request, error: Exception) -> Response:
         response = await run_in_threadpool(error_page, request, status, message)
     else:
         response = as_json(problem, status, error.headers if isinstance(error, HTTPException) else None)
-    response.headers.update(SECURITY_HEADERS)  # the reply to a bug does not pass through the middleware
+    # The reply to an unhandled exception bypasses the middleware that adds these headers.
+    response.headers.update(SECURITY_HEADERS)
     return response
 
 

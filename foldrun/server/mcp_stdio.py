@@ -83,7 +83,8 @@ class _FlowServer:
         self._journal, self._root, self._only = journal, journal.root, only
         self._tasks: set[asyncio.Task[Any]] = set()
         self._changes = InMemorySubscriptionBus()
-        self._lister: ServerSession | None = None  # set once the client has a list that can go stale
+        # The client's session, set once it has listed the tools. It is told when the list changes.
+        self._lister: ServerSession | None = None
 
     async def serve(self) -> None:
         server: Server[Any] = Server(
@@ -97,7 +98,8 @@ class _FlowServer:
         announcer = asyncio.create_task(self._announce_edits())
         options = server.create_initialization_options(NotificationOptions(tools_changed=True))
         try:
-            # The SDK moves the protocol to private descriptors, so nothing that is printed can spoil it.
+            # The MCP SDK moves the protocol off stdin and stdout to its own file descriptors, so a stray
+            # print cannot corrupt it.
             async with stdio_server() as (incoming, outgoing):
                 with redirect_stdout(sys.stderr):
                     await server.run(incoming, outgoing, options)
@@ -140,10 +142,12 @@ class _FlowServer:
             request = RunRequest(
                 target=plan.target, origin="MCP client", task=task, inputs=inputs, typed=True
             )
-            # In a task of its own, which outlives a cancelled call for as long as stopping takes.
+            # The run has its own asyncio task, so that it can still stop cleanly after the client cancels the
+            # call.
             work = self._spawn(run_service(self._root, progress).start(request))
             try:
-                # A run at rest has only its notifications left, and the answer does not wait for them.
+                # Once the run has ended or parked, its task only sends notifications, so the answer does not
+                # wait for the task.
                 while not work.done() and not (progress.run_id and self._is_at_rest(progress.run_id)):
                     await asyncio.wait([work], timeout=PROGRESS_SECONDS)
                     await progress.report(context.session)
@@ -164,7 +168,8 @@ class _FlowServer:
         if not work.done():
             self._journal.ask_to_stop(run_id)
             await asyncio.wait([work])
-        # It may have parked just before, and the client will never learn its id.
+        # The run may have parked just before the request to stop. It is stopped too, since the client never
+        # learns its id and so could not resume it.
         if self._journal.summary(run_id).status == "parked" and control.stop(self._journal, run_id):
             await run_service(self._root, lambda _: None).finish_stopped(run_id)
 
@@ -195,6 +200,7 @@ class _FlowServer:
             ended.add_done_callback(lambda _: signal.raise_signal(number))
 
         for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-            with suppress(NotImplementedError, AttributeError):  # on Windows
+            # Windows supports neither SIGHUP nor these handlers.
+            with suppress(NotImplementedError, AttributeError):
                 number = getattr(signal, name)
                 asyncio.get_running_loop().add_signal_handler(number, end, number)

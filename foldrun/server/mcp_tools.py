@@ -85,7 +85,8 @@ def _tool(name: str, flow: Flow) -> types.Tool:
 def _property(key: str, schema: dict[str, Json]) -> dict[str, Json]:
     if schema.get("type") == "file":
         return _FILE | {"description": f"{schema.get('description', '')} {_FILE['description']}".strip()}
-    # With an id of its own, a `$ref` to "#/..." still starts from this schema, and not from the tool's.
+    # This schema is nested in the tool's schema. An `$id` makes a `$ref` to "#/..." still resolve within this
+    # one.
     return {"$id": f"urn:input:{key}"} | schema if '"$ref"' in encode(schema) else schema
 
 
@@ -115,7 +116,7 @@ def run_result(run: RunSummary, *, is_error: bool = False) -> types.CallToolResu
 
 
 def refusal(error: UserError) -> types.CallToolResult:
-    # A hint that names a flag is for the command line.
+    # A hint that names a command-line flag is left out, since an MCP client cannot use it.
     lines = [error.message, "" if "--" in error.hint else error.hint]
     if isinstance(error, CheckFailed):
         errors = [finding for finding in error.findings if finding.severity == "error"]

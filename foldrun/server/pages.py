@@ -80,7 +80,8 @@ def page_route(path: str, view: Callable[[PageRequest], str]) -> Route:
         except HTTPException as error:
             return error_page(request, error.status_code, error.detail)
         except NoSuchRun as error:
-            return error_page(request, 404, error.message)  # its hint is for the command line
+            # The error's hint is left out, since it is meant for the command line.
+            return error_page(request, 404, error.message)
         except UserError as error:
             return error_page(request, 503, str(error))
 

@@ -32,7 +32,8 @@ class SignIn:
 
     def _sign_in(self, request: Request) -> Response:
         journal, code = request.app.state.background.journal(), request.query_params.get("code", "")
-        # Mail scanners and chat programs fetch every link, so only the page's button uses one up.
+        # A sign-in link works once, and mail scanners and chat programs fetch every link. So a GET only shows
+        # a button, and the button's POST uses the link up.
         is_pressed = request.method == "POST"
         if not is_pressed and (self._is_own(code) or tokens.is_unused_link(journal, code)):
             return HTMLResponse(render("sign_in", is_offered=True))

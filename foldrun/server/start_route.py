@@ -54,7 +54,8 @@ async def start(request: Request) -> Response:
 def _new_run(form: StartForm, declared: dict[str, Schema]) -> NewRun:
     errors, inputs, sample = {}, {}, form.sample.strip()
     if sample and not re.fullmatch(r"[1-9][0-9]{0,8}", sample):
-        errors[":sample"] = "Enter a whole number from 1, or leave it empty."  # no input's name has a colon
+        # The colon keeps this key apart from the errors of inputs, whose names have none.
+        errors[":sample"] = "Enter a whole number from 1, or leave it empty."
     try:
         inputs = read_fields(declared, form.fields)
     except FormErrors as error:

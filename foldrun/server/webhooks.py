@@ -43,7 +43,8 @@ async def receive_webhook(request: Request) -> Response:
             number = triggers.add_fire(journal, received, "skipped", "GitHub's ping only tests the address")
         else:
             number = enqueue(journal, received, flows.overlap(flow.name))
-    # The fire is already queued, and an error reply would make the sender deliver it again.
+    # An error in starting the run is not returned: the delivery is already queued, and an error reply would
+    # make the sender repeat it.
     with suppress(UserError):
         await start_queued(background, journal, flows, flow.name)
     fire = triggers.fire_numbered(journal, number)
@@ -78,7 +79,7 @@ def _delivery_hash(request: Request, flow: FlowSettings, text: str) -> str | Non
 
 def _masked(root: Path, flow: str, secrets: Secrets, text: str) -> str:
     """Mask the flow's secrets in the body, since it is stored in the journal while it is queued."""
-    with suppress(UserError):  # a broken flow is reported when the fire is started
+    with suppress(UserError):  # a broken flow is reported later, when the queued run starts
         secrets.declare(secrets_used(checked_plan(root, f"flow:{flow}")[0].flow))
     return secrets.mask(text)
 

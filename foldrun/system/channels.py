@@ -26,7 +26,7 @@ _NOT_REACHED = (
 
 class Undelivered(Struct, frozen=True):
     words: str
-    may_retry: bool = False  # never after a silence, when the message may have arrived
+    may_retry: bool = False  # False after a timeout, since the message may have arrived
 
 
 def inert(text: str, limit: int) -> str:
@@ -35,7 +35,8 @@ def inert(text: str, limit: int) -> str:
         (text if len(text) <= 20 * limit else f"{text[: 10 * limit]} … {text[-10 * limit :]}").split()
     )
     line = "".join(each for each in line if unicodedata.category(each) not in ("Cc", "Cf", "Cs"))
-    # Services act on @name, on <!channel>, <@id>, <at> and <url|label>, and on [label](url).
+    # Chat services turn @name, <!channel>, <@id>, <at>, <url|label> and [label](url) into mentions or links,
+    # so these forms are broken up.
     line = re.sub(r"<(?! )", "‹", line).replace("@", "@\N{ZERO WIDTH SPACE}").replace("](", "] (")
     # The end is kept, since a traceback or a script's output gives its cause last.
     return line if len(line) <= limit else f"{line[: limit // 2 - 3]} … {line[-(limit // 2) :]}"
@@ -87,7 +88,8 @@ def _post(service: "NotifyBase", title: str, body: str, kind: str) -> Undelivere
         if result:
             return None
         entries = list(result.logs())
-    # Debug entries quote the message, which may itself speak of a status.
+    # The status is not looked for in debug entries: they quote the notification's text, which could itself
+    # hold "error=500".
     warnings = " ".join(entry.message for entry in entries if entry.level != "DEBUG")
     if status := re.search(r"error=(\d{3})\b", warnings):
         return Undelivered(f"it answered with status {status[1]}", status[1] in _BUSY_STATUSES)

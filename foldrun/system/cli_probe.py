@@ -31,7 +31,7 @@ class Probe(Struct, frozen=True):
     version: str | None = None
     authenticated: bool | None = None  # None when only a run can tell
     usable: bool = False  # nothing is known to stop it
-    problem: str | None = None  # never the CLI's own words, which may hold a key
+    problem: str | None = None  # never quotes the CLI's output, which may hold an API key
 
 
 def cli_environment(runner: Runner, get: Callable[[str], str | None] = os.environ.get) -> dict[str, str]:

@@ -16,7 +16,8 @@ _SECRET_NAME = lazy_pattern(
     r"(SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?)(_|\d*$)|(KEY|TOKEN|COOKIE)\d*$|_(KEY|TOKEN)_"
     r"|(^|_)(PASS|PW|PAT|PIN|(PIN|PASS)_?CODE|AUTH|SALT)$|_PWD$"
 )
-# The last word of a name says that its value is a setting, as in TOKEN_FILE or SHEET_ID.
+# A variable whose name ends in one of these words holds a setting and not a secret, such as TOKEN_FILE or
+# SHEET_ID.
 _SETTING_NAME = lazy_pattern(
     r"(^|_)(ID|NAME|MODEL|PATH|DIR|FILE|HOST|EMAIL|REGION|BUCKET|VERSION|SHA|COMMIT|BASE_URL|ENDPOINT"
     r"|TYPE|HEADER|PREFIX|LIMIT|TTL|COUNT|BUDGET|SIZE|LENGTH|DAYS|SECONDS"
@@ -162,7 +163,7 @@ def _git_secrets(lines: Iterable[str]) -> Iterator[str]:
     for found in (found for line in lines for found in _GIT_CREDENTIAL.finditer(line)):
         if login := found["login"]:
             user, _, password = login.partition(":")
-            if len(user) >= 20:  # a token may stand in for the user
+            if len(user) >= 20:  # so long a user name may be an access token
                 yield user
             if password:
                 yield password

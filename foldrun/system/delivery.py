@@ -75,7 +75,7 @@ def _obstacle(file: Path, root: Path, name: Path) -> str | None:
 
 def _copy_out(file: Path, target: Path, name: str, ledger: dict[str, str], delivery: Delivery) -> None:
     digest = files.file_digest(file)
-    key = ascii(name)  # a file's name need not be valid Unicode, and JSON must be
+    key = ascii(name)  # escaped, since a file's name may be invalid Unicode, which JSON cannot hold
     present = files.file_digest(target) if target.exists() else None
     if present != digest:
         with files.replacing(target) as draft:

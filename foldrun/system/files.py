@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
-LARGEST_HASHED = 64 * 2**20  # bytes; the version of a larger file is its size and time
+LARGEST_HASHED = 64 * 2**20  # bytes; a larger file's version is its size and time, and not a hash
 _WORTH_CACHING = 2**16  # bytes
 _GENERATED = (".git", ".foldrun", ".venv", "__pycache__", "node_modules")
 

@@ -71,7 +71,8 @@ def hidden_blobs(repository: Path, run: Path) -> list[KeyBlob]:
     """The versions of key files that a confined command may not read."""
     if not (blobs := key_blobs(repository, run)):
         return []
-    # Git stores equal contents once, and a .env may be an unchanged copy of .env.example.
+    # Git stores identical contents as one blob. A .env may be an unchanged copy of .env.example, so a blob
+    # that an ordinary tracked file also has is not hidden.
     staged = (entry.partition("\t") for entry in ls_files(repository, "--stage"))
     contents = {blob.id for blob in blobs}
     public = {
@@ -104,7 +105,8 @@ def objects_without(repository: Path, blobs: list[KeyBlob], view: Path) -> dict[
     with files.lock(view / "lock"):
         files.write_text(view / "info/alternates", f"{objects}/info/masks\n")
         for name in names:
-            # Git needs an object under this name to commit, and does not check a blob's hash for that.
+            # Git cannot commit unless an object with this id exists. It does not check the blob's hash then,
+            # so the mask can be stored under the same id.
             if not (loose := view / "info/masks" / name[:2] / name[2:]).exists():
                 with files.replacing(loose) as draft:
                     draft.write_bytes(mask)

@@ -15,11 +15,13 @@ from foldrun.system.credentials import is_key_file
 SHARED_FOLDERS = ("state", "storage")
 WORKDIR_ALIASES = ("outputs", "inputs", "workspace")  # linked or mounted into a workdir
 SHOWN_IN_WORKSPACE = ("state", "storage", "memory", "knowledge", "skills", "scripts", "outputs")
-DELIVERED_ASIDE = ".outputs-delivered"  # the workspace's outputs/ moves here while a run's link has its name
+# While a run's link takes the name outputs/ in the workspace, the real outputs/ folder is renamed to this.
+DELIVERED_ASIDE = ".outputs-delivered"
 DELIVERY_LOCK = ".foldrun/delivered.lock"  # held while the workspace's outputs/ is filled or renamed
-# This folder of .foldrun/ has a file for each confined command whose links are not yet checked.
+# This folder in .foldrun/ has a file for each sandboxed command, until the symlinks that the command made
+# have been checked.
 UNCHECKED_LINKS = "unchecked"
-RESULTS = "tool-results"  # the folder with the whole text of tool results that were cut
+RESULTS = "tool-results"  # the folder that keeps the full text of tool results that were shortened
 
 DEFINITIONS = ("AGENTS.md", "agents", "flows", "tools", "skills", "evals", "knowledge", ".agents", ".claude")
 # Entries of .git/ that can make git run a program, or read its settings from elsewhere.
@@ -44,7 +46,7 @@ class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
     root: Path
     library: Path | None
     run: Path  # the run's folder
-    folder: Path | None  # the agent's own
+    folder: Path | None  # the agent's own folder, if it has one
     start_folder: Path  # where its processes start, unless it has a workdir
     workdir: Path | None = None
     real_root: Path | None = None  # set in a test run, where `root` is a copy of it
@@ -101,7 +103,8 @@ class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
         candidates = self._candidates(path)
         target = candidates[0]
         if not self.workdir and self.folder and target.is_relative_to(self.folder / "memory"):
-            # memory/ means the nearest one that exists, so a write does not create one for the agent.
+            # A write to memory/ goes to the agent's own memory folder only if that exists, and otherwise to
+            # the workspace's.
             target = target if (self.folder / "memory").is_dir() else candidates[-1]
         return self._allowed(path, target, Access.WRITE)
 
@@ -116,7 +119,8 @@ class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
                 exact, depth = access, len(parts)
             if lowered[: len(parts)] == tuple(name.casefold() for name in parts):
                 folded = access
-        # Many disks ignore letter case, so another spelling may lose a right but never gains one.
+        # Many file systems ignore letter case, so the rules are matched both with and without case, and the
+        # lower access applies.
         return min(exact, folded, self._access_by_name(file, lowered, depth))
 
     def hides_key(self, file: Path) -> bool:
@@ -162,13 +166,15 @@ class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
                 return [self.root / file.relative_to(self.real_root)]
             return [file]
         if alias := self.aliases.get(first.casefold()):
-            # A repository may have an inputs/ or library/ of its own.
+            # The workdir may have its own folder with an alias's name, such as inputs/, so that path is the
+            # second candidate.
             own = [self.workdir / text] if self.workdir and first.casefold() != "outputs" else []
             return [alias / rest, *own]
         if self.workdir:
             return [Path(os.path.normpath(self.workdir / text))]
         if first == "..":
-            # Wherever an agent's file is kept, ../.. is the workspace.
+            # An agent's path that starts with .. is resolved from agents/NAME/, even if the agent is defined
+            # elsewhere. So ../../storage always means the workspace's storage/.
             return [Path(os.path.normpath(self.root / "agents" / self.start_folder.name / text))]
         bases = (self.folder, self.start_folder, self.root) if self.folder else (self.root, self.start_folder)
         return [base / text for base in bases]
@@ -181,7 +187,7 @@ class PathPolicy(Struct, frozen=True, kw_only=True, dict=True):
             inside = lowered[len(self.workdir.parts) :]
             if ".git" in inside:
                 below = inside[inside.index(".git") + 1 :]
-                if below and below[-1] in GIT_CONFIGS:  # it may hold a token
+                if below and below[-1] in GIT_CONFIGS:  # git's config may hold an access token
                     return Access.NONE
                 return Access.READ
         return Access.NONE if ".git" in lowered[depth:] else Access.WRITE

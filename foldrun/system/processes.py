@@ -39,7 +39,7 @@ _START_HINTS = {
 }
 _PIPE_BYTES = 2**16
 
-Stdin: TypeAlias = str | IO[bytes]  # a file is read from where it stands
+Stdin: TypeAlias = str | IO[bytes]  # a file is read from its current position
 
 
 class Finished(Struct, frozen=True):
@@ -183,7 +183,9 @@ async def child_process(
 
     With `by_line`, stdout is read through `lines`, and STDOUT_LIMIT applies to each line.
     """
-    _tell_reaper()  # starts the reaper first, which shortens the time in which the process is unknown to it
+    # The reaper (see _REAPER) is started before the process, to shorten the time in which a crash would leave
+    # the process running.
+    _tell_reaper()
     process = ChildProcess(grace, by_line)
     starting = asyncio.ensure_future(
         asyncio.get_running_loop().subprocess_exec(
@@ -268,7 +270,8 @@ async def within(seconds: float | None, event: asyncio.Event) -> bool:
 
 def _signal_group(leader: int, *, force: bool) -> None:
     if sys.platform == "win32":
-        # `force` may come after the leader has exited, when its id may belong to another process.
+        # A forced kill does nothing on Windows: the leader may have exited by then, and its id may belong to
+        # another process.
         if not force:
             subprocess.run(["taskkill", "/T", "/F", "/PID", str(leader)], capture_output=True, check=False)
     else:
@@ -285,7 +288,8 @@ _live_groups: set[int] = set()
 
 def _tell_reaper() -> None:
     if sys.platform != "win32":
-        with suppress(OSError):  # without a reaper, only a killed foldrun leaves processes behind
+        # The reaper matters only if foldrun itself is killed, so a failure here is ignored.
+        with suppress(OSError):
             _reaper().write(f"{' '.join(f'-{leader}' for leader in _live_groups)}\n".encode())
 
 

@@ -51,8 +51,8 @@ class RunFolder:
         self.outputs = self.path / "outputs"
         self.id, self.test = run_id, test
         self.confine_scripts, self.confine_checks = confine_scripts, confine_checks
-        self.warn: Callable[[str], None] = lambda text: None  # tells the user, and no model
-        self._process_times: list[list[float]] = []  # the start and end of each
+        self.warn: Callable[[str], None] = lambda text: None  # shows a warning to the user, never to a model
+        self._process_times: list[list[float]] = []  # the start and end time of each process
         self._date, self._inputs = date, inputs
         self._worktrees: dict[tuple[Path, str], Worktree] = {}  # by workdir and key
         self.changes = 0  # goes up whenever a tool or a script may have changed a file
@@ -123,7 +123,9 @@ class RunFolder:
         if tree.origin:
             self.secrets.protect_git_config(tree.origin / "config")
         self._worktrees[original, key] = tree
-        await self.copy_branch(tree)  # the branch keeps git from pruning the objects that are borrowed
+        # The worktree reads objects from the real repository. Its branch is copied there at once, so that git
+        # does not prune them.
+        await self.copy_branch(tree)
         return tree
 
     async def copy_branch(self, tree: "Worktree") -> None:
@@ -171,7 +173,7 @@ class RunFolder:
 
     async def aclose(self) -> None:
         """Leave no copy of a key, and copy the branches once more for the steps that were cut short."""
-        if "_copy" in vars(self):  # the cached property has been used
+        if "_copy" in vars(self):  # `_copy` is a cached property, so reading it would make a copy
             self._copy.remove_keys()
         for tree in list(self._worktrees.values()):
             await self.copy_branch(tree)
@@ -197,7 +199,8 @@ class RunFolder:
             given = {"FOLDRUN_INPUTS": inputs}
         if self.test:
             self.complete_test_copy()
-            # The ceiling keeps git in a copy from finding the real repository above it.
+            # GIT_CEILING_DIRECTORIES stops git, run in the test copy, from finding the real repository above
+            # it.
             given |= {"FOLDRUN_TEST": "1", "GIT_CEILING_DIRECTORIES": str(self.path)}
         return {
             **{name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ},

@@ -15,16 +15,18 @@ from foldrun.workspace.limits import dotenv_text
 from foldrun.workspace.names import VARIABLE
 
 MASK = "[masked secret]"
-SHORT = 8  # a shorter value matches only as a whole word
+SHORT = 8  # characters; a shorter secret is masked only where it is a whole word
 
 _PLAIN_RUN = re.compile(r"[A-Za-z0-9]+")
 _JSON_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
-_OTHER_SPELLINGS = {" ": [r"\+"], "\n": [r"\r\n"]}  # in a form's data, and on Windows
+# A space is + in form data, and a line break is CRLF on Windows.
+_OTHER_SPELLINGS = {" ": [r"\+"], "\n": [r"\r\n"]}
 # An escape such as \n or %20 ends in a letter or digit, yet a word may start after it.
 _WORD_START = r"(?:(?<!\w)|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2}))"
 _LINE_WRAP = r"(?:\r?\n|\\n)?"
 _LONGEST_CACHED = 20_000  # characters
-_LONGEST_SPELLING = 12  # of one character: four percent-encoded bytes, or two \u escapes
+# The most characters that one escaped character takes: four percent-encoded bytes, or two \u escapes.
+_LONGEST_SPELLING = 12
 
 
 class SecretPattern:
@@ -32,11 +34,12 @@ class SecretPattern:
 
     def __init__(self, text: str, *, whole_word: bool = False, wraps: bool = False) -> None:
         self._text, self._whole_word, self._wraps = text, whole_word, wraps
-        # Base64 may be wrapped. A line break splits at most one of two short neighbouring stretches,
-        # so a text that holds the secret holds one of them whole.
+        # Base64 may be wrapped over lines. A line break can split only one of the secret's first two short
+        # pieces, so a text that holds the secret holds at least one of them unbroken.
         stretch = min(16, len(text) // 2)
         stretches = (text[:stretch], text[stretch : 2 * stretch]) if wraps else (text,)
-        # Letters and digits are never escaped, so looking for them rules most text out with no regex.
+        # Letters and digits are never escaped. So a plain search for the secret's longest run of them rules
+        # out most texts before the slower regex is tried.
         self._anchors = [max(_PLAIN_RUN.findall(part), key=len, default="") for part in stretches]
 
     def spans(self, text: str) -> list[tuple[int, int]]:

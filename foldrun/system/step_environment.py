@@ -142,9 +142,11 @@ class StepEnvironment:
                 self.secrets.protect_committed_key_files(repository.top)
             return policy.workdir
         for name in SHARED_FOLDERS:
-            # A link to a folder that is missing can be neither written through nor made with mkdir.
+            # The folder is created before it is linked, since a command can neither write through a dangling
+            # link nor mkdir over it.
             (root / name).mkdir(exist_ok=True)
-        # From the start folder, ../.. has to look like the root.
+        # Commands reach the workspace as ../.. from the start folder, so the folder two levels up gets a link
+        # to each of the workspace's entries.
         files.link_entries(start_folder.parents[1], root, but=_NEVER_LINKED)
         start_folder.mkdir(parents=True, exist_ok=True)
         for name, target in policy.aliases.items():

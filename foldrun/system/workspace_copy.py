@@ -11,9 +11,10 @@ from foldrun.system.credentials import is_key_file
 from foldrun.system.git import Repository, git, repository_of
 from foldrun.system.paths import DEFINITIONS, SHARED_FOLDERS, is_under, real
 
-# The rest of the root may be large, so it is only linked until a process starts.
+# These are copied when a test run starts. The rest of the workspace may be large, so it is only linked until
+# the run first starts a process.
 _COPIED = (*DEFINITIONS, *SHARED_FOLDERS, "memory", "scripts", "outputs")
-_INSTALLED = (".venv", "venv", "node_modules")  # these stay links
+_INSTALLED = (".venv", "venv", "node_modules")  # installed packages, which are linked and never copied
 
 
 class WorkspaceCopy:
@@ -44,7 +45,8 @@ class WorkspaceCopy:
         """Copy the rest of the workspace."""
         names = set(os.listdir(self._root)) - {".git", ".foldrun", *_INSTALLED}
         rest = [path for name in sorted(names) if not self._is_copied(path := self._root / name)]
-        # A link within the workspace leads to a copy as it is.
+        # A symlink to another place in the workspace is not copied, since it already leads to that place's
+        # copy.
         self._copy([path for path in rest if not (path.is_symlink() and is_under(real(path), self._root))])
 
     def remove_keys(self) -> None:

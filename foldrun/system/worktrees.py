@@ -51,7 +51,8 @@ def make_worktree(workdir: Path, run: Path, key: str, *, root: Path, test: bool)
     source, branch, start = real(workdir / common), f"foldrun/{name}", "HEAD"
     with files.lock(run / "worktrees" / "lock"):
         usual = run / "worktrees" / f"{_slug(Path(top).name)}-{files.short_digest(top, 8)}"
-        # A run that 0.1.0 began has its worktrees in the real repository, or in test.git for a test run.
+        # A run that was started by foldrun 0.1.0 has its worktrees in the real repository, or in test.git for
+        # a test run, so an existing worktree is looked for there.
         repository = usual / "test.git" if test else source
         if not (checkout := _relink(repository, run).get(name)):
             start = "HEAD" if from_snapshot else _commit(workdir, "HEAD")
@@ -97,7 +98,8 @@ def copy_branch(tree: Worktree) -> str | None:
         tip = _latest_work(tree, last)
         if tip and tip == last:
             return None
-        # Only commits that came from here may be overwritten, as they are after an amend.
+        # The copy is forced, as an amended commit needs, only if the real repository's branch is still where
+        # this run last put it. So nobody else's commits are overwritten.
         force = "+" if _commit(tree.origin, ref) == last else ""
         settings = ("protocol.version=2", "protocol.file.allow=always", "fetch.fsckObjects=true")
         options = ("--no-tags", "--no-auto-gc", "--no-write-fetch-head", "--no-recurse-submodules")
@@ -192,7 +194,8 @@ def _add(repository: Path, checkout: Path, branch: str, start: str) -> None:
     is_new = not _commit(repository, f"refs/heads/{branch}")
     words: tuple[str | Path, ...] = ("-b", branch, checkout, start) if is_new else (checkout, branch)
     _git_or_fail(repository, "worktree", "add", "--quiet", *words)
-    # The sandbox hides even a committed .env, which git must not take for a change.
+    # The sandbox hides even a committed .env. It is marked skip-worktree, so that git does not see that as a
+    # change.
     if keys := [name for name in ls_files(checkout) if name.rpartition("/")[2] == ".env"]:
         _git_or_fail(checkout, "update-index", "--skip-worktree", "--", *keys)
     _record(checkout).touch()

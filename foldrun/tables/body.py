@@ -120,7 +120,8 @@ class DataRows:
         for lines in filter(None, (cell.splitlines()[1:] for cell in row.cells)):
             for delimiter in ",;\t|":
                 counts = [len(re.findall(rf"[{delimiter}](?! )", line)) for line in lines]
-                # The stray quote may close part of the way along the last of several lines.
+                # The last of several lines is not compared, since the stray quote may close part of the way
+                # along it.
                 if all(count == joins for count in counts[:-1] or counts):
                     return True
         return False

@@ -7,7 +7,7 @@ from textwrap import shorten
 
 from msgspec import Struct
 
-MOST_NAMED = 5  # rows or words in one note
+MOST_NAMED = 5  # the most rows or words that one note lists
 _CURRENCY = r"(?:[$€£¥₹₩₽]|R\$|USD|EUR|GBP|CHF)"
 _KINDS = re.compile(
     r"(?P<year>(?:19|20)\d\d)"
@@ -94,7 +94,8 @@ def column_kinds(rows: list[Row]) -> dict[int, str]:
 def has_words_for_values(row: Row, kinds: dict[int, str]) -> bool:
     """Whether it has only words in the columns of numbers, dates and the like, as a header would."""
     values = [(row.at(at), kind) for at, kind in kinds.items() if not _NO_VALUE.fullmatch(row.at(at))]
-    # INV-7 is too short to be a code by itself, but is one above INV-10.
+    # A value with a column's pattern of letters and digits is data too: INV-7 is too short to count as a code
+    # by itself, but counts as one in a column of values like INV-10.
     return bool(values) and not any(kind_of(v) or re.sub(r"\d+", "9", v) == kind for v, kind in values)
 
 

@@ -64,9 +64,9 @@ def _cells(
 ) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     reader = csv.reader(_lines(text), delimiter=delimiter, strict=strict, skipinitialspace=spaced)
-    for_excel = (
-        text.codec == "utf-8-sig"
-    )  # `save:` writes this mark, and guards the cells that Excel would run
+    # `save:` writes a byte order mark, and puts an apostrophe before each cell that Excel would run as a
+    # formula. In a file with that mark, the apostrophes are removed again.
+    for_excel = text.codec == "utf-8-sig"
     line = 1
     try:
         for cells in reader:

@@ -10,7 +10,7 @@ from foldrun.tables.cells import Notes, Row, column_kinds, excerpt, has_words_fo
 SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 10
 _NAME_THEM = "name the columns under the step, as in `columns: name, email`"
-# Words that show a row to be a header, where the values under it are words too.
+# Common column names. They identify a header row when the values under it are words too.
 _USUAL_NAMES = re.compile(
     r"id|key|name|first|last|title|text|task|note|comment|description|summary|subject|body|message|question"
     r"|answer|topic|item|product|sku|code|type|category|status|label|tag|value|amount|price|cost|count|qty"

@@ -98,7 +98,8 @@ def _records(grid: Grid, columns: Sequence[str], notes: Notes) -> Iterator[dict[
     used = {at for row in below() for at in unnamed if row.at(at)} if unnamed else set()
     names = column_names(header, used)
     for row in DataRows(below, header, notes):
-        # A filter may pick the wanted rows or be left on by chance, and either guess can do harm.
+        # A hidden row is an error: the filter may select the wanted rows or be left on by mistake, and a
+        # wrong guess either way does harm.
         if row.line in grid.hidden:
             raise UserError(
                 f"row {row.line} is hidden or filtered out, so it is unclear whether it is wanted",

@@ -58,7 +58,8 @@ class TextFile:
                 yield block + source.readline(_BLOCK)
 
     def _unmarked(self, stated: str | None, notes: Notes) -> str:
-        if 10 * self._start.count(0) > len(self._start):  # UTF-16 with no mark, or not text
+        # Many NUL bytes mean UTF-16 with no byte order mark, or a file that is not text.
+        if 10 * self._start.count(0) > len(self._start):
             return stated or guess(self._start[: len(self._start) // 4 * 4] or self._start).codec
         with suppress(UnicodeError):
             is_ascii = True
@@ -94,7 +95,8 @@ class TextFile:
                 "only part of it is UTF-8",
                 "save it as UTF-8, or write `encoding: windows-1252` under the step if it is all in that",
             )
-        # A word or two of another script can pass for Windows-1252, so a person is shown some.
+        # A word or two in another encoding can be mistaken for Windows-1252, so the note shows some decoded
+        # words for the user to check.
         words = dict.fromkeys(re.split(r'[\s,;|"]', sample.decode(WESTERN, "replace")))
         shown = ", ".join([word for word in words if not word.isascii() and len(word) < 40][:MOST_NAMED])
         notes.add(f"read it as windows-1252 ({shown}); if those words are garbled, set `encoding:`")

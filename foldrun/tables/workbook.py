@@ -56,7 +56,7 @@ class _SheetScan:
         self.rows = self.columns = self._row = self._column = 0
         self.uncalculated = ""
         self.hidden: set[int] = set()
-        self.formats: dict[int, dict[int, str]] = {}  # by column and row, from 1
+        self.formats: dict[int, dict[int, str]] = {}  # number formats by column and row, counted from 1
         self._styles = formats
         self._cell: dict[str, str] = {}  # the attributes of the cell that is being read
         self._lacks_result = False  # the cell has a formula, and so far no result
@@ -84,7 +84,8 @@ class _SheetScan:
                 self.hidden.add(self._row)
         elif tag in ("v", "is", "f"):
             self.rows, self.columns = max(self.rows, self._row), max(self.columns, self._column)
-            is_text = self._cell.get("t") in ("str", "inlineStr")  # its result may rightly be empty
+            # A formula that gives text may have an empty result, so it is not reported as uncalculated.
+            is_text = self._cell.get("t") in ("str", "inlineStr")
             self._lacks_result = (self._lacks_result or tag == "f") and not is_text
             if code := self._styles.get(self._cell.get("s", "")):
                 self.formats.setdefault(self._column, {})[self._row] = code
@@ -121,7 +122,8 @@ def _chosen(archive: ZipFile, wanted: str | None, notes: Notes) -> tuple[str, _S
     for at, name in enumerate(names, 1):
         if (scan := _SheetScan(archive, parts[name], formats)).rows:
             if others := [other for other in names[at:] if _has_values(archive, parts[other])]:
-                # One column before a sheet of several may be the table, or only a cover.
+                # A one-column sheet before a wider sheet may be the table or only a cover page, so the user
+                # must choose.
                 if scan.columns == 1 and _SheetScan(archive, parts[others[0]], {}).columns > 1:
                     hint = f"end the path in #{name} or #{others[0]}"
                     raise UserError(f"the table could be on the sheet {name} or {others[0]}", hint)

@@ -18,8 +18,8 @@ _Rows = Iterator[Sequence[Json]]
 # Text that already starts with apostrophes gets one too, so that `unguarded` can always remove exactly one.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+@]|\s*-(?!\d+(?:[.,]\d+)*\Z))")
 # In locales where Excel splits at semicolons, quotes protect only a line's first cell. Later in the line, a
-# formula could start after any semicolon or line break, so those places get an apostrophe too. A list's "- "
-# gets none, since models write so many.
+# formula could start after any semicolon or line break, so those places get an apostrophe too. A "- " that
+# starts a list item gets none, since such lists are common in models' replies.
 _FORMULA_AHEAD = r"""(?=['"]*(?:[=+@]|-(?! )))"""
 _INNER_FORMULA = re.compile(rf"[;\r\n]{_FORMULA_AHEAD}")
 _INNER_GUARD = re.compile(rf"(?<=[;\r\n])'{_FORMULA_AHEAD}")

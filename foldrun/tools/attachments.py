@@ -26,7 +26,7 @@ _SIGNATURE = re.compile(
     re.DOTALL,
 )
 
-# Both libraries would print their complaints about a file to the terminal.
+# Pillow and pypdf would otherwise print warnings about a file to the terminal.
 warnings.filterwarnings("ignore", module=r"PIL\.")
 logging.getLogger("pypdf").addHandler(logging.NullHandler())
 
@@ -49,7 +49,7 @@ def fit_attachment(data: bytes, name: str, *, most_pages: int = MOST_PAGES) -> A
         data = _fit_pdf(data, name, most_pages) if media_type == PDF else _fit_image(data)
     except UserError:
         raise
-    except Exception as error:  # both libraries raise many kinds for a damaged file
+    except Exception as error:  # Pillow and pypdf raise many kinds of exception for a damaged file
         cause = re.sub(r" ?<.*>", "", str(error))[:200]
         raise UserError(f"{name} cannot be read as {media_type}: {cause}") from error
     return Attachment(name, media_type_of(data) or media_type, b64encode(data).decode())
@@ -93,7 +93,8 @@ def _fit_image(data: bytes) -> bytes:
 
     with Image.open(BytesIO(_without_damaged_extras(data)), formats=("PNG", "JPEG", "GIF", "WEBP")) as opened:
         is_photo = opened.format in ("JPEG", "MPO")
-        animated = not is_photo and getattr(opened, "is_animated", False)  # OpenAI refuses those
+        # OpenAI refuses animated images.
+        animated = not is_photo and getattr(opened, "is_animated", False)
         fits = len(data) <= IMAGE_LIMIT and max(opened.size) <= LONGEST_SIDE and not animated
         opened.draft(None, (LONGEST_SIDE, LONGEST_SIDE))  # a large JPEG is then decoded at a smaller scale
         opened.load()
@@ -102,7 +103,8 @@ def _fit_image(data: bytes) -> bytes:
         ImageOps.exif_transpose(opened, in_place=True)
         image = _opaque(opened)
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE), Image.Resampling.LANCZOS)
-    # PNG keeps small print sharp. At this size, even pure noise fits as a JPEG.
+    # PNG is tried first, since it keeps small print sharp. At this size a JPEG is always under the limit,
+    # even for pure noise.
     if not is_photo and len(lossless := _saved(image, "PNG")) <= IMAGE_LIMIT:
         return lossless
     return _saved(image, "JPEG")

@@ -32,7 +32,8 @@ class Output(Struct, frozen=True):
 
 class Tool(Struct, frozen=True, kw_only=True):
     spec: ToolSpec
-    # Gets arguments that fit the spec. May raise UserError or OSError, which become an error result.
+    # Is called with arguments that match the spec. A UserError or OSError that it raises becomes an error
+    # result.
     run: Callable[[dict[str, Json]], Awaitable[Output]]
     read_only: bool = False  # safe to run beside other calls, and to repeat after a crash
     outward: bool = False
@@ -43,10 +44,12 @@ class Tool(Struct, frozen=True, kw_only=True):
     # For a file tool: the one file that these arguments read or change.
     file: Callable[[dict[str, Json]], Path] | None = None
     content: Callable[[dict[str, Json]], bytes] | None = None  # for Write: the file's new content
-    # For a tool whose results a rerun may take: a digest of all that they depend on, besides the arguments.
+    # For a tool whose recorded results a rerun may reuse: a digest of all that they depend on, besides the
+    # arguments.
     definition: Callable[[], str] | None = None
     source: str = ""  # the declared tool that it comes from; empty for a built-in
-    # For a tool whose spec was adapted for providers: what its calls must fit, and its arguments' own names.
+    # For a tool whose spec was adapted for providers: the schema that its calls are checked against, and the
+    # original names of the arguments that were renamed.
     schema: dict[str, Json] | None = None
     renamed: dict[str, str] = {}
     listed_as: str = ""  # for a server's tool: the name that the server gives it

@@ -74,7 +74,9 @@ async def _on_file(
         version = files.file_version(file)
         try:
             output = await tool.run(given)
-        except (UserError, OSError) as error:  # the step also depends on a file's being missing
+        except (UserError, OSError) as error:
+            # The error is returned with the file's version, since the step's result also depends on the file
+            # being missing.
             output = _as_output(error, tool)
         return replace(output, file=FileUse(path, version, version))
     with sole_writer(step_env):
@@ -137,7 +139,8 @@ def _checked(given: dict[str, Json], tool: Tool) -> dict[str, Json]:
         for name, value in given.items()
         if value is not None or _means_null(name, tool)
     }
-    # Servers read formats more loosely than the standard does, so those are left to them.
+    # `format` keywords are not checked here, since servers accept more than the standard does and check them
+    # themselves.
     if errors := schema_errors(schema, given, formats=False):
         takes = ", ".join(tool.spec.parameters.get("properties", ())) or "no arguments"
         problems = "; ".join(error[:300] for error in errors[:5])

@@ -21,7 +21,7 @@ from foldrun.system.step_environment import StepEnvironment
 from foldrun.tools.attachments import PDF, fit_attachment, media_type_of, pdf_text
 from foldrun.tools.base import Output, Tool
 
-PAGE = 48_000  # characters; with its footer, a page is never cut as a long result
+PAGE = 48_000  # characters; a page with its footer stays under the limit at which results are cut
 FILE_LIMIT = 50_000_000  # bytes
 PAGES_SHOWN = 100  # of a PDF; the most that Claude takes with a window of under a million tokens
 _IS_ATTACHED = " is attached."

@@ -31,7 +31,7 @@ async def runtime_for(tool: ScriptTool, step_env: StepEnvironment) -> Path:
     from platformdirs import user_cache_path
 
     packages = sorted({_locate_package(package.strip(), tool, step_env) for package in tool.packages})
-    # A local wheel keeps its name when it is rebuilt, so its time is part of the key.
+    # A local wheel keeps its name when it is rebuilt, so its modification time is part of the cache key.
     stamps = [os.stat(each).st_mtime_ns for each in packages if os.path.isabs(each) and os.path.isfile(each)]
     key = files.short_digest(repr((packages, stamps, sys.version, sys.base_prefix)), 20)
     folder = user_cache_path("foldrun") / "runtimes" / key
@@ -76,7 +76,7 @@ async def _build(folder: Path, packages: list[str], tool: ScriptTool, step_env: 
     install = ["pip", "install", "--compile-bytecode", "--python", str(python_in(folder)), "--", *packages]
     await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
     for command in (["venv", "--no-project", "--python", sys.executable, str(folder)], install):
-        # uv starts outside the workspace, where an agent with a workdir could have left a uv.toml.
+        # uv starts outside the workspace, so that it cannot read a uv.toml that an agent has written there.
         finished = await run_process([*uv, *command], folder.parent, env, step_env.secrets)
         if finished.code:
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)

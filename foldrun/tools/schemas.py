@@ -27,9 +27,10 @@ _VALUE_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(_MAPS, (dict,)),
     "uniqueItems": (bool,),
 }
-# Sets that Python's `re` compiles but misreads: [[:alpha:]], a set inside a set, and operators such as &&.
+# Matches character classes that Python's `re` compiles but misreads: [[:alpha:]], nested classes, and
+# operators such as &&.
 _EXTENDED_SET = re.compile(r"\[\[|\[[^\]]*?(?:\[:|--|&&|~~|\|\|)")
-_ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")  # Claude's rule
+_ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")  # the argument names that Claude accepts
 
 
 def for_providers(tool: Tool) -> Tool:
@@ -47,7 +48,8 @@ def for_providers(tool: Tool) -> Tool:
         }
     description = tool.spec.description
     if not tool.source.isascii() and tool.source not in description:
-        description = f"{tool.source}: {description}"  # the name that the model sees has lost those letters
+        # The name that the model sees has lost its non-ASCII letters, so the description gives the original.
+        description = f"{tool.source}: {description}"
     if choices:
         sets = "; ".join(" and ".join(names.get(name, name) for name in choice) for choice in choices)
         description = f"{description}\n\nGive one of: {sets}.".strip()
@@ -68,7 +70,8 @@ def lenient(schema: _Schema) -> _Schema:
     """
 
     def loosened(part: _Schema) -> _Schema:
-        # What a reference finds under any other key has not been repaired.
+        # A $ref is kept only if it points under a keyword in _MAPS, such as $defs. Schemas under other keys
+        # are not repaired, so a $ref to one is dropped.
         followed = all(step in _MAPS for step in part.get("$ref", "#").split("/")[1:2])
         dropped = _CONDITIONS if followed else ("$ref", *_CONDITIONS)
         return {"anyOf" if key == "oneOf" else key: v for key, v in part.items() if key not in dropped}

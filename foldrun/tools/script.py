@@ -20,7 +20,9 @@ from foldrun.tools.runtimes import python_in, runtime_for
 from foldrun.workspace.names import safe_tool_name
 from foldrun.workspace.plan import ScriptTool
 
-_COPIES = "scripts"  # in the run's folder: the planned code of scripts that have no file holding it
+# A folder in the run's folder. It holds the code of scripts as the run was planned with it, where no file on
+# disk has that code.
+_COPIES = "scripts"
 
 
 async def run_script(
@@ -31,7 +33,9 @@ async def run_script(
     stdin: Stdin = "",
     idempotency_key: str = "",
 ) -> Finished:
-    if step_env.run_folder.test:  # the copy runs, since a script may find state/ from its own path
+    # A test run uses the script in the workspace's copy, since a script that finds state/ from its own path
+    # would otherwise change the real one.
+    if step_env.run_folder.test:
         at = step_env.run_folder.located
         tool = replace(tool, folder=at(tool.folder), file=tool.file and at(tool.file))
     python, launcher = Path(sys.executable), []
@@ -40,7 +44,9 @@ async def run_script(
         environment = await runtime_for(tool, step_env)
         python = python_in(environment)
         readable.append(environment)
-        if sys.platform != "win32":  # so `python3` and the packages' commands are the environment's too
+        # The virtual environment goes first on PATH, so that `python3` and the packages' commands come from
+        # it.
+        if sys.platform != "win32":
             launcher = ["env", f"PATH={python.parent}:{step_env.run_folder.environment['PATH']}"]
     program = [*launcher, *_interpreter(tool, step_env, python), str(_program(tool, step_env))]
     confined = step_env.run_folder.confine_scripts and step_env.sandbox and tool.sandbox
@@ -74,7 +80,8 @@ def _flags(tool: ScriptTool, arguments: dict[str, Json]) -> list[str]:
         name: schema["default"] for name, schema in schemas.items() if schema.get("default") is not None
     }
     for name, value in arguments.items():
-        # A script expects null only if its schema names it, and not because it allows anything.
+        # A null argument is passed on only if its schema states types or values. Where the schema allows
+        # anything, the script is unlikely to expect null.
         if value is not None or schemas.get(name, {}).keys() & {"type", "anyOf", "oneOf", "enum"}:
             values[name] = value
     flags = []
@@ -126,7 +133,7 @@ def _program(tool: ScriptTool, step_env: StepEnvironment) -> Path:
             saved = saved.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
         if saved == code.encode():
             return tool.file
-    # The hyphen keeps a tool named csv from being what its own `import csv` finds.
+    # The name ends in -tool, or a tool named csv would import itself with `import csv`.
     name = f"{tool.name}-tool.{suffix_of(tool.language) or 'txt'}"
     file = tool.file or tool.folder / re.sub(r"[^\w.-]", "-", name)
     return _planned_copy(real(file.parent) / file.name, code, step_env)
@@ -141,7 +148,8 @@ def _planned_copy(file: Path, code: str, step_env: StepEnvironment) -> Path:
     if not (mirror / path).exists():
         for shared in policy.aliases.values():
             if shared.parent == policy.root and not policy.workdir:
-                shared.mkdir(exist_ok=True)  # or it would get no link, and a write there would be lost
+                # A missing shared folder would get no link, and what the script wrote there would be lost.
+                shared.mkdir(exist_ok=True)
         for folder, name in zip(reversed(path.parents), path.parts, strict=True):
             # .git is not linked: the sandbox would hide the link's target, and break git in a workdir.
             files.link_entries(mirror / folder, top / folder, but=(name, ".foldrun", ".git"))

@@ -54,7 +54,8 @@ class Toolbox:
     ) -> list[Tool]:
         self._forget_changed_lists(agent)
         granted = self._granted  # another step may replace the dict while this one waits for a server
-        # The count is part of the key, since the parts of a fold run as the same agent with fewer tools.
+        # The number of declared tools is part of the key, since a `fold:` step runs its partial rounds as the
+        # same agent with fewer tools.
         key = (step_env, agent.span, len(agent.grants.declared))
         if key not in granted:
             granted[key] = await self._grant(agent, step_env)
@@ -122,7 +123,8 @@ class Toolbox:
             made = await asyncio.shield(self._connected[tool.span])
         if not tool.outward and (not isinstance(tool, ScriptTool) or tool.reuse):
             definition = partial(self.definition, tool, step_env.run_folder)
-            # A server's definition includes its command, which may be the very thing that is unusable.
+            # An unavailable server's tool gets no `definition`: working that out needs the server's command,
+            # which may be what is broken.
             made = [each if each.unavailable else replace(each, definition=definition) for each in made]
         if isinstance(tool, McpTool) and tool.only:
             made = [each for each in made if each.unavailable or _is_named(each, tool.only)]

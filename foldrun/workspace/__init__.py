@@ -14,12 +14,12 @@ def find_root(start: Path) -> Path:
     if not start.is_dir():
         raise UserError(f"{start} is not a folder", "give -C the folder that holds flows/ or agents/")
     for folder in (start, *start.parents):
-        # Personal Claude Code agents must not make the home folder the workspace of everything below it.
+        # ~/.claude/agents must not make the home folder the workspace for every folder below it.
         is_home_above = folder != start and folder == Path.home()
         signs = _OWN_FOLDERS if is_home_above else _OWN_FOLDERS + _FOREIGN_FOLDERS
         if folder.name not in (".claude", ".agents") and any((folder / sign).is_dir() for sign in signs):
             return folder
-    if (start / ".foldrun").is_dir():  # a program has been run here
+    if (start / ".foldrun").is_dir():  # a Python program that uses foldrun has been run here
         return start
     raise UserError(
         f"no workspace here: neither {start} nor a folder above it holds flows/ or agents/",

@@ -12,7 +12,7 @@ from foldrun.messages import Json
 if TYPE_CHECKING:
     from foldrun.workspace.plan import FanOut
 
-NAMED = 5  # rows or items in one message
+NAMED = 5  # the most rows or items that one message lists
 
 
 def check_keys(values: Sequence[Json], each: "FanOut") -> None:

@@ -47,7 +47,7 @@ class Key(Struct, Generic[T], eq=False):
 class Setting(Struct, frozen=True):
     """One frontmatter key or step option, as a file wrote it."""
 
-    key: str  # as the table spells it
+    key: str  # the key's standard spelling, which may differ from the file's
     key_span: Span
     value: Any  # None if it was empty or could not be read
     span: Span
@@ -227,7 +227,7 @@ class Settings(Struct, frozen=True):
     tolerate = Key(ValueType("number | percentage", v.tolerance), STEPS, "Items that may fail.", needs="each")
     batch = Key(SWITCH, ("flow", "agent-step", "flow-step"),
         "Sends a fan-out's calls through the provider's batch API: half the price, within a day.")
-    # A share of one reply would never leave fewer replies.
+    # The least is 2, since taking replies one at a time would never reduce their number.
     fold = Key(ValueType("number | true", v.switch_or(v.at_least(2)), ("true",)), ("agent-step",),
         "Takes the previous group's replies that many at a time, until one is left.", mistaken=("reduce",))
     save = Key(ValueType("path", v.save_path), STEPS,
@@ -275,7 +275,8 @@ UNENFORCED_KEYS = {
         "grant less with tools:, or have each call approved with `- bash: ask`",
     ),
 }
-# In the wrong place these are errors, since a run without them would do what the author meant to stop.
+# These keys restrict a run. In the wrong place they are errors, since ignoring one would allow what the
+# author meant to stop.
 RESTRICTING_KEYS = (
     "approve",
     "ask",
@@ -313,7 +314,8 @@ def near_miss(written: str, place: Place) -> Key[Any] | None:
     if (key := _MISTAKEN.get(typed)) and place in key.places:
         return key
     for meant, key in _BY_FOLD.items():
-        # A short key must start alike, or everyday words would be typos: `task` of `ask`, `then` of `when`.
+        # A word counts as a typo of a short key only if it starts the same way. Otherwise `task` would be
+        # taken for `ask`, and `then` for `when`.
         starts_alike = len(meant) > 4 or typed[:1] == meant[0] or typed[:2] == meant[1::-1]
         if place in key.places and starts_alike and within_edits(typed, meant, 2 if len(meant) > 7 else 1):
             return key

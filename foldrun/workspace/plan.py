@@ -13,7 +13,7 @@ from foldrun.messages import Json
 from foldrun.workspace.names import VARIABLE
 
 CheckKind = Literal["contains", "not-contains", "matches", "file", "judge", "command"]
-HandoffScope = Literal["previous", "recent", "all"]  # which earlier groups a step is handed
+HandoffScope = Literal["previous", "recent", "all"]  # which earlier groups' replies a step receives
 Level = Literal["step", "flow", "agent", "workspace", "default"]
 WRITING_TOOLS = frozenset({"Write", "Edit", "Bash"})
 
@@ -21,7 +21,7 @@ WRITING_TOOLS = frozenset({"Write", "Edit", "Bash"})
 MOST_PICKS = 5  # how many pieces of work one reply may delegate
 REPAIRS = 2  # how many more turns an agent gets to correct its JSON
 DEFAULT_WIDTH = 64  # how many items of a fan-out run at once, where no setting says
-CLI_WIDTH = 4  # the same for a coding CLI, which takes hundreds of megabytes
+CLI_WIDTH = 4  # the default for a coding CLI, whose every process takes hundreds of megabytes
 
 
 class Document(Struct, frozen=True):
@@ -84,7 +84,8 @@ class Grants(Struct, frozen=True, kw_only=True):
     builtin: tuple[str, ...] = ()  # Read, Bash, search_files and so on
     declared: tuple[AnyTool, ...] = ()
     asked: frozenset[str] = frozenset()  # tools whose every call a person approves
-    denied: frozenset[str] = frozenset()  # also covers tools that need no grant, and a server's single tools
+    # Denied tool names, which may include tools that need no grant and single tools of an MCP server.
+    denied: frozenset[str] = frozenset()
 
 
 class ModelChoice(Struct, frozen=True, kw_only=True):
@@ -126,7 +127,7 @@ class Agent(Struct, frozen=True, kw_only=True):
 class Workplace(Struct, frozen=True, kw_only=True):
     """Where a step's tools, script and checks work. Unset, a nested flow's steps use their caller's."""
 
-    workdir: str | None = None  # from the root
+    workdir: str | None = None  # a path from the workspace root
     worktree: Literal["run", "step"] | None = None
     sandbox: bool = True
 
@@ -186,12 +187,12 @@ class Gate(Struct, frozen=True, kw_only=True):
 
 class Save(Struct, frozen=True):
     path: str  # under outputs/ or storage/
-    group: int  # in a pipeline: the rows are those of the items as they leave this group
+    group: int  # in a pipeline, the group whose results are saved as the rows
 
 
 class Fold(Struct, frozen=True):
-    size: int | None  # replies in a share; None to fill the model's window
-    part: "AgentStep"  # the step as it runs for a share that is not the whole
+    size: int | None  # how many replies one call combines; None for as many as fit the model's window
+    part: "AgentStep"  # the step as it runs on a subset of the replies, before the final call
 
 
 class BaseStep(Struct, frozen=True, kw_only=True):
@@ -209,7 +210,7 @@ class BaseStep(Struct, frozen=True, kw_only=True):
     commands: dict[str, Verify] = {}  # under "case" or "when", where that option is `run: COMMAND`
     stop_if: str | None = None
     skip_if: str | None = None
-    exit_commands: dict[str, Verify] = {}  # likewise, under "stop-if" or "skip-if"
+    exit_commands: dict[str, Verify] = {}  # the same as `commands`, under "stop-if" or "skip-if"
     always: bool = False
     saves: tuple[Save, ...] = ()
     at_once: int | None = None  # the `parallel:` of a pipeline's step
@@ -225,8 +226,8 @@ class BaseStep(Struct, frozen=True, kw_only=True):
     gates: tuple[Gate, ...] = ()  # in the order they are met: waits, then approve, then ask
     steer: str | None = None
     context: HandoffScope = "recent"
-    # How old, in seconds, a reply that it takes from the flow's earlier runs may be: 0 takes none, and
-    # infinity any. It holds only while the step works on an item, since a plain step always pays.
+    # The greatest age, in seconds, of a reply from the flow's earlier runs that the step may reuse: 0 reuses
+    # none, and infinity any. It applies only to a fan-out's items; any other step always calls the model.
     reuse: float = 0
     workplace: Workplace = Workplace()
 
@@ -252,7 +253,7 @@ class CliStep(AgentStep, frozen=True, kw_only=True):
 
     runner: str  # the CLI's name, as written
     trusted: bool = False  # it runs even where the CLI cannot enforce the grants or limits
-    session: str | None = None  # the user's own conversation in that CLI, to start from a fork of
+    session: str | None = None  # the user's own session in that CLI; the step starts from a fork of it
 
     @property
     def may_write(self) -> bool:
@@ -321,8 +322,8 @@ class Plan(ModelTables, frozen=True, kw_only=True):
     library: Path | None = None
     target: str  # flow:weekly or agent:writer; resolves to this plan again
     flow: Flow
-    # The text of every definition, script and schema that the plan was made from, by path, with
-    # literal tokens removed. It is enough to make the same plan again.
+    # The text of every definition, script and schema that the plan was made from, by path. API keys that are
+    # written out in a provider's settings are removed. It is enough to make the same plan again.
     sources: dict[str, str] = {}
 
 

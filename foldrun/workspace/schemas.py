@@ -112,7 +112,8 @@ def _validator(schema_text: str, formats: bool) -> Any:
     schema = json.loads(schema_text)
     named = isinstance(schema.get("$schema"), str)
     draft = validator_for(schema, default=Draft202012Validator) if named else Draft202012Validator
-    # With `$schema` left in, a $ref to the root would be checked without the two keywords above.
+    # With `$schema` left in, a $ref to the root would switch to the standard validator, which lacks the
+    # `pattern` and `format` checks above.
     schema.pop("$schema", None)
     extended = extend(draft, {"pattern": check_pattern, "format": check_format})  # type: ignore[no-untyped-call]
     # The default registry fetches a remote $ref; an empty one fetches nothing.

@@ -8,7 +8,9 @@ from pathlib import Path
 from foldrun.diagnostics import Diagnostic, Span, UserError
 from foldrun.encoding import SAVE_AS, WESTERN, Guess, as_text, guess
 
-_FEW_LETTERS = 2  # a guess that rests on no more than these is too weak to refuse a definition for
+# A definition that is not UTF-8 is read as Windows-1252 if at most this many different letters suggest
+# another encoding. With more, it is refused.
+_FEW_LETTERS = 2
 
 
 def decode(data: bytes) -> str:

@@ -133,7 +133,8 @@ def reply_age(node: Node) -> float:
     """The seconds for which a reply may be reused: 0 for `false`, and no end for `true`."""
     if isinstance(node, Scalar) and (switch := BOOLEANS.get(text(node).lower())) is not None:
         return math.inf if switch else 0
-    # The unit is required: a bare number would be seconds, and whoever writes `reuse: 30` means days.
+    # The unit is required: a bare number would be seconds, but someone who writes `reuse: 30` probably means
+    # days.
     return _seconds(node, filter(None, _UNITS), "true, false or an age such as 12h or 30d")
 
 
@@ -280,7 +281,8 @@ def runtime(node: Node) -> tuple[str, ...]:
 
 
 def delegates(node: Node) -> tuple[Ref, ...]:
-    # A step's option is not parsed as YAML, so a list's brackets are blanked here. No column moves.
+    # A step's option is not parsed as YAML, so a list's brackets are removed here. They become spaces, so
+    # that findings keep their columns.
     if isinstance(node, Scalar) and re.fullmatch(r"\[(?!\[[^\[]).*\]", node.text):
         node = Scalar(node.span, f" {node.text[1:-1]} ")
     if 1 <= len(found := refs(node)) <= 5:
@@ -339,7 +341,8 @@ def verify(node: Node) -> Verify:
     word, colon, argument = text(node).partition(":")
     kind = _CHECKS.get(fold(word)) if colon else None
     if kind is None:
-        if re.fullmatch(r"[A-Za-z_-]+", word) and argument[:1].isspace():  # no command starts with `word: `
+        # No shell command starts with `word: `, so this is a misspelt kind of check.
+        if re.fullmatch(r"[A-Za-z_-]+", word) and argument[:1].isspace():
             hint = suggest(word, _CHECKS.values(), f"use {', '.join(_CHECKS.values())} or a command", "{}:")
             raise DiagnosticError("bad-value", node.span, f"{quoted(word)} is not a kind of check", hint)
         return Verify("command", text(node))

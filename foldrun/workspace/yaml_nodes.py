@@ -90,7 +90,8 @@ class _Composer:
             odd = re.search(r"[\0-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]", self._text)
             span = self._span(odd.start() if odd else 0)
             return DiagnosticError("bad-yaml", span, "not valid YAML: a control character", "delete it")
-        if "nesting" in (error.problem or ""):  # libyaml reads ahead, and can meet its own limit first
+        # libyaml reads ahead, so it can reach its own depth limit before foldrun's is checked.
+        if "nesting" in (error.problem or ""):
             return self._too_deep(self._span(error.context_mark.index if error.context_mark else 0))
         # An unclosed bracket or quote is noticed much later, so the finding points at where it opened.
         unclosed = re.search("flow|quoted|simple key", error.context or "")

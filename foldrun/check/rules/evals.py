@@ -39,7 +39,8 @@ def check_eval(lookup: Lookup, flows: FlowResolver, links: LinkResolver, definit
         if setting.key in ("columns", "encoding") and "cases" not in settings:
             message = f"{setting.key}: describes a table, and this eval has none"
             lookup.report("bad-case", setting.key_span, message, "add `cases: rows of PATH`, or remove it")
-    # A value that cannot be read has its own finding.
+    # `flow:` or `agent:` may be empty here because its value could not be read. That is already reported, so
+    # `incomplete-eval` is not added.
     names_one = len(named) == 1 and (settings.get(named[0]) or definition.findings)
     if not (names_one or definition.broken):
         hint = "give its frontmatter either flow: or agent:"
@@ -56,7 +57,8 @@ def _check_table(lookup: Lookup, definition: Definition, flow: Flow) -> None:
     except UserError as error:
         lookup.report("bad-case", span, error.message, error.hint)
         return
-    # All of these findings are on one line, so each names its case, and only the first few are kept.
+    # The findings for all rows of the table point at the one `cases:` line. So each names its case, and only
+    # the first few are kept.
     faults = (
         replace(finding, message=f"case {quoted(case.name)}: {finding.message}")
         for case in cases

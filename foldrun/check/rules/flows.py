@@ -11,7 +11,8 @@ from foldrun.workspace.parsing.definitions import Definition, StepDefinition
 from foldrun.workspace.plan import FlowStep, Verify, with_inner_steps
 from foldrun.workspace.schemas import required_inputs
 
-# Phrases such as `NOT SPAM`, `VERDICT: PASS` and `<done>` are markers, so only these forms count as tests.
+# Matches a condition that is written as an expression, such as `score > 7`, where a marker is expected. It is
+# narrow, because `NOT SPAM`, `VERDICT: PASS` and `<done>` are valid markers.
 _TEST = lazy_pattern(
     r"""
     \s(?:[<>]=?|!?=+|=~|[≤≥≠])\s | \w(?:==|[!<>]=)["'\w] | [<>≤≥]=?\s*[-$]?\d(?![\w ]*<)  # score > 7
@@ -41,7 +42,8 @@ def of_steps(definition: Definition, defaults: Definition) -> Iterator[Diagnosti
     yield from _duplicate_cases(definition)
     yield from _all_numbered_one(definition)
     yield from _renumbered_list(definition)
-    # A misspelt option may be the missing max:, and has its own finding.
+    # A misspelt option may be meant as `max:`. It is already reported, so the fan-out is not also reported as
+    # unbounded.
     has_misspelling = any(finding.rule == "misspelt-option" for finding in definition.findings)
     if not ("budget" in definition.settings or "budget" in defaults.settings or has_misspelling):
         yield from _unbounded_fan_outs(definition)
@@ -73,7 +75,8 @@ def _selects_without_status(definition: Definition) -> Iterator[Diagnostic]:
 
 def _all_numbered_one(definition: Definition) -> Iterator[Diagnostic]:
     steps = definition.steps
-    is_routed = any("case" in step.options for step in steps)  # the branches of a nested flow
+    # Steps with `case:` are alternative branches, so they share a number on purpose.
+    is_routed = any("case" in step.options for step in steps)
     if len(steps) >= 3 and all(step.group == 1 for step in steps) and not is_routed:
         message = f"all {len(steps)} steps are numbered 1, so they run at once and none sees another's reply"
         hint = "number them 1. 2. 3.; if that is meant, add <!-- foldrun: ignore renumbered-list parallel -->"
@@ -94,7 +97,9 @@ def _duplicate_cases(definition: Definition) -> Iterator[Diagnostic]:
 
 def _renumbered_list(definition: Definition) -> Iterator[Diagnostic]:
     steps = definition.steps
-    # A formatter numbers every step consecutively. An else: cut off from its case: has its own error.
+    # This looks for branches that a Markdown formatter has renumbered, so it applies only if all steps are
+    # numbered consecutively. A flow with `else:` is skipped: an `else:` apart from its `case:` is already an
+    # error.
     if any(b.group != a.group + 1 for a, b in pairwise(steps)) or any("else" in s.options for s in steps):
         return
     reported = False

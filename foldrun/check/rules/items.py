@@ -64,7 +64,7 @@ def _sent_after_skip(pipeline: Flow) -> Iterator[Diagnostic]:
 
 
 def _replaced_tables(flow: Flow) -> Iterator[Diagnostic]:
-    tables: dict[str, int] = {}  # by path: the group of the fan-out that saves it
+    tables: dict[str, int] = {}  # for each table's path, the group of the fan-out that saves it
     for step in flow.steps:
         for save in step.saves:
             path = save.path.casefold()

@@ -32,7 +32,7 @@ class ModelRules:
         self._providers = defaults.settings.providers or {}
         self._profiles = defaults.settings.profiles or {}
         self._profile = profile or defaults.settings.profile
-        # A mistake in a profile that a run does not use must not stop it.
+        # Before a run, only the profile that it uses is checked, so a mistake in another cannot stop it.
         self._checked = {n: roles for n, roles in self._profiles.items() if not for_run or n == self._profile}
         self._roles = {
             role_key(role): role for roles in self._profiles.values() for role in roles if not tier_of(role)
@@ -45,7 +45,8 @@ class ModelRules:
         )
         # With --provider, what the files say of providers does not apply, so there are no routes to check.
         self.router = ModelRouter(tables, None, None) if provider is None else None
-        # If AGENTS.md has a mistake, a table that seems to be missing may be there and hold any name.
+        # If AGENTS.md has a mistake, its providers or profiles may not have been read. A name that seems
+        # unknown may then be defined there after all.
         self._may_be_incomplete = any(finding.severity != "note" for finding in defaults.findings)
         self._has_price: dict[tuple[str, str], bool] = {}
         self._roles_met: set[str] = set()
@@ -163,7 +164,8 @@ class ModelRules:
             return None
         model = model_for(models_of(provider), route.word)
         if model and (key := (repr(provider), model)) not in self._has_price:
-            from foldrun.catalog.prices import tariff_of  # only a budget needs the price tables
+            # Imported here, since prices are needed only to check a budget.
+            from foldrun.catalog.prices import tariff_of
 
             self._has_price[key] = tariff_of(provider, model) is not None
         return model if model and not self._has_price[key] else None

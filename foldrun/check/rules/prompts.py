@@ -18,7 +18,8 @@ _FILE = (
     r"(?:the )?(?:file )?[`\"'\[]{0,2}((?:\.\./\.\./|workspace/)?(?:storage|state|outputs)/(?:[\w./-]*\w)?"
     r"|[\w/-]{1,80}\.(?:md|csv|json|txt|html|ya?ml)\b)"
 )
-# "Write a summary of the rows in x.csv" reads the file, so "in" and "as" count only after some verbs.
+# Matches an instruction to write a file. "Write a summary of the rows in x.csv" only reads x.csv, so a path
+# after "in" or "as" counts as written only with some verbs.
 _WRITES = (
     r"(?i)(?:^|[.;:,!]\s|\b(?:and|then|also|please)\s)\s*(?:"
     rf"(?:{'|'.join(_VERBS)})\s"

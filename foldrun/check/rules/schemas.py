@@ -43,7 +43,7 @@ def _first_ignored(schema: dict[str, Json]) -> tuple[str, str] | None:
     text = json.dumps(schema, ensure_ascii=False)
     for part in _parts(schema):
         for key, value in part.items():
-            # A $ref may point at a schema under any name.
+            # An unknown key that a $ref points at holds a schema that is in use, so it is not reported.
             if key in (*_CHECKS, *_NOTES) or key.startswith(("$", "x-")) or _is_referred_to(key, text):
                 continue
             message = f"JSON Schema has no keyword {quoted(key)}, so it would check nothing"

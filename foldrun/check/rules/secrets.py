@@ -17,7 +17,8 @@ from foldrun.workspace.parsing.definitions import Definition
 from foldrun.workspace.plan import AnyTool, ScriptTool
 from foldrun.workspace.text import SourceText
 
-# Each key's prefix and the pattern of its rest. A pattern is compiled only for a text that holds its prefix.
+# For each prefix of a known kind of API key, the pattern for the rest of the key. To save time, a pattern is
+# compiled only when a text holds its prefix.
 _SHAPES = {
     "sk-": r"[\w-]{20,}",
     **dict.fromkeys(
@@ -32,7 +33,7 @@ _LABELS = ("authorization", "key", "token", "secret", "password")
 _LABELLED = rf"(?i)(?:{'|'.join(_LABELS)})[\"']?: *[\"']?(?:bearer |basic |token )?([\w+/=.~-]{{12,}})"
 _KEY_NAME = r"(?i)(authorization|api[-_]?key|token|secret|password|cookie)$"
 _URL_PASSWORD = r"://[^\s/:@]*:([^\s/@]{4,})@"
-# The password in a channel's URL, or a part of it that is a long word with a digit.
+# The secret in a notification URL: its password, or any part that is a long word with a digit.
 _CHANNEL_KEY = _URL_PASSWORD + r"|(?<=[/=:@])(?=[\w-]*[0-9])([\w-]{24,})(?![\w.-])"
 _PLACEHOLDER = r"(?i)example|x{6}|your[-_]"
 
@@ -46,7 +47,8 @@ def pasted_keys(source: SourceText, definition: Definition | None = None) -> Ite
         if start >= reported_to and not re.search(_PLACEHOLDER, source.text[start:end]):
             reported_to = end
             message = "this looks like a key, and whoever can read the file can use it"
-            # A run's copy of the file leaves out a provider's key. Any other would be stored with the run.
+            # A run stores a copy of this file. An API key in a provider's settings is removed from that copy,
+            # so it is only a warning. A key anywhere else in the file would be stored, so it is an error.
             left_out = definition and any(a <= start and end <= b for a, b in definition.credentials)
             severity: Severity = "warning" if left_out else "error"
             hint = "put it in .env and write ${NAME}; replace the key if the file was ever shared"

@@ -10,7 +10,7 @@ from foldrun.workspace.item_keys import check_keys
 from foldrun.workspace.parsing.definitions import Definition, StepDefinition
 from foldrun.workspace.plan import FanOut
 
-MOST_CHECKED = 200_000  # bytes of a table; a larger one would slow the editor
+MOST_CHECKED = 200_000  # bytes; checking a larger table would slow the editor
 
 
 def unreadable_table(root: Path, written: StepDefinition, each: FanOut) -> Iterator[Diagnostic]:

@@ -43,7 +43,7 @@ def missing_programs(definition: Definition, tool: AnyTool, root: Path) -> Itera
         if program == "":
             message = "nothing says what runs this script"
             yield Diagnostic("missing-interpreter", span, message, "add a line such as interpreter: sh")
-        # A script's packages may bring the program with them.
+        # A script with packages is not checked, since one of them may install the interpreter.
         elif program and not tool.packages and not _exists(program, tool, root):
             message = f"this script needs {quoted(program)}, which is not installed"
             hint = "install it, or name another with interpreter:"
@@ -92,7 +92,8 @@ def _unguarded(flow: Flow, nested: dict[int, str | None]) -> Iterator[tuple[Step
     """Each step that can call an outward tool before the flow's first gate or check, with that tool."""
     for group in groups_with(flow, always=False):
         gated = list(filter(_is_gated, group.steps))
-        # A gate holds its whole group, unless routing may skip the step that it is on.
+        # A gate on one step makes its whole group wait, so from here on every step is behind a gate. A gate
+        # on a conditional step does not count, since that step may be skipped.
         if any(not step.is_conditional for step in gated):
             return
         for step in group.steps:

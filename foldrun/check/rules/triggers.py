@@ -16,7 +16,8 @@ def of_triggers(definition: Definition) -> Iterator[Diagnostic]:
         yield from _schedule(settings.by_key["schedule"])
     if settings.timezone:
         yield from _timezone(settings.by_key["timezone"])
-    if not definition.findings:  # otherwise the missing key may be there, but misspelt
+    # In a file with other findings, a key that seems to be missing may only be misspelt.
+    if not definition.findings:
         for key, message, hint, severity in _missing_partners(settings):
             yield Diagnostic("incomplete-trigger", settings.by_key[key].key_span, message, hint, severity)
 
@@ -97,7 +98,8 @@ def of_channels(definition: Definition, defaults: Definition) -> Iterator[Diagno
         from apprise import NotificationManager
 
         known = {"http", "https", *NotificationManager().schemas()}  # type: ignore[no-untyped-call]
-        # A service's own https:// address, such as a Slack webhook's, is recognised only as a whole.
+        # Apprise recognises a service's own https:// address, such as a Slack webhook's, only from the whole
+        # URL. So http and https count as known schemes.
         if scheme not in known:
             hint = suggest(scheme, sorted(known), "https://appriseit.com lists the services")
             yield Diagnostic("no-channel", span, f"Apprise has no service {quoted(scheme)}", hint, "warning")

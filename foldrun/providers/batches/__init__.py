@@ -26,12 +26,12 @@ from foldrun.providers.transport import HttpResponse, Transport
 from foldrun.providers.wires import JsonObject, Wire
 
 SILENCE_SECONDS, UPLOAD_SECONDS = 120, 3600
-CLOCK_SKEW_SECONDS = 900  # allowed for, beyond what the server's `Date` header shows
-# A provider may still be reading a request whose sender has died, so a batch that is not listed is looked for
-# once more after this long, and a little longer for each call in it.
+CLOCK_SKEW_SECONDS = 900  # a margin for clock error, on top of what the server's `Date` header shows
+# If foldrun died while it sent a batch, the provider may still be reading it. So a batch that the provider
+# does not list is looked for again after this wait, which grows with the number of calls.
 LISTING_SECONDS, LISTING_SECONDS_A_CALL = 2.0, 0.001
 NO_SUCH_API = (404, 405, 501)
-# A batch has one speed and one price, and its replies come whole.
+# Request fields that are removed in a batch, which has no streaming and no choice of speed or service tier.
 _NOT_IN_A_BATCH = dict.fromkeys(("stream", "stream_options", "speed", "service_tier"))
 
 
@@ -50,10 +50,10 @@ class BatchStatus(Struct, frozen=True, kw_only=True):
     ended: bool
     done: int = 0
     answered: int = 0  # the calls that have a reply, and so are billed
-    files: tuple[str, ...] = ()  # those that hold its results
+    files: tuple[str, ...] = ()  # the provider's files that hold the batch's results
     failure: Fault | None = None  # why the provider ran none of it
-    is_over_limit: bool = False  # the account may not have so much queued at once
-    cancelled: bool = False  # so a call with no result was not run
+    is_over_limit: bool = False  # the batch exceeded the account's limit on queued work
+    cancelled: bool = False  # if so, a call that has no result was never run
 
 
 class Listed(Struct, frozen=True):
@@ -249,6 +249,7 @@ async def _lines(response: HttpResponse) -> AsyncIterator[bytes]:
 def _decode(data: bytes) -> Json:
     try:
         return msgspec.json.decode(data)
-    except (msgspec.DecodeError, ValueError):  # it refuses a lone surrogate or a raw control character
+    except (msgspec.DecodeError, ValueError):
+        # msgspec refuses a lone surrogate or a raw control character, which json accepts.
         value = json.loads(data.decode(errors="replace"), strict=False)
         return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))

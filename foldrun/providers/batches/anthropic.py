@@ -31,7 +31,7 @@ class Api(BatchApi):
             pass
 
     def results(self, status: BatchStatus) -> AsyncGenerator[tuple[str, Result]]:
-        # The batch's `results_url` is not followed, since it could lead the key to another host.
+        # The batch's `results_url` is not followed, since that could send the API key to another host.
         return self._results_at(self._url_of(status.id, "/results"), _result)
 
     async def _page(self, after: str) -> tuple[list[Listed], bool]:

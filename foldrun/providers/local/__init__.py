@@ -7,7 +7,8 @@ from msgspec import Struct
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 EXTRA_MODULES = ("xllamacpp", "huggingface_hub", "gguf", "numpy")
-# The server has one slot, so that each request has the whole window and reuses the last one's prefix.
+# The server handles one request at a time, so that each has the whole context window and can reuse the cached
+# start of the previous prompt.
 CONCURRENCY = 1
 
 OnDownload = Callable[[str, int, int], None]  # takes a label, the bytes so far and the bytes in all

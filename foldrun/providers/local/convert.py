@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from foldrun.diagnostics import UserError
 
 DESCRIPTION_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
-# llama.cpp knows the rules for splitting text only by name. A wrong name would garble prompts in silence.
+# llama.cpp selects a pre-tokenizer by name, so this maps a tokenizer's steps to that name. A wrong name would
+# garble prompts with no error.
 PRE_TOKENIZERS = {("Digits", "ByteLevel"): "smollm", ("ByteLevel",): "gpt-2"}
 QUANTIZATION = gguf.GGMLQuantizationType.Q8_0
 
@@ -149,7 +150,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, model: ModelDescription) -> None:
         writer.add_bos_token_id(config.bos_token_id)
     ends = config.eos_token_id
     writer.add_eos_token_id(ends[-1] if isinstance(ends, list) else ends)
-    writer.add_add_bos_token(False)  # a chat template that wants one writes it
+    writer.add_add_bos_token(False)  # a chat template that needs a BOS token adds it itself
     writer.add_chat_template(model.chat_template)
 
 

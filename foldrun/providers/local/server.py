@@ -66,7 +66,7 @@ class LocalServer:
         worker = self._worker = await self._running.enter_async_context(
             child_process(WORKER, Path(), os.environ)
         )
-        # Its stdin stays open: the worker takes its closing to mean that this process is gone.
+        # The worker's stdin is left open, since the worker takes its closing to mean that foldrun has exited.
         worker.write(msgspec.json.encode(local.ServeModel(self.model, self.token)).decode() + "\n")
         while not worker.is_over:
             for line in await worker.lines(60):
@@ -120,6 +120,7 @@ class EmbeddedEndpoint(Endpoint):
         server = self._server_for(model_id)
         base_url = await server.start()
         if base_url not in self._transports:
-            # With no limit on silence: a long prompt can take a CPU any time, and a dead server is noticed.
+            # There is no read timeout: a CPU can take very long over a long prompt, and a server that dies is
+            # noticed anyway.
             self._transports[base_url] = Transport(base_url, None, use_proxy=False)
         return self._transports[base_url], self._target.headers | {"authorization": f"Bearer {server.token}"}

@@ -75,7 +75,8 @@ def _fetch_once(source: HubModel, folder: Path, on_download: OnDownload) -> Path
     with FileLock(f"{folder}.lock"):
         if fetched_meanwhile := _cached(folder):
             return fetched_meanwhile
-        # The folder appears whole or not at all. Finished downloads outlast an interruption.
+        # Files are downloaded into a .partial folder, so that `folder` is never seen half full. Files that
+        # were finished there are kept after an interruption.
         work = Path(f"{folder}.partial")
         ready = work / "ready"
         shutil.rmtree(ready, ignore_errors=True)
@@ -93,7 +94,8 @@ def _fetch(source: HubModel, folder: Path, on_download: OnDownload) -> list[Path
     """The model as GGUF files inside `folder`: one, or the parts of a split model."""
     from huggingface_hub import hf_hub_download, list_repo_files
 
-    # The default model is public, and a stale login must not stand in its way.
+    # The default model is public, so no token is sent: an expired Hugging Face login could block the
+    # download.
     token = False if source.repo == DEFAULT_MODEL else None
 
     def download(name: str, *, shown: bool = True) -> Path:
@@ -113,7 +115,8 @@ def _fetch(source: HubModel, folder: Path, on_download: OnDownload) -> list[Path
     for name in convert.DESCRIPTION_FILES:
         if name in names:
             download(name, shown=False)
-    description = convert.describe(source.repo, folder)  # refuses before the weights are downloaded
+    # This raises for a model that cannot be converted, before its large weights are downloaded.
+    description = convert.describe(source.repo, folder)
     converted = folder / "model-Q8_0.gguf"
     convert.write_gguf(description, [download(name) for name in weights], converted)
     return [converted]
@@ -159,7 +162,8 @@ def _hub_errors_explained(source: HubModel) -> Iterator[None]:
             f"Hugging Face has no model named {source.repo}",
             "check the name, or set HF_TOKEN if it is private; start a path on this machine with ./",
         ) from error
-    except Exception as error:  # the hub's client lets through the errors of three libraries under it
+    except Exception as error:
+        # The Hugging Face client passes on the exceptions of three libraries that it uses.
         if isinstance(error, OSError) and error.errno in (EACCES, EDQUOT, ENOSPC, EROFS):
             raise
         cause = str(error).strip().partition("\n")[0] or type(error).__name__

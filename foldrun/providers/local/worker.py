@@ -23,7 +23,8 @@ from foldrun.providers.local import (
 )
 from foldrun.providers.local.store import model_file
 
-# The window's memory is taken up front, which for a 128k model is many gigabytes.
+# The context window is capped at this many tokens, since its memory is allocated at the start: many gigabytes
+# for a 128k model.
 MAX_WINDOW = 32_768
 ERRORS_ONLY = 1
 
@@ -55,7 +56,7 @@ def exit_with_parent() -> None:
 
 
 def serve(request: ServeModel, on_download: OnDownload) -> Any:
-    llama = import_llama()  # before the download, which would be wasted without it
+    llama = import_llama()  # fails before the download if llama.cpp's library is missing
     path = model_file(request.model, on_download)
     params = llama.CommonParams()
     configure(params, path, request)
@@ -98,7 +99,7 @@ def configure(params: Any, path: Path, request: ServeModel) -> None:
     params.warmup = False
 
     params.n_parallel = CONCURRENCY
-    # 0 is the model's own window; the server also lowers a larger figure to that.
+    # 0 means the model's own context window. The server also lowers MAX_WINDOW to that if it is smaller.
     params.n_ctx = 0 if request.model == DEFAULT_MODEL else MAX_WINDOW
     params.ctx_shift = False
     params.cache_ram_mib = 1024
@@ -106,7 +107,8 @@ def configure(params: Any, path: Path, request: ServeModel) -> None:
 
     sampling = params.sampling
     sampling.temp = 0.0
-    # Greedy sampling loops. These penalties end a loop but still let the model quote a sentence.
+    # At temperature 0, a model tends to repeat itself endlessly. These penalties stop that, but still let it
+    # quote a sentence.
     sampling.penalty_repeat = 1.05
     sampling.dry_multiplier = 0.8
     sampling.dry_allowed_length = 32

@@ -24,10 +24,10 @@ class RequestOptions(Struct, frozen=True, kw_only=True):
     origin: str | None  # turns with this origin are sent back raw, with their reasoning; None sends none
     effort: str | None = None
     schema: JsonObject | None = None
-    output_cap: int | None  # None leaves it to the server, where the wire allows that
+    output_cap: int | None  # None leaves it to the server, where the API format allows that
     chat_cap_field: str
     asks_usage: bool
-    asks_reasoning: bool = True  # in encrypted form, on Responses
+    asks_reasoning: bool = True  # ask for the encrypted reasoning; only in the Responses API
     cache: CacheMarkers | None
     chat: ChatHabits
     media_types: frozenset[str]

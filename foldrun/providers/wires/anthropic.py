@@ -62,7 +62,8 @@ def body(request: ModelRequest, options: RequestOptions) -> JsonObject:
 def _conversation(request: ModelRequest, options: RequestOptions) -> list[JsonObject]:
     turns: list[JsonObject] = []
     shared: JsonObject = {}
-    # Tool blocks may be refused in a request that lists no tools, so there they are retold as text.
+    # The API may refuse tool_use and tool_result blocks in a request that lists no tools, so such a request
+    # sends them as plain text.
     as_text = not request.tools
     for message in request.messages:
         if isinstance(message, User):
@@ -170,7 +171,8 @@ class MessagesReader:
         read, write = (int(self._usage.get(f"cache_{kind}_input_tokens", 0)) for kind in ("read", "creation"))
         output = int(self._usage.get("output_tokens", 0)) if self._reason else 0
         tier = "fast" if self._usage.get("speed") == "fast" else str(self._usage.get("service_tier", ""))
-        prompt = int(self._usage["input_tokens"]) + read + write  # this API's count leaves the cache out
+        # This API's `input_tokens` leaves out the tokens that were read from or written to the cache.
+        prompt = int(self._usage["input_tokens"]) + read + write
         return Usage(prompt, output, read, write, tier, wires.searches_in(self._usage))
 
     def reply(self, origin: str) -> Reply | None:

@@ -54,8 +54,10 @@ def body(request: ModelRequest, options: RequestOptions) -> JsonObject:
 
 def _conversation(request: ModelRequest, options: RequestOptions) -> list[JsonObject]:
     turns: list[JsonObject] = [{"role": "system", "content": request.system}] if request.system else []
-    cached = [_parts(turn)[0] for turn in turns if options.cache]  # the parts at which a prefix ends
-    # A tool message holds only text, so these follow the last result of the turn.
+    # The text parts that get a cache marker.
+    cached = [_parts(turn)[0] for turn in turns if options.cache]
+    # A tool message holds only text, so the files from tool results are collected here, and sent after the
+    # turn's last result.
     files: list[JsonObject] = []
     for message in request.messages:
         if isinstance(message, ToolResult):
@@ -80,7 +82,7 @@ def _conversation(request: ModelRequest, options: RequestOptions) -> list[JsonOb
             )
         elif message.attachments or (message.shared and options.cache):
             shared = [{"type": "text", "text": message.shared}] if message.shared else []
-            if shared:  # only the latest shared text is marked, since a request may have few markers
+            if shared:  # only the latest shared text gets a cache marker, since their number is limited
                 cached[1:] = shared
             own = [*map(_file, message.attachments), {"type": "text", "text": message.text}]
             _add_user(turns, [*shared, *own], options)
@@ -161,7 +163,7 @@ class ChatReader:
 
     def event(self, event: JsonObject) -> bool:
         if event is wires.DONE and (self._calls or any(self._pieces["content"])):
-            self._reason = self._reason or "stop"  # some servers never give one
+            self._reason = self._reason or "stop"  # some servers never send a finish reason
         if event.get("error"):
             raise fault_from(event)
         self._usage = event.get("usage") or self._usage
@@ -238,7 +240,7 @@ class ChatReader:
         if not usage or usage.get("prompt_tokens") is None:
             return None
         prompt, details = int(usage["prompt_tokens"]), usage.get("prompt_tokens_details") or {}
-        # Gemini counts reasoning in the total alone, and bills it as output.
+        # Gemini counts reasoning tokens only in `total_tokens`, but bills them as output.
         output = max(int(usage.get("completion_tokens") or 0), int(usage.get("total_tokens") or 0) - prompt)
         read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0
         write = details.get("cache_write_tokens") or 0

@@ -44,7 +44,8 @@ def body(request: ModelRequest, options: RequestOptions) -> JsonObject:
 
 
 def _conversation(request: ModelRequest, options: RequestOptions) -> list[JsonObject]:
-    # Not `instructions`, which some models read after the input, where it is never cached.
+    # The system prompt is sent as a message and not as `instructions`, since some models read that field
+    # after the input, where it is never cached.
     items = [_cached("developer", request.system, options)] if request.system else []
     for message in request.messages:
         if isinstance(message, User):
@@ -127,7 +128,8 @@ class ResponsesReader:
         details = usage.get("input_tokens_details") or {}
         read, write = (int(details.get(name) or 0) for name in ("cached_tokens", "cache_write_tokens"))
         items = self._items or (self._response or {}).get("output") or ()
-        # Opening a page or looking in one is an action of the same tool, but has no fee.
+        # Only searches are counted. The search tool can also open a page or look in one, but those actions
+        # are free.
         actions = (item.get("action") or {} for item in items if item["type"] == "web_search_call")
         searches = sum(action.get("type", "search") == "search" for action in actions)
         prompt, output = int(usage["input_tokens"]), int(usage.get("output_tokens") or 0)

@@ -26,7 +26,7 @@ def cli_rules(step_env: StepEnvironment) -> list[PathRule]:
     rules = [rule for rule in policy.rules if not rule.path.parent.is_file()]
     if not (repository := step_env.repository()):
         return rules
-    # Both are named, since Codex makes a git folder read-only unless it has a rule of its own.
+    # Each git folder gets its own rule, since Codex otherwise makes it read-only.
     git_folders = (repository.common, repository.own)
     read_only = borrowed_by(repository.common, policy.run)
     read_only += [*_git_controls(repository), *filter(policy.access, included_configs(repository))]
@@ -37,7 +37,7 @@ def cli_rules(step_env: StepEnvironment) -> list[PathRule]:
     return [
         *(rule for rule in rules if not is_under(rule.path, *git_folders)),
         *(PathRule(folder, policy.access(step_env.cwd)) for folder in git_folders),
-        # For a path that is missing, the sandbox would make a stand-in that git cannot read.
+        # Missing paths get no rule, since the sandbox would create a placeholder there that git cannot read.
         *(PathRule(path, Access.READ) for path in read_only if path.exists()),
     ]
 
@@ -62,7 +62,9 @@ async def cli_at_work(step_env: StepEnvironment, *, hides_templates: bool) -> As
     run_folder, notes = step_env.run_folder, list[str]()
     try:
         async with step_env.process_slot():
-            run_folder.remove_stray_links()  # the CLI itself and its MCP servers are not confined
+            # The CLI itself and its MCP servers are not sandboxed, so they could follow a link that a
+            # sandboxed command left.
+            run_folder.remove_stray_links()
             with run_folder.running_a_process(), ExitStack() as stack:
                 if sys.platform != "win32":
                     _guard_turn(stack, step_env, hides_templates, notes)
@@ -76,7 +78,9 @@ def _guard_turn(stack: ExitStack, step_env: StepEnvironment, hides_templates: bo
     run_folder, repository = step_env.run_folder, step_env.repository()
     rules = SandboxRules(step_env.policy, ()) if step_env.sandbox else None
     hidden = list(rules.tracked_keys) if rules else []
-    if repository and hides_templates:  # or `git commit -a` would fail on a file that it cannot open
+    # This CLI's sandbox also hides templates such as .env.example. Git must skip them too, or `git commit -a`
+    # would fail on a file that it cannot open.
+    if repository and hides_templates:
         hidden += filter(has_key_name, ls_files(repository.top))
     stack.enter_context(skipped_by_git(repository, hidden, run_folder.path))
     if rules:

@@ -17,7 +17,8 @@ def main(report: str, names: str, *argv: str) -> None:
         pairs = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
     wanted = set(names.split("="))
     env = {name: value for name, _, value in pairs if name and name in wanted}
-    signal(SIGTERM, lambda *_: None)  # unlike an ignored signal, a handled one is reset for the program
+    # SIGTERM gets a handler that does nothing, and not SIG_IGN, since the program would inherit SIG_IGN.
+    signal(SIGTERM, lambda *_: None)
     try:
         ending = f"code {subprocess.call(argv, env=env)}"
     except OSError as error:

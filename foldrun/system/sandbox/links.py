@@ -49,10 +49,12 @@ class _Reach(Struct):
 
     def allows(self, link: Path, target: Path) -> bool:
         if str(link.parent) == self.workdir and link.name in WORKDIR_ALIASES and is_run_link(link):
-            return True  # foldrun made it, for a script beside a coding CLI
+            return True  # foldrun made this link itself, for a script that runs while a coding CLI works
         rules = (self.access.get(str(at)) for at in (target, *target.parents))
         granted = next((access for access in rules if access is not None), Access.NONE)
-        # Projects link to files that they only read, and a virtual environment links to its Python.
+        # A link in a shared folder must lead to a path that the command could write. Read access is enough
+        # for other links, since projects link to files that they only read, and for a virtual environment's
+        # link to Python.
         is_python = link.name.startswith("python") and (link.parents[1] / "pyvenv.cfg").is_file()
         may_only_read = is_python or not is_under(link, *map(Path, self.shared))
         return granted >= (Access.READ if may_only_read else Access.WRITE)

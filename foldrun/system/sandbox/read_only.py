@@ -13,7 +13,8 @@ from foldrun.system.processes import Finished, Stdin, cannot_start, run_process
 from foldrun.system.run_folder import RunFolder
 from foldrun.system.sandbox import bubblewrap, seatbelt
 
-# A timeout signals the whole group. If bubblewrap died of that, the program would get no time to tidy up.
+# A timeout sends SIGTERM to the whole process group. Bubblewrap is made to ignore it, since its death would
+# kill the program before that could clean up.
 _IGNORE_SIGTERM = ("/bin/sh", "-c", 'trap "" TERM; exec "$@"', "sh")
 
 

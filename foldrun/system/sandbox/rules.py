@@ -35,7 +35,8 @@ SYSTEM = tuple(
     Path("/", name)
     for name in ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "etc", "opt", "nix", "snap")
 )
-# A toolchain's folders are named one by one, because the parent of a bin/ may hold credentials.
+# The folders beside a toolchain's bin/ that commands may read. Their parent is not opened as a whole, because
+# it may hold credentials.
 _BESIDE_BIN = (
     *("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg"),
     *("versions", "version", "installs", "plugins", "conf", "ssl", "registry"),
@@ -106,7 +107,8 @@ class SandboxRules:
         self._guard_git(common)
         if own != common:
             self._guard_git(own)
-            for name in ("HEAD", "index"):  # the person's own checkout
+            # These belong to the user's main checkout, so a command in a worktree may only read them.
+            for name in ("HEAD", "index"):
                 if (common / name).exists():
                     self.paths[common / name] = Access.READ
         if top != self.policy.workdir:
@@ -172,7 +174,7 @@ class SandboxRules:
         patterns = harmless_patterns(self.repository.common) if self.repository and tracked else []
         for path in keys:
             if path.is_symlink() and real(path) in tracked:
-                continue  # the name of the tracked file that it leads to decides
+                continue  # whether the link is hidden depends on the tracked file that it leads to
             name = tracked.get(path)
             if path in self.paths or not (name and is_declared_harmless(name, patterns)):
                 self.paths[path] = Access.NONE
@@ -243,7 +245,7 @@ def _with_libraries(folder: Path) -> list[Path]:
     prefix = folder.parent
     if folder.name not in ("bin", "sbin", "shims") or real(prefix) in homes():
         return [folder]
-    if prefix.name == ".local":  # its share/ holds every application's data
+    if prefix.name == ".local":  # ~/.local/share is left out, since it holds every application's data
         return [folder, prefix / "lib"]
     names = (*_BESIDE_BIN, *(_BESIDE_GO_BIN if (prefix / "go.env").exists() else ()))
     return [folder, *(prefix / name for name in names)]

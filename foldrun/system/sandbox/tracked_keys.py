@@ -26,7 +26,9 @@ def skipped_by_git(repository: Repository | None, names: list[str], run: Path) -
     ledger.parent.mkdir(parents=True, exist_ok=True)
     with ledger.open("a+b", buffering=0) as listed:
         fcntl.flock(listed, fcntl.LOCK_SH)
-        if unmarked := _with_tag(repository, names, "H"):  # a mark that the person set is left alone
+        # Only files with no skip-worktree mark are listed, so that a mark which the user set is not removed
+        # afterwards.
+        if unmarked := _with_tag(repository, names, "H"):
             listed.write(os.fsencode("\0".join([*unmarked, ""])))
             git(repository.top, "update-index", "--skip-worktree", "--", *unmarked)
         try:

@@ -21,7 +21,8 @@ _ANY_NAME = "\x01"  # no file has this name, so a rule that matches it matches e
 def files_in(starts: Sequence[Path], policy: PathPolicy) -> Iterator[tuple[str, str]]:
     """Each file's full path, and its path from the start that it is under. Starts may overlap."""
     never_ignored = {str(place) for place in (*policy.document_folders, policy.root / "outputs")}
-    # The policy is slow to ask, and a plain file has its folder's access unless a rule names it.
+    # Asking the policy about every file is slow. An ordinary file has its folder's access unless a rule names
+    # it, so the names in rules are collected here.
     ruled = {rule.path.name.casefold() for rule in policy.rules}
     for start in dict.fromkeys(starts):
         if not policy.access(real(start)):
@@ -37,8 +38,9 @@ def files_in(starts: Sequence[Path], policy: PathPolicy) -> Iterator[tuple[str, 
             entries = _entries(folder)
             if any(entry.name in (".git", ".gitignore") for entry in entries):
                 ignores = [*ignores, *_ignore_files(folder)]
-            # A rule that ignores all of a folder is dropped where the agent asked for that folder. At the top
-            # of the workspace or workdir it stays, since there it begins a list of exceptions.
+            # An ignore rule that covers a whole folder, such as `*`, is dropped if the agent asked for that
+            # folder. At the top of the workspace or workdir it is kept, since there it is followed by `!`
+            # exceptions.
             if folder in never_ignored or (not prefix and start not in (policy.root, policy.workdir)):
                 ignores = [file.sparing(folder) for file in ignores]
             below: list[tuple[str, str, list[IgnoreFile]]] = []
@@ -97,8 +99,8 @@ class IgnoreFile:
     def __init__(self, folder: str, rules: Sequence[IgnoreRule]) -> None:
         self._folder, self._rules = folder, rules
         self._prefix = len(os.path.join(folder, ""))
-        # Most entries match no rule. One joined pattern shows that many times sooner than pathspec's
-        # own matcher, which tries each rule in turn.
+        # Most entries match no rule. One combined regex finds that out much faster than pathspec's own
+        # matcher, which tries each rule in turn.
         self._any_name = _union(rule for rule in rules if not rule.by_path)
         self._any_path = _union(rule for rule in rules if rule.by_path)
 
@@ -165,7 +167,8 @@ def _rules(text: str) -> list[IgnoreRule]:
         with suppress(ValueError, re.error):  # git passes over a line that it cannot parse, too
             pattern, ignores = GitIgnoreSpecPattern.pattern_to_regex(line)
             if pattern is not None and ignores is not None:
-                # A rule about a folder says nothing of its entries: the walk decides whether to go in.
+                # The pattern is made to match the folder itself and not what is in it, since the walk already
+                # skips an ignored folder.
                 pattern = pattern.replace("(?P<ps_d>/)", "/$")
                 rules.append(IgnoreRule(re.compile(pattern), ignores, "/" in line.rstrip("/ ")))
     return rules

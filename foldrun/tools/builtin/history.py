@@ -64,7 +64,8 @@ def read_run_tool(step_env: StepEnvironment) -> Tool:
 
 
 def _other_runs(journal: Journal, step_env: StepEnvironment, most: int | None) -> list[RunSummary]:
-    runs = journal.summaries(None if most is None else most + 1)  # this run may be among them
+    # One more run is read, since the current run may be among them and is left out.
+    runs = journal.summaries(None if most is None else most + 1)
     return [run for run in runs if run.id != step_env.run_folder.id]
 
 

@@ -19,10 +19,12 @@ from foldrun.workspace.names import fold
 from foldrun.workspace.parsing.markdown import without_directives
 from foldrun.workspace.plan import Document
 
-ReadHandoff: TypeAlias = Callable[[str], Awaitable[str | None]]  # reads one that the prompt only names
+# Reads, by name, an earlier step's reply that the prompt names but does not include.
+ReadHandoff: TypeAlias = Callable[[str], Awaitable[str | None]]
 
 _BUNDLED_LISTED = 200
-# The spec is short, since nearly every model call pays for it. A page that is cut explains `offset`.
+# The spec is short, since its tokens are paid for in nearly every model call. `offset` is explained only at
+# the end of a page that was cut.
 SPEC = spec(
     "open_document",
     "Open a listed document by name, or a file or folder by path, such as storage/ or state/.",
@@ -137,7 +139,8 @@ def _open_path(name: str, step_env: StepEnvironment, documents: Sequence[Documen
         *(real(_skill_folder(skill) or skill.file) for skill in documents if skill.kind == "skill"),
     ]
     if policy.workdir and not is_under(file, *opened):
-        # This tool never opens the repository, so here a bare storage/ can only mean the workspace's.
+        # This tool never opens the workdir's files, so a path such as storage/ is tried in the workspace
+        # instead.
         file = step_env.readable(f"workspace/{name}")
     if not is_under(file, *opened):
         raise _unknown(name, policy, documents)

@@ -44,7 +44,8 @@ class TimedPattern:
     def __init__(self, source: str, *, ignore_case: bool = False) -> None:
         import regex
 
-        # `regex` unrolls counted repeats as it compiles, where no timeout applies.
+        # The `regex` package expands counted repeats such as {1000} while it compiles, which no timeout can
+        # stop, so their number is limited first.
         if _unrolled_repeats(source) > _MOST_REPEATS:
             raise UserError("the pattern has too many counted repeats", "use + or * instead")
         try:
@@ -84,7 +85,7 @@ def _glob_pattern(glob: str) -> TimedPattern:
     flags = globs.GLOBSTAR | globs.BRACE | globs.DOTGLOB | globs.FORCEUNIX
     try:
         alternatives, _ = globs.translate(glob, flags=flags)
-    except Exception as error:  # its error for too many braces is not public
+    except Exception as error:  # the glob library's exception for too many braces is not public
         raise UserError(f"cannot use the glob {glob[:200]}: {error}") from error
     return TimedPattern("|".join(alternatives) or "(?!)")
 
@@ -108,7 +109,7 @@ def grep_tool(step_env: StepEnvironment) -> Tool:
         pattern = TimedPattern(arguments["pattern"], ignore_case=ignore_case)
         for file in _files(step_env, arguments.get("path", ""), arguments.get("glob", "")):
             name = ""
-            # The text is masked before it is searched, or matches would spell a secret out.
+            # Secrets are masked before the search, or an agent could guess one from which patterns match.
             for at, line in _matching_lines(pattern, searchable_blocks(file, step_env.secrets, abandoned)):
                 name = name or name_of(file, step_env.policy)
                 yield f"{name}:{at}:{line}"
@@ -151,7 +152,8 @@ def _starts(step_env: StepEnvironment, path: str) -> list[Path]:
     if not os.path.exists(start) and start not in policy.aliases.values():
         raise policy.missing(path)
     if not policy.workdir and start.parent == policy.folder and start.name in ("knowledge", "memory"):
-        return [start, policy.root / start.name]  # Read finds the files of both under this name
+        # Read looks for this name in the agent's folder and in the workspace, so both are searched.
+        return [start, policy.root / start.name]
     return [start]
 
 

@@ -18,7 +18,7 @@ from foldrun.tools.content import in_thread, searchable_blocks
 
 _MOST_HITS = 10
 _MOST_WORDS = 32
-_MOST_PASSAGES = 2000  # of one file
+_MOST_PASSAGES = 2000  # the most passages indexed from one file
 _PASSAGE = r"(?s).{1,4000}\S{0,200}"
 # Chinese, Japanese and Korean do not end every word with a space, so their characters are indexed one by one
 # and matched as phrases.
@@ -74,7 +74,8 @@ def _prefixes(index: sqlite3.Connection, words: list[str]) -> list[str]:
     index.execute("INSERT INTO passages (body) VALUES (?)", (_spaced(" ".join(words)),))
     stems = [_folded(stem) for (stem,) in index.execute("SELECT term FROM stems")]
     index.execute("DELETE FROM passages")
-    # A stem may end in letters that the word lacks: happy is happi, and possibility is possibl.
+    # Stems are used as prefixes, so a last letter that the word may lack is dropped: the stem of "happy" is
+    # "happi", and that of "possibility" is "possibl".
     return [stem[:-1] if len(stem) > 2 and stem[-1] in "eil" else stem for stem in stems]
 
 

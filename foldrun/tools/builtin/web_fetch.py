@@ -25,7 +25,7 @@ from foldrun.tools.http import responses
 Resolver = Callable[[str], Awaitable[list[str]]]
 _CONNECT_SECONDS = 10  # for each address, so that a dead one leaves time for the next
 _REDIRECTS = 10
-_HTML_LIMIT = 2_000_000  # bytes; extraction cannot be interrupted
+_HTML_LIMIT = 2_000_000  # bytes; limited because extracting a page's text cannot be interrupted
 _SPEC = spec(
     "WebFetch",
     "Gets a public web page as markdown. Text and JSON come as they are, images and PDFs as attachments.",
@@ -33,7 +33,8 @@ _SPEC = spec(
 )
 _GLOBAL_UNICAST = ip_network("2000::/3")
 _NAT64 = ip_network("64:ff9b::/96")
-# Ranges that some Python versions call global, and Azure's host service, which has a public number.
+# Addresses to refuse although they may look public: ranges that some Python versions call global, and Azure's
+# host service.
 _NOT_PUBLIC = ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32", "2001::/23", "2002::/16", "3fff::/20")
 
 
@@ -43,7 +44,7 @@ def is_public(address: str) -> bool:
         ip = ip_address(address)
     except ValueError:
         return False
-    if ip in _NAT64:  # how a network with only IPv6 reaches IPv4
+    if ip in _NAT64:  # a NAT64 address holds an IPv4 address, which is the one to check
         ip = IPv4Address(int(ip) & 0xFFFF_FFFF)
     if ip.version == 6 and ip not in _GLOBAL_UNICAST:
         return False

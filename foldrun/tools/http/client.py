@@ -23,7 +23,7 @@ from foldrun.tools.http import responses
 from foldrun.workspace.plan import HttpTool
 
 Pairs = Sequence[tuple[str, str]]
-_DECODINGS = 4  # each gateway on the way may decode a path once more
+_DECODINGS = 4  # how often a path is percent-decoded, since each gateway may decode it once more
 _HINT = "give a path below the API's base, such as /items/7"
 READ_METHODS = ("GET", "HEAD")
 _REDIRECTS = 10
@@ -170,7 +170,8 @@ class ApiClient:
         headers.update(self._headers)
         for _ in range(_REDIRECTS):
             await self._wait_for_rate()
-            # Built apart from the client, a request has no timeout and none of another call's cookies.
+            # The request is not built by the client, so it gets neither the client's timeout nor cookies from
+            # other calls.
             request = httpx.Request(call.method, url, headers=headers, content=call.content)
             response, body = await self._send(request, limit)
             repeatable = call.method in READ_METHODS or response.status_code in (307, 308)

@@ -19,7 +19,7 @@ from foldrun.workspace.yaml_nodes import load_yaml
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|"}
 _LONGEST_DESCRIPTION = 1_000
-# Headers that say who calls, where a call goes or how it is framed are never a model's to set.
+# A model may never set these headers, which control authentication, routing and the framing of a request.
 _RESERVED_HEADERS = re.compile(
     r"(proxy-)?authorization|cookie|host|accept(-encoding)?|content-(type|length|encoding)|transfer-encoding"
     r"|connection|upgrade|expect|te|forwarded|x-forwarded-.*|x-(original|rewrite)-ur[il]|x-.*method(-override)?"
@@ -219,12 +219,15 @@ class _SchemaConverter:
                 self._name_of[reference] = unique_identifier(reference.rpartition("/")[2], self._names)
             used.add(reference)
             result["$ref"] = f"#/$defs/{self._name_of[reference]}"
-        # Many documents list overlapping choices under oneOf, where no value would match exactly one.
+        # oneOf becomes anyOf, since many documents list overlapping choices under it, and no value would then
+        # match exactly one.
         for keyword, becomes in (("allOf", "allOf"), ("oneOf", "anyOf"), ("anyOf", "anyOf")):
             if isinstance(schema.get(keyword), list) and schema[keyword]:
                 result[becomes] = [self._convert(inner, used) for inner in schema[keyword]]
         if "prefixItems" in schema:
-            result["items"] = {}  # the prefix is left out, so the rule for what follows it must be too
+            # `prefixItems` is dropped, so `items` must allow anything: it described only the items after the
+            # prefix.
+            result["items"] = {}
         elif "items" in schema or "array" in result.get("type", ()):  # providers require `items`
             result["items"] = self._convert(schema.get("items"), used)
         if "additionalProperties" in schema and "patternProperties" not in schema:
@@ -260,7 +263,7 @@ def _plain_keywords(schema: dict[str, Json]) -> dict[str, Json]:
     if types := [name for name in TYPES if name in stated]:
         result["type"] = types if len(types) > 1 else types[0]
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-        if schema.get(exclusive) is True and bound in result:  # as 3.0 writes it
+        if schema.get(exclusive) is True and bound in result:  # OpenAPI 3.0 writes it as a boolean
             result[exclusive] = result.pop(bound)
     if isinstance(pattern := schema.get("pattern"), str) and is_portable(pattern):
         result["pattern"] = pattern  # any other pattern is left for the server to check

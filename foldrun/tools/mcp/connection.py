@@ -131,7 +131,8 @@ class _Connection:
             # subscribe, so it lists the tools again after each call.
             newer = self._session.discover_result
             self.changed |= bool(newer and newer.capabilities.tools and newer.capabilities.tools.list_changed)
-            if self._retired and not self._calls:  # other steps' calls may still be answered
+            # Other steps share the connection, so it closes only once their calls have ended.
+            if self._retired and not self._calls:
                 self.close()
 
     def close(self) -> None:
@@ -145,7 +146,8 @@ class _Connection:
         try:
             async with (
                 self._transport.streams() as (read, write),
-                # A call that took effect must not look failed because its result strays from a schema.
+                # Results are not validated: a call that took effect must not look failed because its result
+                # does not match a schema.
                 ClientSession(
                     read,
                     write,

@@ -27,7 +27,8 @@ def read_line(line: str) -> types.JSONRPCMessage | Literal["broken", "log"]:
         return "broken" if is_answer else "log"
     if not isinstance(value, dict):
         return "log"
-    # A server may also log the requests that it gets, and the answers of an API that it calls.
+    # A server may also print the requests that it gets, and the replies of an API that it calls. Such JSON
+    # must not be taken for an MCP message.
     is_result = isinstance(value.get("result"), dict) and not _RESULT_KEYS.isdisjoint(value["result"])
     if (start or "jsonrpc" not in value) and not (is_result and "id" in value):
         return "broken" if "jsonrpc" in value and "error" in value else "log"

@@ -39,7 +39,8 @@ def _offered(entry: types.Tool, name: str, server: McpServer, tool: McpTool) -> 
 
     # A server may quote its own settings, such as a connection string, in what it says of a tool.
     description = server.secrets.mask(entry.description or "")
-    if not entry.name.isascii():  # `name` has lost those letters
+    # The name that the model sees has lost its non-ASCII letters, so the description gives the original.
+    if not entry.name.isascii():
         description = f"{entry.name}: {description}"
     parameters = _masked(entry.input_schema, server.secrets)
     read_only = bool(entry.annotations and entry.annotations.read_only_hint)
@@ -69,7 +70,8 @@ def _output(result: types.CallToolResult, secrets: Secrets) -> Output:
     if result.structured_content is not None and not _repeats(result.structured_content, texts):
         texts.append(json.dumps(result.structured_content, ensure_ascii=False))
     text = "\n".join(texts)
-    for block in result.content:  # servers repeat a file's base64 in the structure, at a great cost in tokens
+    # Servers repeat a file's base64 in the structured content, where it would cost many tokens.
+    for block in result.content:
         blob = getattr(block, "data", "") or getattr(getattr(block, "resource", None), "blob", "")
         if len(blob) >= _SHORTEST_BLOB:
             text = text.replace(json.dumps(blob)[1:-1], f"[the {block.type} in this result]")

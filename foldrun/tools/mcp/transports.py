@@ -33,7 +33,7 @@ class HttpTransport:
 
     def __init__(self, tool: McpTool, run: RunFolder) -> None:
         self._tool, self._secrets = tool, run.secrets
-        self._status = 200  # of the latest POST
+        self._status = 200  # the HTTP status of the latest POST
 
     @property
     def forgot_session(self) -> bool:
@@ -184,7 +184,8 @@ class StdioTransport:
             if not isinstance(message := read_line(line), str):
                 deliver(message)
             elif message == "broken":
-                # An answer that names no request may be to any that is waiting.
+                # If no request id can be found in the unreadable answer, it may be meant for any waiting
+                # request.
                 requests = {int(found) for found in _REQUEST_ID.findall(line)} or self._unanswered.copy()
                 asyncio.get_running_loop().call_later(ANSWER_GRACE, give_up, requests, line)
             else:  # a banner or a stray print counts as stderr

@@ -154,7 +154,7 @@ class CaseReader:
         near = [key for key in _PARTS if within_edits(word, key, 1 if len(key) < 6 else 2)]
         under = fold(current.key) if current else None
         if under not in (None, "task") and (entry.rest.text or not near):
-            return False  # an entry of the list above, which reports its own mistakes
+            return False  # the line is an entry of the list above, and is checked with that list
         if near:
             hint = f"did you mean {near[0]}:? If this is text, indent it"
         elif assertion_named(entry.key) and entry.key.islower():

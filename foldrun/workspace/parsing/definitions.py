@@ -51,7 +51,8 @@ class EvalCase(Struct, frozen=True, kw_only=True):
     task: Prose | None
     inputs: tuple[Setting, ...]
     given: tuple[Setting, ...]
-    expect: tuple[Setting, ...]  # a check of the result holds a Verify; the rest hold text
+    # The value is a Verify for a check of the result, and text for any other assertion.
+    expect: tuple[Setting, ...]
 
 
 class CodeBlock(Struct, frozen=True):
@@ -69,7 +70,9 @@ class Definition(Struct, frozen=True, kw_only=True):
     strays: tuple[StrayLine, ...] = ()
     cases: tuple[EvalCase, ...] = ()
     fence: CodeBlock | None = None  # a tool's first code block
-    credentials: tuple[tuple[int, int], ...] = ()  # offsets of a provider's literal keys
+    # The start and end offsets of API keys that are written out in a provider's settings. They are removed
+    # from the copy of the file that a run stores.
+    credentials: tuple[tuple[int, int], ...] = ()
     findings: tuple[Diagnostic, ...] = ()
     broken: bool = False  # the file or its frontmatter could not be read at all
 

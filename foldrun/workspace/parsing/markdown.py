@@ -18,8 +18,8 @@ _LINK = re.compile(r"\[\[ *+([\w./][^\[\]\n|#]{0,200}+)(?:[|#][^\[\]\n]{0,200}+)
 _CODE = re.compile(r"```(?s:.*?)(?:```|\Z)|`[^`\n]*+`")
 _DIRECTIVE = re.compile(r"<!--\s*foldrun\s*:", re.I)
 _COMMENT_OR_CODE = re.compile(r"`[^`\n]*+`|<!--")
-# Markdown's other blocks play no part: they would swallow a step that follows <details>, or take an indented
-# one for code.
+# Only these Markdown blocks are recognised. With the full rules, a step after <details> would be read as
+# HTML, and an indented step as code.
 _OPENERS = {
     "fence": r"^[ \t]*+(?P<marker>`{3,}+(?=[^`\n]*$)|~{3,}+).*",
     "comments": r"^.*?<!--",
@@ -87,7 +87,7 @@ def _comments(text: str, line_start: int, last_closer: int) -> Iterator[Block]:
         if opener[0] != "<!--":
             continue
         if at - 2 > last_closer:
-            # Within a line, an opener that is never closed is only text.
+            # A <!-- that is never closed starts a comment only at the start of a line. Elsewhere it is text.
             if not text[line_start : opener.start()].strip():
                 yield Block("comment", opener.start(), len(text), closed=False)
             return

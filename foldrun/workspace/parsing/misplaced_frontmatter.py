@@ -15,7 +15,9 @@ _KEY = re.compile(r"^[^\S\n]{0,4}+([a-z][\w-]{0,30}+)[^\S\n]?:", re.M)
 _NOT_YAML = re.compile(r"^(?![\w-]++[^\S\n]?:|[\s#-]|$)", re.M)
 _TITLES = re.compile(r"(?:\s|#.*|<!--(?s:.*?)-->|.+\n=+$)*+", re.M)
 _LABELS = ("name", "title", "description")
-_MOST_TRIED = 100  # blocks, and keys in each; matching a misspelt key is slow, and a slip is near the top
+# The most blocks, and keys in each, that are tried. Matching a misspelt key is slow, and misplaced
+# frontmatter is near the top.
+_MOST_TRIED = 100
 
 
 def find(kind: DefinitionKind, source: SourceText, body: int) -> Diagnostic | None:
@@ -24,8 +26,8 @@ def find(kind: DefinitionKind, source: SourceText, body: int) -> Diagnostic | No
     titles = _TITLES.match(text, body)
     assert titles is not None
     for start, end in islice(_candidates(text, body, titles.end()), _MOST_TRIED):
-        # Further down, a block is more likely an example of a page to write. It counts only in a file with no
-        # frontmatter, and only for a key that is more than a title.
+        # A block that is not at the top is more likely an example than misplaced frontmatter. It is reported
+        # only if the file has no frontmatter, and only for a key other than name, title or description.
         is_first = not _RULE.sub("", text[titles.end() : min(start, titles.end() + 100)]).strip()
         if body and not is_first:
             continue

@@ -9,7 +9,8 @@ from foldrun.workspace.text import SourceText
 from foldrun.workspace.yaml_nodes import Scalar
 
 _CHECK = r"(?:contains|not-contains|matches|file|judge)"
-# An option in the middle of a line, in forms that no sentence takes. Text in code ticks is passed over.
+# Matches a step option in the middle of a line, only in forms that cannot be ordinary prose. Text in
+# backticks is skipped.
 _INLINE_OPTION = re.compile(
     r"`[^`\n]*+`|(?<![\w-])(?P<key>approve(?=: *(?:true|yes)\b)|(?:stop-if|skip-if|on-fail)(?=: )"
     rf"|verify(?=: *{_CHECK}:)|each(?=: *(?:new )?(?:rows of|files in) ))"

@@ -29,17 +29,19 @@ _NUMBER = lazy_pattern(r"[^0-9]*+[0-9][0-9.]*+(?:[a-z](?=[.)]))?(?P<marks>[^\w\[
 _BRACKETED = lazy_pattern(r"\\?\[(?:\\?\[)?\s*+([^\[\]\\]{1,100}+)")
 _WORD = lazy_pattern(r"(?:(?:flow|tool|agent):)?[\w-]+")
 _BEFORE_DASH = lazy_pattern(r"([\w :-]{1,60}?)[*_`]*(?: ?[—–]| -+ |: |$)")
-_COLOUR = lazy_pattern(r"\x1b\[[0-9;]*+m")  # text saved from a terminal has these, and they would hide a step
+# Colour codes, which text saved from a terminal has, and which would keep a step from being recognised.
+_COLOUR = lazy_pattern(r"\x1b\[[0-9;]*+m")
 _OPTION = lazy_pattern(
     r"[\s\0]*+(?:[-*+•]\s++)?(?P<open>\*\*|__|`)?(?P<key>[A-Za-z][\w-]{0,24}+(?: [A-Za-z]{1,10}){0,2})"
     r"(?P<close>\*\*|__|`)?(?:\s*+(?P<sign>[:：=])|\s(?=\S+$))"
 )
 _BREAK = lazy_pattern(r"#{1,6}\s|([-*_])(?: *\1){2,}\s*$|</?(?:details|summary|div|section)\b")
 _BULLET = lazy_pattern(r"\s*[-*+]\s+")
-# Keys of a file that people mistake for step options.
+# Frontmatter keys that people mistake for step options.
 _MISPLACED = ("budget", "tools", "disallowed-tools", "skills", "workdir", "worktree", "network", "provider")
 _OPEN_VALUES = ("", "|", "|-", ">", ">-")  # the value is on the lines below
-# Without one of these options a step runs unchecked, or when it should not, so a detached one is an error.
+# Without one of these options a step would run unchecked, or when it should not. So it is an error to write
+# one where it belongs to no step.
 _DECIDING = (
     "approve",
     "ask",
@@ -276,7 +278,8 @@ class _StepBody:
         return not _BULLET.match(line.text) and (len(value.split()) <= 3 or not name.isalpha())
 
     def _lacks_colon(self, key: keys.Key[Any], option: _OptionLine) -> bool:
-        # With a key that takes any text, "ask them" is more likely an instruction than an option.
+        # A line with no colon, such as "ask them", is taken for an instruction if its key would accept any
+        # text as a value.
         is_prose = option.sign is None and _is_valid(key, Scalar(option.value.span, "anything"))
         if is_prose or not option.written.islower() or not _is_valid(key, option.value):
             return False

@@ -39,7 +39,8 @@ def draft_plan(lookup: Lookup, agents: AgentResolver, target: str) -> Plan:
     entry, name = _find_target(lookup, target)
     flows = FlowResolver(lookup, agents)
     flow = flows.resolve(entry) if entry.kind == "flow" else flows.of_agent(entry)
-    # The plan records its target by the definition's own name, unless that name finds a nearer file.
+    # The target is recorded under the definition's own name, unless looking up that name would find a
+    # different file.
     if workspace.find(entry.kind, entry.name) == [entry]:
         name = entry.name
     return plan_around(lookup, agents, f"{entry.kind}:{name}", flow)
@@ -72,10 +73,12 @@ def _find_target(lookup: Lookup, target: str) -> tuple[IndexEntry, str]:
         if prefix != "tool" and (entry := lookup.find(kind, name)):
             return entry, name
     entries = [entry for kind in kinds for entry in workspace.entries(kind)]
-    for entry in entries:  # a path, as a shell completes it
+    for entry in entries:  # the target may be a file's path, as shell completion writes it
         if name.removeprefix("./") in (entry.path, entry.path.removeprefix("flows/")):
             return entry, entry.name
-    warnings_or_refusal(lookup.findings, target)  # a broken AGENTS.md or a missing library may be the cause
+    # A broken AGENTS.md or a missing library may be why the target was not found, so such errors are raised
+    # first.
+    warnings_or_refusal(lookup.findings, target)
     known = list(dict.fromkeys(entry.name for entry in entries))
     listed = ", ".join(known[:10]) + (", ..." if len(known) > 10 else "")
     otherwise = f"there are: {listed}" if known else "write flows/<name>.md or agents/<name>/agent.md"

@@ -29,7 +29,8 @@ def documents_in_scope(root: Path, library: Path | None, agent_folder: Path | No
     reach = [os.path.realpath(folder) for folder in (root, library) if folder]
     documents = []
     for scope in dict.fromkeys(filter(None, (agent_folder, root, library))):
-        # Where the workspace lies inside its library, the workspace's own folders are still shown as such.
+        # If the workspace lies inside its library, its own folders are still shown under workspace/ and not
+        # under library/.
         is_own = library and root.is_relative_to(library) and scope.is_relative_to(root)
         shown = Path("workspace", os.path.relpath(scope, root))
         if library and not is_own and scope.is_relative_to(library):

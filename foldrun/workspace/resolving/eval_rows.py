@@ -20,8 +20,8 @@ from foldrun.workspace.parsing.definitions import Definition, EvalCase, Prose
 from foldrun.workspace.plan import Flow
 from foldrun.workspace.text import DiagnosticError
 
-_LONGEST_NAME = 60  # of a case that is named after its task
-_COPY_NUMBER = re.compile(r" [0-9]+$")  # the table reader adds one to a column's name that repeats
+_LONGEST_NAME = 60  # characters, for a case that is named after its task
+_COPY_NUMBER = re.compile(r" [0-9]+$")  # the number that the table reader adds to a repeated column name
 
 
 def table_cases(
@@ -42,7 +42,7 @@ def table_cases(
             case = _case(row, flow, span)
             name = case.name or _name_from_content(case)
             taken[name] += 1
-            # Where `name` is also an input, it is data, and may repeat.
+            # If the flow has an input called `name`, that column is data, so its values may repeat.
             if taken[name] > 1 and case.name and "name" not in map(fold, flow.inputs):
                 raise UserError(f"two cases are named {quoted(name)}", "rename one")
         except (UserError, DiagnosticError) as error:
@@ -52,7 +52,9 @@ def table_cases(
     if not cases:
         raise UserError(f"{table.path} has no rows", "add one for each case")
     for doubt in doubts:
-        if "as the header" not in doubt:  # a row of known column names is surely the header
+        # The reader's doubt about which row is the header is not passed on: the column names were all
+        # recognised, so the row is right.
+        if "as the header" not in doubt:
             note(doubt)
     return cases
 

@@ -58,9 +58,9 @@ class _Nesting(Struct, frozen=True):
     flows: tuple[IndexEntry, ...] = ()  # outermost first
     calls: tuple[Span, ...] = ()  # the step by which each of those flows calls the next
     layers: Layers = ()
-    after_json: bool = False  # an earlier step may give JSON
+    after_json: bool = False  # whether an earlier step may give JSON, which `each: items` needs
     reuse: float = 0  # for the steps that have no `reuse:` of their own
-    most_reuse: float = math.inf  # the `reuse:` under a calling step, which no inner step can loosen
+    most_reuse: float = math.inf  # the calling steps' lowest `reuse:`, which no inner step may exceed
 
 
 class FlowResolver:
@@ -181,7 +181,8 @@ class FlowResolver:
         folder = agent.own_folder if agent else None
         outer: Layers = [*nesting.layers, *self._agents.layers(agent)]
         settings = in_force([("step", options), *outer])
-        # A default timeout or retry applies to a nested flow's own steps, so the flow step must not take it.
+        # A default timeout or retry applies to each step inside a nested flow. The step that calls the flow
+        # uses only its own options, or the default would apply twice.
         attempts = options if step.kind == "flow" else settings
         if options.each and options.each.over == "items" and not nesting.after_json:
             message = "each: items has no JSON result before it to take items from"

@@ -20,7 +20,8 @@ from foldrun.workspace.values import Ref
 
 DEFAULTS_FILE = "AGENTS.md"
 LIBRARY_VARIABLE = "FOLDRUN_LIBRARY"
-# A snapshot keeps the variable's value under this name, since it may be unset when the run resumes.
+# A run's stored sources keep FOLDRUN_LIBRARY's value under this name, since the variable may be unset when
+# the run resumes.
 LIBRARY_SOURCE = f"${LIBRARY_VARIABLE}"
 _NEW_FILE = {
     "agent": "agents/{}/agent.md",
@@ -32,7 +33,8 @@ _WRONG_PLACES = {
     "agent": ("agents/{0}/{0}.md", "agent/{0}/agent.md", "agent/{0}.md", "{0}/agent.md", "{0}.md"),
     "flow": ("flows/{0}/flow.md", "flow/{0}.md", "{0}.md"),
 }
-# A suggestion compares against every name, so thousands of them would take minutes.
+# The most "did you mean" hints to work out. Each compares against every name, so thousands would take
+# minutes.
 _MOST_SUGGESTIONS = 100
 _LIKE_DEFAULTS_FILE = re.compile(r"(?i:agents(?:\.(?:md|markdown|txt)){1,2})|AGENT\.md")
 _ONE_WORD = re.compile(r"[a-z0-9][a-z0-9_-]*")
@@ -144,7 +146,8 @@ class Workspace:
 
     def duplicates(self, folder: layout.DefinitionFolder) -> Iterator[Diagnostic]:
         for folded, same in self._by_name(folder).items():
-            # Foreign collections reuse file names across folders, so only a repeated `name:` is a clash.
+            # Collections made for other programs, such as Claude Code, reuse file names across folders. There
+            # only a repeated `name:` is a clash.
             yield from self.clashes([e for e in same if not is_foreign(e.path) or fold(e.name) == folded])
 
     def clashes(self, same: list[IndexEntry]) -> Iterator[Diagnostic]:

@@ -141,7 +141,7 @@ def definition_paths(files: WorkspaceFiles, place: DefinitionFolder) -> Iterator
             yield f"{folder}/{main[0]}"
         elif place.shape == "tree":
             yield from filter(_is_markdown, walk(files, folder))
-        elif place.kind == "skill":  # collections group their skills in folders
+        elif place.kind == "skill":  # a folder with no SKILL.md may group several skills
             pending += (f"{folder}/{name}" for name in folders)
 
 

@@ -29,7 +29,8 @@ def with_pipelines(groups: Sequence[Group], name: str, lookup: Lookup) -> tuple[
         following = list(filter(_takes_results, group.steps))
         _check_one_table(following, lookup)
         if group.steps and all(step.always for step in group.steps):
-            joined.append(group)  # it runs at the end, so it does not come between a pipeline's steps
+            # A group of `always:` steps runs at the end of the flow, so it does not split a pipeline.
+            joined.append(group)
         elif not following:
             chains.append((group, []))
         elif problem := _why_not_following(group, chains[-1][0] if chains else None):

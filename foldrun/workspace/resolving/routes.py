@@ -16,7 +16,8 @@ class Route(Struct, frozen=True):
     word: str  # a tier or a model id
     effort: str | None
     label: str = ""  # the provider as a profile names it
-    replaces_id: bool = False  # it is a fallback, and the file named a model of the first provider by id
+    # True for a fallback provider's route, where the file named one of the first provider's models by its id.
+    replaces_id: bool = False
 
 
 def role_key(word: str) -> str:

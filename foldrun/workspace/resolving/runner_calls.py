@@ -24,7 +24,7 @@ def planned_call(step: CliStep, tables: ModelTables, profile: str | None) -> Cli
     if candidates := roles.get(role_key(word)):
         provider, word, bound_effort = parse_candidate(candidates[0])
         effort = effort or bound_effort
-    effort = "low" if effort == "minimal" else effort  # the least that every CLI takes
+    effort = "low" if effort == "minimal" else effort  # "low" is the lowest effort that every CLI accepts
     model: str | None = word
     if tier := tier_of(word):  # where no file names a tier, the CLI uses its own setting
         model = None if step.model.model_from == "default" else runner.tiers.get(tier)

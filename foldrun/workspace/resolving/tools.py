@@ -18,7 +18,8 @@ from foldrun.workspace.values import Ref
 
 MCP_NAME = re.compile(r"mcp__(.+?)(?:__(.+))?")
 _BUILTIN_BY_FOLD = {fold(name): name for name in (*BUILTIN, *UNGRANTED)}
-# Either of a transport's first two keys selects it, where the file has no `transport:`.
+# The keys of each kind of tool. A file with no `transport:` is of the first kind whose first or second key it
+# sets.
 _TRANSPORT_KEYS = {
     "script": ("run", "interpreter", "runtime", "args", "network", "sandbox", "reuse"),
     "http": ("base", "openapi", "operations", "methods", "rate", "headers"),
@@ -71,7 +72,7 @@ class ToolResolver:
             try:
                 code = self._lookup.use_file(path)
             except DiagnosticError:
-                code = None  # a compiled program
+                code = None  # the file cannot be read as text, so it is taken for a compiled program
         elif definition.fence:
             file, code, language = None, definition.fence.code, definition.fence.language
         else:
