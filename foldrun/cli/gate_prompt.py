@@ -41,7 +41,8 @@ class GatePrompt:
         self._has_decided = False
         try:
             self._step_through([] if self._has_quit else self._open_gates())
-        except click.Abort:  # Ctrl-C must not set off the sends that were approved before it
+        # After Ctrl-C the run is not resumed, so sends that were already approved do not go out.
+        except click.Abort:
             self.was_interrupted = True
             _say()
             if self._has_decided:
@@ -70,7 +71,9 @@ class GatePrompt:
             elif reply == "all":
                 self._approve_all(rest)
             elif self._record(reply) and reply.verb == "reject" and not StepKey(gate.step).fan_out:
-                return  # outside a fan-out a rejection may close the other gates, so the run goes on first
+                # Outside a fan-out a rejection may close the other gates, so resume the run before asking
+                # about them.
+                return
 
     def _record(self, choice: GateChoice) -> bool:
         try:
@@ -129,7 +132,7 @@ def _ask(gate: Waiting, *, several: bool, rest: int) -> GateChoice | Literal["la
     keys = "y/n/Enter; a note may follow y or n"
     while True:
         typed = _prompt(f"{', '.join(offered[:-1])} or {offered[-1]}? [{keys}]").strip()
-        # These count only on their own: "all good" is a remark on one gate, and must not approve the rest.
+        # These words are commands only when typed alone: "all good" must not approve all the other gates.
         if typed.lower() in ("", "later"):
             return "later"
         if typed.lower() in ("q", "quit"):
@@ -141,6 +144,7 @@ def _ask(gate: Waiting, *, several: bool, rest: int) -> GateChoice | Literal["la
             if (note := note or _prompt("Its result")).strip():
                 return GateChoice(gate, verb, note)
         elif verb:
-            # An approval is one line: a second prompt would take the user's next command for its note.
+            # Only a rejection prompts for a note. After an approval the user expects no prompt, and the next
+            # command that they type would be read as the note.
             ask_now = asks_why and verb == "reject" and not note
             return GateChoice(gate, verb, _prompt("A note for the agents (optional)") if ask_now else note)

@@ -19,7 +19,7 @@ from foldrun.journal.store import Journal
 from foldrun.system import files
 
 ACTIVITY = "work"
-HEARTBEAT_TIMEOUT = timedelta(seconds=15)  # after which a worker counts as lost
+HEARTBEAT_TIMEOUT = timedelta(seconds=15)  # a worker that is silent for this long counts as lost
 CONNECT_SECONDS = 10
 _VOLUME_HINT = (
     "mount the same volume at the same path everywhere, or give each workspace a database of its own"

@@ -38,7 +38,7 @@ from foldrun.workspace.plan import AgentStep, FanOut, FlowStep, wants_batch
 
 UNIT_SECONDS = 4  # how long a unit of items should take
 MOST_ITEMS = 256  # in one unit
-UNCLAIMED_SECONDS = 5  # after which the user is told that no worker has come
+UNCLAIMED_SECONDS = 5  # if no worker claims a unit within this time, the user is told
 MOST_UNITS = 1000  # in flight, for one run
 
 
@@ -53,7 +53,8 @@ class Dispatcher:
         self._run, self._cluster, self._packer = run, cluster, JobPacker(run.plan, run.log)
         self.fence = run.log.journal.fence(run.log.id)
         self._numbers, self._room = count(1), asyncio.Semaphore(MOST_UNITS)
-        self._quiet_sizes: set[str] = set()  # a worker has served them, or the user has been told
+        # Worker sizes that need no "no worker" reminder: a worker has served them, or the user has been told.
+        self._quiet_sizes: set[str] = set()
         self._limits: defaultdict[object, tuple[Limiter, asyncio.Lock]] = defaultdict(
             lambda: (Limiter(1), asyncio.Lock())
         )
@@ -126,7 +127,7 @@ class Dispatcher:
                         raise ClusterError(f"lost Temporal: {error.message}", hint) from error
                     await asyncio.sleep(0.5)
                 except WorkflowFailureError:
-                    return  # someone ended it in Temporal, which leaves no result
+                    return  # the workflow was ended in Temporal, so there is no result
         finally:
             reminder.cancel()
 
@@ -162,7 +163,8 @@ class WorkerInstances(Instances):
         at_once = min(super().width(), len(self._items))
         if isinstance(job.step, AgentStep) and (candidate := run.candidate(job.step)):
             at_once = min(at_once, candidate.endpoint.width)
-        # A narrow fan-out's units work on one item at a time, so that it still spreads over the workers.
+        # With low parallelism, each unit runs one item at a time. That makes more units, so the work still
+        # spreads over the workers.
         self._unit_width = ITEMS_AT_ONCE if at_once >= ITEMS_AT_ONCE**2 else 1
         self._units = at_once // self._unit_width
 
@@ -244,7 +246,7 @@ class ClusterHost(LocalHost):
         if isinstance(job.step, FlowStep) or (run.batches and run.batches.takes(job)):
             return await super().run_one(job)
         if (saved := run.log.saved(job.key)) and saved.record.status == "completed" and not job.step.always:
-            return await super().run_one(job)  # which only reads its row
+            return await super().run_one(job)  # the step has completed, so this only reads its saved row
         run.working = True
         record = replace(new_row(job).record, attempts=1, started_at=time.time())
         run.watch(StepChanged(record, job.frame.fan_out and str(job.frame.fan_out)))
@@ -252,7 +254,9 @@ class ClusterHost(LocalHost):
 
     async def _nested(self, job: Job) -> Outcome:
         outcome, log = await super().run(job), self._run.log
-        if job.step.timeout:  # workers whose steps it cut short can no longer record that themselves
+        # A timeout cancels the nested steps on their workers, which then cannot record it. They are marked as
+        # failed here instead.
+        if job.step.timeout:
             await log.writer.durable()
             for row in list(log.journal.open_steps(log.number)):
                 record = row.record

@@ -25,12 +25,12 @@ from foldrun.messages import Json
 from foldrun.workspace.plan import BaseStep, Plan, every_step
 
 POLL_SECONDS = 0.1
-ITEMS_AT_ONCE = 4  # in one unit
+ITEMS_AT_ONCE = 4  # how many items one unit runs in parallel
 _PLAIN = {each.name: each.type for each in fields(Job) if each.name not in ("step", "results")}
 
 
 class BudgetRef(Struct, frozen=True):
-    name: str  # of its row
+    name: str  # the name of the budget's row in the journal
     key: str
     owner: str
     limit: float
@@ -85,14 +85,14 @@ class PackedJob(Struct, frozen=True, kw_only=True):
     """A job, with references in place of its step and the earlier groups' results."""
 
     step: int  # its index in `every_step`
-    instruction: str | None = None  # a delegate's, which a model wrote
+    instruction: str | None = None  # set for a delegated step, whose instruction a model wrote
     optional: bool
     results: str | None
     plain: dict[str, Json]
 
 
 class UnitWork(Struct, frozen=True, kw_only=True):
-    fence: int  # the run's, when this was handed out
+    fence: int  # the run's fence (ownership counter) when this unit was handed out
     retries_failures: bool
     job: PackedJob
     budgets: list[BudgetRef]
@@ -109,7 +109,7 @@ class UnitResult(Struct, kw_only=True):
     notices: list[Notice] = []
     report: RunReport = field(default_factory=RunReport)
     took: float = 0
-    error: str | None = None  # the worker could not do it at all
+    error: str | None = None  # set if the worker could not run the unit at all
 
 
 class _StoredGroup(Struct, frozen=True, array_like=True):
@@ -123,7 +123,7 @@ class JobPacker:
     def __init__(self, plan: Plan, log: RunLog) -> None:
         self._log, self._steps = log, list(every_step(plan.flow))
         self._places = {id(step): place for place, step in enumerate(self._steps)}
-        # By id(). Each entry holds its group, so that Python cannot reuse the id.
+        # A cache keyed by id(). Each entry keeps its group alive, so that Python cannot reuse the id.
         self._names: dict[int, tuple[GroupResults, str]] = {}
 
     def pack(self, job: Job) -> PackedJob:

@@ -36,9 +36,10 @@ from foldrun.workspace.plan import AgentStep
 from foldrun.workspace.resolving import load_plan
 
 POLL_SECONDS = 0.25
-# Shorter than Temporal's timeout, which counts from the last beat that was not throttled.
+# After this long without a heartbeat, the worker assumes that it has lost the unit. It is shorter than
+# Temporal's timeout, since heartbeats are throttled and the last one may not have been sent.
 LONGEST_SILENCE = HEARTBEAT_TIMEOUT - timedelta(seconds=5)
-GRACE = timedelta(seconds=30)  # for the units at work to finish, once it is told to stop
+GRACE = timedelta(seconds=30)  # how long running units get to finish when the worker is told to stop
 
 
 class Heartbeat:
@@ -95,7 +96,8 @@ class UnitAttempt:
         if isinstance(job.step, AgentStep) and job.step.each and run.candidate(job.step):
             for candidate in run.resources.models.candidates(job.step.model):
                 candidate.endpoint.widen(job.step.each.parallel or 0)
-        # After a lapse the remaining items are handed back: a takeover would repeat any call begun now.
+        # After missed heartbeats no further item is started. Another worker may have taken the unit over, and
+        # would repeat any call made now.
         items = takewhile(lambda _: not heartbeat.has_lapsed, self._work.items)
         jobs = (instance_of(job, item) for item in items) if self._work.items else iter([job])
         body = LocalHost(run).body()
@@ -138,7 +140,7 @@ class UnitRunner:
             async with self._room:
                 await self._claim(run_id, unit, activity.info().attempt, heartbeat)
         except* JournalError:
-            # Temporal retries the unit. A fixed message keeps the run's own text out of Temporal.
+            # This error makes Temporal retry the unit. Its message is fixed, so no run data reaches Temporal.
             raise ApplicationError("the journal is out of reach, or another worker has the unit") from None
         finally:
             beating.cancel()
@@ -156,14 +158,15 @@ class UnitRunner:
         if (claimed := row.claim()) is None:
             return
         work, log = decode(claimed, UnitWork), RunLog(self._journal, run_id)
-        log.resumed = True  # another worker may have begun any of it
+        log.resumed = True  # read the saved state, since another worker may have begun this unit
         log.writer.guard = row.guard()
         try:
             if result := await self._do(log, work, row, f"{unit}.{attempt}", heartbeat):
                 log.queue(row.finish(encode(result)))
                 await log.writer.durable()
         finally:
-            with suppress(JournalError):  # after a takeover, its unsaved rows are not wanted
+            # If another worker has taken the unit over, the last commit fails. Its rows are not needed.
+            with suppress(JournalError):
                 log.writer.close()
 
     async def _do(
@@ -207,7 +210,8 @@ async def serve(root: Path, calls: int, sizes: Sequence[str], say: Callable[[str
                 activities=[units.work],
                 max_concurrent_activities=units.slots,
                 workflow_runner=UnsandboxedWorkflowRunner(),
-                max_cached_workflows=0,  # a cached workflow would wait for this worker after it is lost
+                # A cached workflow is tied to this worker, and would be delayed if the worker were lost.
+                max_cached_workflows=0,
                 max_heartbeat_throttle_interval=timedelta(seconds=2),
                 graceful_shutdown_timeout=GRACE,
             )

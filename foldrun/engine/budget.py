@@ -15,8 +15,8 @@ MARGIN = 8
 class Budget:
     def __init__(self, key: str, owner: str, limit: float, spent: float) -> None:
         self.key, self.owner, self.limit, self.spent = key, owner, limit, spent
-        self.scope = ""  # the key of the nested flow that it is for; empty for the run's
-        self.held = 0.0  # set aside for the batches that are with a provider
+        self.scope = ""  # the key of the nested flow that this budget limits; empty for the run's budget
+        self.held = 0.0  # dollars reserved for open batches
         self._in_flight, self._reserved = 0, 0.0
         self._changed = asyncio.Event()
 
@@ -55,7 +55,7 @@ class CostRange(Struct, frozen=True):
     """What is known of a request's cost before it is sent."""
 
     prompt: float
-    worst: float  # the prompt and the longest reply allowed
+    worst: float  # dollars for the prompt plus the longest reply allowed
 
 
 class CallEstimate:
@@ -66,8 +66,8 @@ class CallEstimate:
 
     def of(self, price: CostRange) -> float:
         likely = max(self._dearest, price.prompt + self._beyond_prompt)
-        # After n replies, the next is the dearest so far one time in n + 1. So at least that share of the
-        # worst case is reserved, however cheap the first replies were.
+        # After n calls, there is a 1 in n + 1 chance that the next costs more than any so far. So at least
+        # that fraction of the worst case is reserved, however cheap the first calls were.
         return max(likely, min(price.worst, likely * MARGIN), price.worst / (self._calls + 1))
 
     def learn(self, price: CostRange, cost: float) -> None:

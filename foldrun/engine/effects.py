@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 DIFF_LINES = 60
 RECORD_AGAIN = "if the change is meant, record it again with --record"
-# What the user's files put into a request, by name. It holds none of the engine's own wording, so that
-# a recording outlasts a change to that.
+# The parts of a request that come from the user's files, by name. The engine's own wording is left out, so
+# that a change to it does not invalidate recordings.
 Parts = dict[str, str]
 
 
@@ -56,7 +56,8 @@ class Found(Struct, Generic[B], frozen=True):
 class EffectRequest(Generic[B]):
     """What an effect asks for. A kind of effect overrides the methods for the sources that can answer it."""
 
-    # "play" insists that a recording has the result, and "perform" never takes it from one.
+    # Where a replay gets the result: "play" requires it to be in the recording, "perform" always runs the
+    # effect, and "either" uses the recording if it has the result.
     in_replay: Literal["play", "perform", "either"] = "play"
 
     def __init__(self, shape: type[B]) -> None:

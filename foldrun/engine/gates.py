@@ -42,14 +42,16 @@ class GateRequest(EffectRequest[Decision]):
         super().__init__(Decision)
         self.active, self.waiting, self._seconds, self._files = active, waiting, seconds, files
         about = ["gate", waiting.kind, shown]
-        # After new items, a decision is about the set that the run took, whatever it shows.
+        # After an `each: new` step, the digest includes which new items the run took. A decision on one set
+        # of items is then not reused for another, even if the gate shows the same text.
         if ledger := active.run.ledgers.after(active.job):
             about.append(ledger)
         self.digest, self.spends_approval = digest(encode(about)), spends_approval
 
     async def ask(self, key: str) -> Decision | Failed:
         active, job = self.active, self.active.job
-        # The run is part of the id, so that one copied from an earlier run cannot decide another item's gate.
+        # The gate's id includes the run's id, so that a gate id copied from an earlier run cannot decide a
+        # different item's gate in this run.
         place, run = f"{job.key}\n{key}", active.run
         self.waiting.id = (
             digest(place, 4) if run.spec.format == 1 else digest(run.log.id + place + self._files, 6)
@@ -108,7 +110,8 @@ class GateRequest(EffectRequest[Decision]):
         left = None if decision or gate.due_at is None else gate.due_at - time.time()
         if left is not None and left <= (LONGEST_SLEEP if gate.kind == "wait" else 0):
             await asyncio.sleep(left)
-            # Only the first decision counts, and a person's may have come just before this one.
+            # A person may have decided just before the time ran out. Only the first decision is stored, so it
+            # is read back below.
             lapsed = Decision("elapsed" if gate.kind == "wait" else "expired", at=gate.due_at)
             run.log.queue(control.decide_gate(number, gate.id, lapsed))
             await run.log.writer.durable()

@@ -20,7 +20,8 @@ PositionRange = tuple[str, str]  # the positions from the first up to, but not i
 class Done(Struct, frozen=True):
     text: str
     data: Json = None
-    markers: dict[str, int] | None = None  # each marker's Presence, where the text alone does not decide
+    # Each marker's Presence. Set only if it cannot be worked out from `text` alone.
+    markers: dict[str, int] | None = None
     stops: bool = False  # a nested flow met its `stop-if`
     skips: bool = False  # an item's flow ended early
     described_only: bool = False  # a test run did not make the call, so there is nothing to `verify:`
@@ -31,14 +32,14 @@ class Failed(Struct, frozen=True):
 
     reason: str
     cause: Cause = "work"
-    report: str | None = None  # what it did produce, which the record keeps
+    report: str | None = None  # any output from before the failure, kept in the step's record
     kind: Kind | None = None
     overflow: bool = False  # the request did not fit the model's window
 
 
-# An effect whose answer is yet to come. The step parks, and asks again when the run is resumed.
+# Returned by an effect that has no answer yet. The step parks, and asks again when the run is resumed.
 PENDING = Failed("it waits for a decision", "parked")
-# The causes that neither a retry, `on-fail` nor `?` gets past.
+# Failures with these causes end the flow, in spite of `retry`, `on-fail` or `?`.
 FINAL_CAUSES = ("final", "rejected")
 NOTHING_NEW = "there was nothing new"
 
@@ -49,7 +50,7 @@ class GroupResults(Struct, frozen=True, kw_only=True):
     refs: tuple[ResultRef, ...]
     earlier: "GroupResults | None"
     depth: int  # 1 for the oldest
-    judges: "GroupResults | None" = None  # set when this group is a critic's verdict on that one
+    judges: "GroupResults | None" = None  # if this group is a critic's verdict: the group that it reviewed
     only_failed: bool = False  # a step with `?` failed, and no other left a result
 
     @property
@@ -81,7 +82,7 @@ class FlowEnding(Struct, frozen=True):
 
     status: RunStatus
     error: str | None
-    id: str  # differs for each ending of a run, and is the same after a crash
+    id: str  # unique to each time that the run ends, and unchanged if the run crashes and resumes
 
 
 class Share(Struct, frozen=True):
@@ -89,21 +90,23 @@ class Share(Struct, frozen=True):
 
     text: str  # the name of the stored text
     is_whole: bool
-    are_parts: bool  # they are the agent's own results from the level before
+    are_parts: bool  # the texts are the fold's partial results from the previous level
 
 
 class Frame(Struct, frozen=True, kw_only=True):
     """What the steps of a nested flow inherit from the steps that called it."""
 
-    flow: str = "root"  # as steering slots name it
-    key: StepKey = StepKey()  # the caller's, with its attempt
+    flow: str = "root"  # the flow's name in steering slots
+    key: StepKey = StepKey()  # the calling step's key, including its attempt
     position: str = ""
     instructions: tuple[tuple[str, str], ...] = ()  # each called flow's name, and what it was asked to do
-    briefing: tuple[str, ...] = ()  # what the callers were told besides, such as a gate's note or a critique
+    # Extra text that the calling steps were given, such as a gate's note or a critique.
+    briefing: tuple[str, ...] = ()
     task: str | None = None
     inputs: dict[str, Json] = {}
     item: Item | None = None
-    file: ListedFile | None = None  # of a fan-out over files; of a nested flow, only the first group gets it
+    # The item's file, in a fan-out over files. In a nested flow, only the first group gets it.
+    file: ListedFile | None = None
     fan_out: StepKey | None = None  # the outermost fan-out that these steps run in
     shared_depth: int = 0  # in a fan-out: the groups up to this depth are the same for every item
     is_pipeline: bool = False  # the flow is a fan-out's step and the `each: results` steps after it
@@ -128,7 +131,7 @@ class GateWords(Struct, frozen=True):
     """What was said at one gate: a note, an answer or a payload."""
 
     words: str
-    by_item: dict[str, str] = {}  # for the items of a fan-out that an earlier run let through
+    by_item: dict[str, str] = {}  # by item id: what was said when an earlier run passed that item
     reused: bool = False  # the whole decision is an earlier run's
 
     def is_earlier(self, item: Item | None) -> bool:
@@ -158,14 +161,14 @@ class Job(Struct, frozen=True, kw_only=True):
     frame: Frame
     results: GroupResults | None
     round: int = 1
-    last_round: bool = True  # its loop, if it has one, may not turn again
+    last_round: bool = True  # true if the step has no loop, or its loop has no rounds left
     revision: Revision | None = None
     markers: tuple[Marker, ...] = ()  # what later steps will look for in its reply
     memory: Memory | None = None  # set for a program's ask, whose instruction is its whole prompt
     gate_result: GateResult | None = None
     fan_out: StepKey | None = None  # the fan-out that it is an instance of
     share: Share | None = None
-    takeover: str | None = None  # the failure that an `on-fail` agent takes over from
+    takeover: str | None = None  # for an `on-fail` agent: the error of the step that it replaces
 
     @property
     def item_id(self) -> str:

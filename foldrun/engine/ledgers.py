@@ -51,7 +51,8 @@ class Ledgers(ResultSource):
             return None
         step = _step_at(self._flow, job.frame.fan_out or job.key)
         if step and step.each and step.each.over in ("items", "lines"):
-            # Its items come from the new ones, so they stay the same when a later run takes more of those.
+            # This step's items are derived from the new items, and recur if a later run takes those and more.
+            # So its ledger is named after the run that first took them, not after the exact set.
             return seen.ledger(self._flow.name, f"since {before[0].since}")
         return _of_set(self._flow, before)
 

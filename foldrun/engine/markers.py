@@ -21,12 +21,14 @@ _DECORATION = r"(?:[^\w\n]|_|\d{1,9}[.)](?=[ \t]))*?"
 _CLOSING = r"(?:[^\w\n?~]|_)*"
 _WORD_START, _WORD_END = r"(?<![^\W_])(?<![^\W_][_-])", r"(?![^\W_])(?![_-][^\W_])"
 _NEGATION = lazy_pattern(r"(?<![^\W_])(?:no|not(?:[\s*_]+an?)?)[ \t*_`\"'“‘\[-]+\Z", re.IGNORECASE)
-# What may stand round a clear marker: a heading's or a list's mark, a ticked box, emphasis and a full stop.
+# What may surround a marker that still counts as clearly stated: a heading or list mark, a ticked box,
+# emphasis and a full stop.
 _EMPHASIS = r"[\s*_`\"'“”‘’\[\]【】「」✅✔☑\ufe0f]*+"
 _BEFORE_CLEAR = lazy_pattern(rf"\s*+(?:#+\s)?\s*+(?:(?:[-*+•]|\d{{1,9}}[.)])\s++)?(?:\[[xX]\]\s)?{_EMPHASIS}")
 _AFTER_CLEAR = lazy_pattern(rf"{_EMPHASIS}(?:[.!。！]{_EMPHASIS})?")
 _UNTICKED = lazy_pattern(r"\[\s*\]")
-# A form answers its heading on the next line, and "It is not:" denies the line or the list under it.
+# Two ways to deny a marker from another line: a "No" on the line after it, as in a form, and a line such as
+# "It is not:" before it or before its list.
 _ANSWERED_NO = lazy_pattern(
     r"[\W_]*+(?:no|none|nothing|false|n/a|nein|non|não|nee|nej|nie|нет|否|不是|无|いいえ|なし|아니요)[\W_]*+",
     re.I,
@@ -87,7 +89,7 @@ def doubts(markers: Sequence[Marker], reply: str, *, any_case: bool) -> list[Mar
         if marker.option == "case" and chosen:
             is_doubt = len(chosen) > 1 and marker in clear
         else:
-            # Once one marker is written properly, other letter cases are taken for ordinary words.
+            # If some marker is clearly stated, a marker in another letter case counts as an ordinary word.
             is_doubt = marker not in clear and _mentions(marker.text, prose, any_case=any_case and not clear)
         if is_doubt:
             found.append(marker)

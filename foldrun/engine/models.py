@@ -26,8 +26,9 @@ class Candidate(Struct, frozen=True):
     endpoint: Endpoint
     model: str
     effort: str | None
-    identity: str  # differs whenever the same request might get another kind of reply
-    note: str = ""  # what the user must be told if it answers
+    # Identifies the model and its settings, so that a reply is reused only if they are the same.
+    identity: str
+    note: str = ""  # a warning to show the user if this candidate is used
 
 
 class Models:
@@ -39,7 +40,8 @@ class Models:
         self.profile = self._routing.profile
         self._outages = Outages()
         self.notes: dict[str, None] = {}  # the warnings of first-choice candidates, in order and once each
-        # Settings cannot be hashed. Each entry holds its choice, so that the id is not reused.
+        # A cache keyed by id(), since a choice's settings cannot be hashed. Each entry keeps its choice
+        # alive, so that Python cannot give the id to another object.
         self._known: dict[tuple[object, ...], tuple[ModelChoice, list[Candidate]]] = {}
         for settings in plan.providers.values():
             providers.withhold_keys(settings)

@@ -41,11 +41,11 @@ NOT_SENT = Ran(False)
 
 class OutwardCall(Struct, frozen=True):
     tool: str
-    digest: str  # of what it sends, apart from the item
-    shown: str  # what it sends, for a person
+    digest: str  # a digest of what the call sends, excluding the item
+    shown: str  # what the call sends, as shown to a person
     item: Json = None  # the item's fields, if it sends those too
     declared: str = ""  # the name of the tool's definition
-    format_1_digest: str = ""  # what a released journal would have for the same call, if that differs
+    format_1_digest: str = ""  # the digest that journal format 1 gave this call, if it differs
 
 
 async def send_once(
@@ -153,8 +153,8 @@ class _History:
         self.own = next((e for e in sent if self._is_this_attempt(e.send) and e.send.effect == key), None)
         before = [entry.send for entry in sent if self._came_before(entry)]
         self._occurrence = 1 + max((send.occurrence for send in before), default=0)
-        # An entry that matched an earlier call of this run cannot match this one too, so an equal call is now
-        # a new one and is sent.
+        # Each recorded send can match only one call of this run. If the run makes an identical call again,
+        # that counts as a new call and is sent.
         self._used = {send.idempotency_key for send in before if not self._is_another_ask(send)}
         alike = [entry for entry in sent if self._sends_the_same(entry.send)]
         self._keys_in_use = {entry.send.idempotency_key for entry in self._all if entry.result != NOT_SENT}
@@ -256,10 +256,11 @@ class _History:
         if send.digest != call.digest:
             return send.digest == call.format_1_digest
         if (item := self._active.job.frame.item) and item.file:
-            return True  # a new name is no reason to send a file again
+            return True  # a renamed file is the same item, so it is not sent again
         then, now = fields_of(send.item), fields_of(call.item)
         if isinstance(then, dict) and isinstance(now, dict):
-            # A column that has been added or removed is no reason to send again, nor is a key's letter case.
+            # Only shared columns outside the key are compared, so that adding or removing a column, or
+            # changing a key's letter case, does not send the item again.
             return all(
                 then[name] == now[name] for name in (then.keys() & now.keys()) - set(item.key if item else ())
             )

@@ -82,7 +82,8 @@ def _last_fence(text: str) -> str | None:
     found: dict[str, str] = {}
     at = 0
     while opening := _FENCE.search(text, at):
-        # A JSON string holds no raw line break, so marks that end a line cannot be inside one.
+        # The closing fence must end its line. A JSON string cannot contain a raw line break, so backticks
+        # inside one are never mistaken for it.
         closing = re.compile(re.escape(opening[1]) + r"[ \t\r]*$", re.MULTILINE).search(text, opening.end())
         found[opening[2].lower()] = text[opening.end() : closing.start() if closing else None]
         at = closing.end() if closing else len(text)

@@ -61,7 +61,7 @@ class RunReport(Struct):
     notes: dict[str, None] = {}  # for the closing summary, in order and once each
     open_gates: set[str] = set()
     exhausted: set[str] = set()  # the keys of the budgets that ran out
-    has_saved: bool = False  # by reuse, a cache or a batch, so its steps are worth adding up
+    has_saved: bool = False  # reuse, a cache or a batch saved money, so the savings must be totalled
 
     def add(self, other: "RunReport") -> None:
         self.notes |= other.notes
@@ -121,7 +121,8 @@ class Run:
         self.resources, self.log, self.watch, self.inbox = resources, log, watch, inbox
         self.plan, self.spec, self.folder = resources.plan, resources.spec, resources.folder
         self.replay, self.stand_in, self.retries_failures = replay, stand_in, retries_failures
-        # An eval is there to measure the model, so it asks it anew.
+        # Replies from the flow's earlier runs are not reused with `--fresh`, in a replay, or in an eval,
+        # which has to call the model in order to measure it.
         of_flow = not (self.spec.fresh or replay or stand_in)
         runs = EarlierRuns(log.journal, log.number, self.spec.reuses)
         self.earlier = Earlier(runs, self.spec.redo_from, of_flow=of_flow)
@@ -137,8 +138,8 @@ class Run:
         self.active_steps: dict[str, ActiveStep] = {}  # by key
         self.input_files: dict[str, StoredFile] = {}  # those that have been stored, by path
         self.input_lock = asyncio.Lock()
-        self.began_at = time.time()  # of this start or resume
-        self.working = False  # since then, some step has been started or taken up
+        self.began_at = time.time()  # when the run was started or last resumed
+        self.working = False  # whether any step has started or continued since `began_at`
         self.interrupted = False  # a person has stopped the run, and its steps are being cancelled
         self.cancelled_as: RunStatus = "interrupted"
         self.skips_always = False  # a person has interrupted it twice
@@ -217,14 +218,14 @@ class ActiveStep(Effects):
         super().__init__(job, log or run.log.step(job.key), run.sources)
         self.run, self.row = run, row or new_row(job)
         self.budgets = job.frame.budgets
-        self.spent = 0.0  # as budgets count it
+        self.spent = 0.0  # dollars spent by this step, counting a call of unknown cost at its worst case
         self.paid = False  # it has made a model call or run its script
         self.warm_up: WarmUp | None = None  # set if it shares a long prompt with other items
         self.heard: set[str] = set()  # the ids of steering messages
         self.attached: Attached | None = None  # its files, which all of its attempts share
         self.opening_digest = ""  # of its latest system prompt and tools
         self.clock_began = time.monotonic()
-        self.clock: asyncio.Timeout | None = None  # of this attempt
+        self.clock: asyncio.Timeout | None = None  # enforces the current attempt's timeout
 
     @property
     def attempt(self) -> str:

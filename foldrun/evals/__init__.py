@@ -52,9 +52,9 @@ class Options(Struct, frozen=True, kw_only=True):
 
 class EvalFile(Struct, frozen=True, kw_only=True):
     entry: IndexEntry
-    variants: list[Variant]  # the one under test, then that of `--against PROFILE`
+    variants: list[Variant]  # the variant under test, then the one for `--against PROFILE`
     cases: list[EvalCase]  # with their tasks' links expanded
-    digests: dict[str, tuple[str, str]]  # by case
+    digests: dict[str, tuple[str, str]]  # by case name: the two digests from `case_digests`
     notes: list[str]
 
 

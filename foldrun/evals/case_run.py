@@ -126,7 +126,8 @@ async def run_case(
     if problems and (why := expectations.outage(journal.failed_steps(journal.number(run_id)), plan.flow)):
         problems = [CaseProblem("a reply from the model", why, line, error=True)]
     if not problems:
-        # Each copy holds the table of cases, so keeping them all would take space as its length squared.
+        # Delete the test run's copy of the workspace. Each copy includes the table of cases, so keeping one
+        # for every case would make disk use grow with the square of their number.
         shutil.rmtree(journal.folder / "runs" / run_id / "test", ignore_errors=True)
     status = _status(problems)
     judges = journal.step(journal.number(run_id), EXPECT)

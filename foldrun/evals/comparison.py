@@ -36,7 +36,8 @@ def _is_edited(pair: Change) -> bool:
     before, after = pair.before, pair.after
     if before.digest == after.digest:
         return False
-    # Where a field holds text, a label's spelling does matter, and the same reply gets another verdict.
+    # A respelt label normally means the same, but a text field is compared exactly. So if the same reply now
+    # gets a different verdict, the case counts as edited.
     spelling_decided = before.reply == after.reply and before.status != after.status
     return before.meaning != after.meaning or spelling_decided
 

@@ -111,7 +111,8 @@ def _given(journal: Journal, run: RunRecord, flow: Flow, notes: list[str]) -> li
     """Asks GivenReplies where each reply must stand, so that the case hands it to the step that gave it."""
     order, steps = GivenReplies((), flow), {step.key: step for step in run.steps}
     shares = Counter(key.item_of or "" for key in map(StepKey, steps) if key.last.level)
-    for key, count in shares.items():  # a fold records no items
+    # A fold records no Items event, so its size is the number of its partial calls.
+    for key, count in shares.items():
         order.watch(FanOutBegan(key, "", 0, count, 0))
     for step in run.steps:
         if not step.attempts:  # it may have been skipped, and so takes no reply
@@ -156,12 +157,12 @@ def _said(
             elif name:
                 yield event.seq, name, decision.words
         elif answer and row and (reply := _REPLY_KEY.fullmatch(event.key)):
-            # An agent's reply supersedes all before it. Only the last attempt's judges add to that.
+            # Keep only the agent's last reply, and the verdicts that the last attempt's judges gave after it.
             if not (reply["judge"] and event.key.startswith(f"a{row.attempts}/")):
                 last.clear()
             speaker = eval_names.JUDGE if reply["judge"] else row.agent
             last[reply["judge"] or ""] = (event.seq, speaker, answer.reply.message.text)
-    # A step that failed must fail at each of its retries.
+    # A failed step's replies are repeated for each retry, so that it fails in the eval too.
     retries = step.retry if row and row.status == "failed" and not levels[-1].part.others else 0
     yield from list(last.values()) * (1 + retries)
 
@@ -171,7 +172,8 @@ def _without_gaps(by_place: dict[int, str]) -> list[str]:
     texts: list[str] = []
     for place, text in sorted(by_place.items()):
         texts += [text] * (place + 1 - len(texts))
-    while len(texts) > 1 and texts[-1] == texts[-2]:  # the last one repeats anyway
+    # Trailing duplicates are dropped, since an eval repeats its last reply when it runs out.
+    while len(texts) > 1 and texts[-1] == texts[-2]:
         texts.pop()
     return texts
 
@@ -186,10 +188,11 @@ def _expected(run: RunRecord, flow: Flow) -> list[tuple[str, str]]:
     idle = sorted({step.name for step in every_step(flow)}.intersection(known).difference(ran))
     expect = [(key, ", ".join(names)) for key, names in {"ran": ran, "not-ran": idle}.items() if names]
     if run.error:
-        # The case's own run has another id, and nobody's name on its decisions.
+        # Remove the run's id and the rejecter's name from the expected error, since both differ in the eval.
         error = re.sub("rejected by [^:]*", "rejected by a person", run.error.split("\n")[0])
         return [*expect, ("fails", error.split(run.id)[0][:200].strip())]
-    # A script's result may differ in a test run, which sends nothing.
+    # The result is expected only if an agent gave it. A script's may differ, since an eval is a test run and
+    # sends nothing.
     agents = eval_names.agent_names(flow)
     if (run.result or "").strip() and any(s.result == run.result and s.agent in agents for s in run.steps):
         expect.append(("equals", run.result or ""))

@@ -28,7 +28,8 @@ class GivenReplies:
         self.asked: set[str] = set()
         self._skipped: set[str] = set()
         self._item_counts: dict[str, int] = {}
-        # A scope is a name, or one of the steps and items that ask for it at once.
+        # Replies are counted by scope: either a name, or one of several steps or items that ask for that
+        # name's replies in parallel.
         self._next: Counter[Hashable] = Counter()  # for each scope, the first reply not yet handed out
         self._round_starts: dict[Hashable, int] = {}  # the first index of each group's round
 
@@ -39,7 +40,8 @@ class GivenReplies:
             self._skipped.add(progress.step.key)
 
     def reply(self, agent: str, step_key: str) -> str | None:
-        # The case's own judge is at no step. Its verdict would mean nothing if the case supplied it.
+        # The judge of `expect:` belongs to no step of the flow. It never gets a given reply, or the case
+        # would be supplying its own verdict.
         if not any(key_levels(self._flow, step_key)):
             return None
         self.asked.add(agent)
@@ -90,7 +92,7 @@ class GivenReplies:
         ]
         if level.part.item:
             key = level.key_of(level.step)
-            if level.part.level:  # a fold's shares, which are all that the step asks for at that level
+            if level.part.level:  # in a fold, only the partial calls of this level ask in parallel
                 return level.part.item - 1, self._item_counts.get(key.in_level(level.part.level), 1)
             total = self._item_counts.get(key, level.part.item)
             return len(plain) + level.part.item - 1, len(plain) + total

@@ -10,13 +10,15 @@ from foldrun.evals.results import CaseResult, Setup
 from foldrun.journal.stored import decode, digest, encode
 from foldrun.system.files import write_text
 
-_RUNS_KEPT = 8  # of each sample, so that undoing a recent change costs nothing
-_MOST_LOST = 0.1  # the share of cases that may lose their verdict; a large eval always has a few errors
+_RUNS_KEPT = 8  # runs kept for each sample, so that replies can be reused after undoing a recent edit
+# The share of cases that may end in an error instead of a verdict before the eval counts as an outage. It is
+# not zero, since a large eval always has a few errors.
+_MOST_LOST = 0.1
 
 
 class Kept(Struct, frozen=True, kw_only=True):
     setup: Setup = Setup()
-    cases: list[CaseResult] = []  # from the last time that it ran to the end
+    cases: list[CaseResult] = []  # the results from the last time that the eval ran to the end
     runs: dict[str, dict[int, list[str]]] = {}  # their ids by case and sample, newest first
 
 

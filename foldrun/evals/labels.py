@@ -48,7 +48,8 @@ def _member(value: Json, name: str) -> Json:
 
 def matches(value: Json, label: str) -> bool:
     if isinstance(value, str):
-        # A table's reader joins each accent to its letter, and a model may not.
+        # Text read from a table has composed accents (NFC) and a model's reply may not, so both are
+        # normalised.
         return unicodedata.normalize("NFC", value.strip()) == unicodedata.normalize("NFC", label.strip())
     return any(_same(value, reading) for reading in readings(label))
 

@@ -42,14 +42,14 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     seconds: float = 0.0
     cost_usd: float | None = 0.0  # what was paid; dollars are None where a price is not known
     reused_usd: float | None = 0.0  # what the reused replies cost when they were made
-    judges_usd: float | None = 0.0  # the part of those two that went on the judges of `expect:`
+    judges_usd: float | None = 0.0  # the part of `cost_usd` and `reused_usd` spent on the judges of `expect:`
     runs: int = 1
     passes: int = 0
     failures: int = 0  # any other runs were errors
     varies: bool = False
     reused: bool = False  # whether any reply came from an earlier run
-    digest: str = ""  # of what the case asks and expects
-    meaning: str = ""  # a digest too, but the same however the labels of its fields are spelt
+    digest: str = ""  # a digest of the case's inputs and expectations
+    meaning: str = ""  # like `digest`, but unchanged if a field's expected label is only spelt differently
 
     @property
     def verdicts(self) -> int:
@@ -94,10 +94,12 @@ class Side(Struct, frozen=True, kw_only=True):
     passes: int
     runs: int  # those with a verdict
     pass_rate: float | None
-    # These are for one run of each case. Reused replies count at what they cost, so the sides compare.
+    # These are totals for one run of each case. Reused replies count at their original cost, so that the two
+    # sides are comparable.
     cost_usd: float | None
     judges_usd: float | None
-    seconds: float | None  # None if replies were reused, which takes no time
+    # None if replies were reused, since the time would be misleadingly short.
+    seconds: float | None
 
 
 class Change(Struct, frozen=True):
@@ -109,7 +111,7 @@ class Change(Struct, frozen=True):
 class Comparison(Struct, frozen=True, kw_only=True):
     fixed: list[str]
     broken: list[str]
-    # These four are not compared:
+    # The cases in these four lists are left out of the comparison:
     added: list[str]
     removed: list[str]
     edited: list[str]

@@ -9,10 +9,11 @@ from foldrun.journal.stored import decode, encode
 
 STATE = "batches"
 _PUT = "INSERT INTO texts VALUES (?, ?, ?) ON CONFLICT (run, name) DO UPDATE SET text = excluded.text"
-# A condition on a row of `runs`. An empty list of batches is left out of the stored state.
+# An SQL condition, true for a row of `runs` that has batches. The stored JSON omits an empty list, so testing
+# how it begins is enough.
 HAS_BATCHES = f"""EXISTS (SELECT 1 FROM texts
     WHERE run = runs.n AND name = '{STATE}' AND substr(text, 1, 11) = '{{"batches":')"""
-_CALLS_A_TEXT = 2000  # so that a large batch is never one huge value
+_CALLS_A_TEXT = 2000  # a batch's calls are stored in chunks of this many, to avoid one huge value
 
 
 class BatchedCall(Struct, frozen=True, array_like=True, gc=False):
@@ -34,7 +35,7 @@ class Batch(Struct, kw_only=True, omit_defaults=True):
     token: str  # random; the id of each of its calls starts with it
     server: str
     provider: str | None  # the run's `--provider` when it was sent
-    agent: str  # of its first call
+    agent: str  # the agent of the batch's first call
     step: str
     count: int
     sent_at: float
@@ -42,17 +43,19 @@ class Batch(Struct, kw_only=True, omit_defaults=True):
     upload: str = ""  # the id of the file that holds its requests, where the API takes one
     id: str = ""  # empty until the provider is known to have it
     cancelled: bool = False
-    collections: int = 0  # how often its results have begun to be recorded
-    collected: bool = False  # all that is left is to delete `files`
+    collections: int = 0  # how many times recording its results has been started
+    collected: bool = False  # the results are recorded, and only deleting `files` remains
     files: list[str] = []
 
 
 class BatchState(Struct, kw_only=True, omit_defaults=True):
     batches: list[Batch] = []
-    proven: dict[str, float] = {}  # by step: the cost of the call that went directly and was answered
-    without_api: list[str] = []  # servers
-    queue_limits: dict[str, int] = {}  # by server: the most calls to have with it, after it refused more
-    retried_at: int = 0  # the fence of the latest resume that tried failed steps again
+    # By step: the cost of its first call, which is made outside a batch and has succeeded.
+    proven: dict[str, float] = {}
+    without_api: list[str] = []  # the servers that turned out to have no batch API
+    # By server: the most calls to have queued there at once, learnt when it refused a larger batch.
+    queue_limits: dict[str, int] = {}
+    retried_at: int = 0  # the run's fence (ownership counter) at the last resume that retried failures
 
     @property
     def open(self) -> list[Batch]:

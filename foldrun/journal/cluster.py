@@ -46,7 +46,7 @@ class UnitRow:
         self._db.change(f"UPDATE units SET fence = ? WHERE {_UNIT} AND fence < ?", attempt, *self._held)
         sql = f"SELECT work FROM units WHERE {_UNIT} AND fence = ? AND result IS NULL"
         if (row := self._db.row(sql, *self._held)) and attempt > 1:
-            # What a lost worker had reserved would otherwise stay reserved.
+            # An earlier attempt's worker was lost, so release the budget that it had reserved.
             self._db.change("DELETE FROM holds WHERE run = ? AND unit LIKE ?", run, f"{unit}.%")
         return str(row[0]) if row else None
 

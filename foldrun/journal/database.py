@@ -15,7 +15,7 @@ Statement = tuple[str, Row]
 PATIENCE_SECONDS = 60
 ROWS_PER_STATEMENT = 32
 KEYS_PER_QUERY = 500
-HIGHEST = 2**62  # above every row's number, and as a LIMIT no limit in either database
+HIGHEST = 2**62  # larger than any row number; as a LIMIT it means no limit, in SQLite and PostgreSQL
 
 
 class JournalError(UserError):

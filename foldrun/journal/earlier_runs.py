@@ -15,14 +15,15 @@ from foldrun.journal.keys import StepKey
 from foldrun.journal.store import Journal, NoSuchRun
 from foldrun.journal.stored import StepState, decode
 
-# Many items can share a request, such as a judge's of the same reply, and a look-up must stay cheap.
+# The most rows of other items that one look-up reads. Many items can make the same request, such as asking a
+# judge about the same reply, and reading them all would be slow.
 MOST_OF_OTHER_ITEMS = 100
 _SELECT = (
     "SELECT events.run, runs.id, seq, step, events.key, data, request, coalesce(original, seq), at, "
     "steps.status FROM events JOIN runs ON runs.n = events.run "
     "LEFT JOIN steps ON steps.run = events.run AND steps.key = events.step WHERE "
 )
-# Only an item that met its `skip-if` is skipped and has results.
+# "skipped" counts as completed: a skipped step has results only if it ran and then met its `skip-if`.
 _COMPLETED = ("completed", "skipped")
 
 
@@ -45,9 +46,11 @@ class Recorded(Struct, Generic[B], frozen=True):
     run_id: str
     step: StepKey
     key: str
-    original: int  # the event that first held this result, which later runs have copied since
+    original: int  # the event that first recorded this result; reruns record copies of it
     at: float
-    completed: bool  # its step did, or its `on-fail` agent; or the step was halted before it could judge it
+    # True if its step or the step's `on-fail` agent completed, or if the step was halted before it could
+    # check the result.
+    completed: bool
 
 
 def index_entry(digest: str, item_id: str) -> str:
@@ -60,15 +63,15 @@ class EarlierRuns:
     def __init__(self, journal: Journal, run: int, run_ids: Sequence[str]) -> None:
         """`run_ids` are the runs of a rerun's lineage, in the order of preference."""
         self.journal, self._run = journal, run
-        self.ids: dict[int, str] = {}  # by number
+        self.ids: dict[int, str] = {}  # run ids, by run number
         for run_id in run_ids:
             try:
                 self.ids[journal.number(run_id)] = run_id
             except NoSuchRun:
                 continue  # it has been pruned
         self._rank = {number: rank for rank, number in enumerate(self.ids)}
-        # A flow with `reuse:` has a copy of a reply in each of its runs, and those before the lineage are
-        # of no use to it.
+        # Look-ups start at the lineage's first event. With `reuse:`, every older run of the flow has a copy
+        # of the same reply, and reading those would be wasted work.
         first = "SELECT min(seq) FROM events WHERE run = ?"
         self._since = min(filter(None, (journal.db.value(first, number) for number in self.ids)), default=0)
         self.taken: set[int] = set()
@@ -83,7 +86,8 @@ class EarlierRuns:
         own = index_entry(digest, item_id)
         yield from self._of_lineage(shape, step, self._rows("request = ? AND seq >= ?", own, self._since))
         if any_item:
-            # The index entries of all items lie between these two texts.
+            # An index entry is "<digest> <item id>" and "!" sorts just after a space, so this range covers
+            # every item with this digest.
             sql = f"request >= ? AND request < ? AND request != ? AND seq >= ? LIMIT {MOST_OF_OTHER_ITEMS}"
             rows = self._rows(sql, f"{digest} ", f"{digest}!", own, self._since)
             rows = [row for row in rows if row.run == self._run or self._is_gone(row.entry, step)]
@@ -164,7 +168,7 @@ class EarlierRuns:
                 if row.status == "failed":
                     statuses += (other.record.status for other in self.journal.instance(row.run, key))
                 completed = any(status in _COMPLETED for status in statuses) or (
-                    # If another run has copied it since, that run's verdict counts.
+                    # If a later run has copied the result, that run's status decides instead.
                     self._was_halted(row) and sum(other.original == row.original for other in rows) == 1
                 )
                 value = decode(row.data, shape)
@@ -201,7 +205,7 @@ class FileWrites:
 
     def __init__(self) -> None:
         self.calls: dict[tuple[int, str, str], Returned] = {}  # by run, step and key
-        self.versions: set[str] = set()  # all that they found or left
+        self.versions: set[str] = set()  # every version of the file from before or after one of these calls
         self.read_at: str | None = None
         self._edited_from: defaultdict[str, set[str]] = defaultdict(set)
         self._built_on: tuple[str | None, set[str]] = (None, set())

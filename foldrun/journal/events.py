@@ -29,8 +29,9 @@ class Opening(Struct, frozen=True):
 class Opened(Body, frozen=True):
     kind_name = "system"
     opening: str  # the name of the stored Opening
-    digest: str = ""  # of the system prompt, without the date and the index of memory/, then of the tools
-    memory: str = ""  # the name of that stored index
+    # Two digests: one of the system prompt without the date and the index of memory/, and one of the tools.
+    digest: str = ""
+    memory: str = ""  # the name of the stored index of memory/
 
 
 class Origin(Body, frozen=True):
@@ -46,7 +47,7 @@ class Said(Body, frozen=True):
 
     kind_name = "prompt"
     text: str
-    shared: str = ""  # the name of a stored text that goes first
+    shared: str = ""  # the name of a stored text that precedes `text`
     files: tuple[StoredFile, ...] = ()
 
 
@@ -68,7 +69,7 @@ class Heard(Body, frozen=True):
 class Summary(Body, frozen=True):
     kind_name = "summary"
     text: str
-    files: tuple[StoredFile, ...] = ()  # those of the step's own prompt, which stay
+    files: tuple[StoredFile, ...] = ()  # the files of the step's prompt, which a compaction keeps
 
 
 class Halved(Body, frozen=True):
@@ -88,7 +89,7 @@ class Session(Struct, frozen=True):
 
 class SessionBegan(Body, frozen=True):
     kind_name = "session"
-    id: str  # empty once the turn has failed, so that it starts afresh
+    id: str  # empty after a failed turn, so that the next try starts a new session
 
 
 class Reused(Struct, frozen=True, array_like=True):
@@ -139,13 +140,15 @@ class Unanswered(Body, frozen=True):
     """A call that was meant for a batch has no reply, and cost nothing."""
 
     kind_name = "unanswered"
-    kind: str  # a provider's kind of fault, or expired, budget, or failed with `words` as the whole reason
+    # The provider's kind of fault, or "expired", "budget" or "failed". With "failed", `words` is the whole
+    # reason.
+    kind: str
     words: str = ""
     status: int | None = None
     hint: str = ""
-    budget: str = ""  # the key of the one that was too small
-    fence: int = 0  # the run's, when this was learnt
-    messages: int = 0  # how many the request had
+    budget: str = ""  # the key of the budget that was too small
+    fence: int = 0  # the run's fence (ownership counter) when this was recorded
+    messages: int = 0  # how many messages the request had
 
 
 class Begun(Body, frozen=True):
@@ -162,7 +165,7 @@ class Returned(Body, frozen=True):
     tool: str
     took: float = 0
     file: FileUse | None = None
-    saved: str | None = None  # where the whole of a result that was cut lies in the run's folder
+    saved: str | None = None  # if the result was truncated: the file in the run's folder with all of it
 
 
 class Ran(Body, frozen=True):
@@ -172,7 +175,7 @@ class Ran(Body, frozen=True):
     passed: bool
     output: str = ""
     reason: str = ""
-    unsure: bool = False  # it was cut off, so it may have taken effect all the same
+    unsure: bool = False  # the call was interrupted, so it may or may not have taken effect
     reused: bool = False
     declined: bool = False  # a person chose not to have it made
 
@@ -181,9 +184,9 @@ class Fed(Body, frozen=True):
     """The start of what a tool step's script read on its stdin, for people to read."""
 
     kind_name = "input"
-    shared: str  # the name of a stored text that goes first
+    shared: str  # the name of a stored text that precedes `text`
     text: str
-    size: int = 0  # of the whole in bytes, if this is only a part
+    size: int = 0  # the full size of stdin in bytes, if `text` was truncated
 
 
 class Checked(Body, frozen=True):
@@ -226,10 +229,11 @@ class Population(Struct, frozen=True):
 class NewItems(Struct, frozen=True):
     """What is known from earlier runs about the items of an `each: new` step."""
 
-    names: list[str]  # in the flow's list of seen items
-    ids: list[list[str]]  # each one's own, and then those that it had with other fields
-    doubts: list[Json]  # rows that were sent to and are gone, but may be among these
-    former_flow: str = ""  # a flow that is gone, and had finished some of these
+    names: list[str]  # each item's name in the flow's list of seen items
+    ids: list[list[str]]  # for each item: its current id, then its ids from before its fields changed
+    # Rows that had an outward call and are no longer listed. They may be among these items in an edited form.
+    doubts: list[Json]
+    former_flow: str = ""  # a flow that no longer exists and had finished some of these items
 
 
 class Items(Body, frozen=True):
@@ -237,7 +241,7 @@ class Items(Body, frozen=True):
 
     kind_name = "items"
     values: list[Json]
-    dropped: int  # by `max:`
+    dropped: int  # how many items `max:` left out
     sources: list[str]  # the keys of the replies that supplied them
     files: list[ListedFile] = []  # one for each value, if the items are files
     notes: list[str] = []  # about the rows of a table that were left out or are in doubt
@@ -246,7 +250,8 @@ class Items(Body, frozen=True):
 
     def ids(self, parent: str = "") -> list[str]:
         """A file is known by its content, and any other item by its value."""
-        if self.new:  # equal items were numbered in the whole listing
+        # Use the stored ids: duplicates were numbered across the whole listing, not only among the new items.
+        if self.new:
             return [ids[0] for ids in self.new.ids]
         return ids_of([file.identity for file in self.files] or self.values, parent)
 
@@ -263,7 +268,7 @@ class Window(Body, frozen=True):
     """The size that `fold: true` began with. Another model might give another size after a resume."""
 
     kind_name = "window"
-    size: int  # of a share, in bytes
+    size: int  # the size in bytes of the input that each call of the fold gets
 
 
 class RowSource(Struct, frozen=True, array_like=True):
@@ -271,7 +276,7 @@ class RowSource(Struct, frozen=True, array_like=True):
 
     step: str  # its id
     group: int
-    name: str  # tells its columns from others of the same name; a group's cases share one
+    name: str  # distinguishes its columns from other steps' columns; a group's cases share one name
     is_result: bool = False  # its text goes in the column `result`
 
 
@@ -283,7 +288,7 @@ class ResultRef(Struct, frozen=True, kw_only=True):
     fanned: bool = False
     produced: bool = True  # there is a reply, not only failures
     json: bool = False
-    words: str | None = None  # said in place of any record, by a gate that was rejected
+    words: str | None = None  # a gate's reason for rejecting, handed on instead of a step's record
     row: tuple[RowSource, ...] = ()  # set for a pipeline, which hands on a row for each item
 
 
@@ -301,7 +306,7 @@ class Outcome(Body, frozen=True, kw_only=True):
     status: Literal["completed", "failed", "again", "skipped", "parked"]
     ref: ResultRef | None = field(name="handle", default=None)
     error: str | None = None
-    final: bool = False  # not even `?` excuses this failure
+    final: bool = False  # the failure ends the flow even if the step is optional (`?`)
     rejected: bool = False
     stops: bool = False
     skips: bool = False  # it met its `skip-if`, which ends the flow that it is in
@@ -328,7 +333,7 @@ class Requested(Body, frozen=True):
     """What the user's files put into a request, kept for a recording."""
 
     kind_name = "request"
-    name: str  # of the stored text
+    name: str  # the name under which the request's text is stored
 
 
 class Note(Body, frozen=True):

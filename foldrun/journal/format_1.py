@@ -119,7 +119,7 @@ _INDEXES = ("skills", "knowledge")
 def _has_removed_part(prompt: str, parts: Mapping[str, str]) -> bool:
     """Whether the prompt has a paragraph for something that the files no longer say."""
     for name in ("task", "inputs", "instruction", "caller's instruction"):
-        # A person's own text may have lines like the engine's.
+        # Remove the user's own text first, since its lines could be mistaken for the engine's headings.
         prompt = re.sub(f"(?m)^{re.escape(parts.get(name, ''))}", "", prompt, count=1)
     prompt = re.sub(_QUOTED, "", prompt)
     return any(re.search(start, prompt, re.M) for name, start in _BEGINS.items() if name not in parts)

@@ -30,8 +30,8 @@ class Item(Struct, frozen=True):
     index: int  # from 1
     value: Json
     id: str = ""  # see `ids_of`
-    earlier_ids: tuple[str, ...] = ()  # what it was known by in earlier runs, if its `key:` is the same
-    key: tuple[str, ...] = ()  # the names of those fields, in lower case
+    earlier_ids: tuple[str, ...] = ()  # the ids that this item had in earlier runs, matched by its `key:`
+    key: tuple[str, ...] = ()  # the names of the `key:` fields, in lower case
     file: ListedFile | None = None
 
     @property

@@ -28,9 +28,9 @@ class Part(Struct, frozen=True):
     step: str  # the step's id in its flow
     round: int = 1
     item: int | None = None
-    others: str = ""  # the takeover and the picks, as spelt
+    others: str = ""  # the key's `+rescuer` and `>worker` suffixes, as text
     attempt: int = 1
-    level: int = 0  # of a fold
+    level: int = 0  # the level in a fold, or 0 outside one
 
     @property
     def is_takeover(self) -> bool:

@@ -14,8 +14,9 @@ class Notification(Struct, frozen=True, kw_only=True):
     lines: list[str] = []
     command: str  # what to type to learn more
     to: tuple[str, ...]  # as the files have them, with ${NAME} unexpanded
-    tries: int = 0  # that have ended with a channel still to be told
-    untold: tuple[tuple[str, int], ...] = ()  # after a try: each channel's label, and which of its URLs
+    tries: int = 0  # how many attempts to send have left some channel unreached
+    # The destinations that the last try did not reach, as a channel's label and the index of its URL.
+    untold: tuple[tuple[str, int], ...] = ()
 
 
 class Pending(Struct, frozen=True):

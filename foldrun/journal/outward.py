@@ -21,10 +21,10 @@ class Send(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """An outward call that a step made, or that it found already made and so did not repeat."""
 
     id: str
-    idempotency_key: str  # shared by the call and all that stood in for it
-    digest: str  # of what was sent, apart from the item
+    idempotency_key: str  # shared with the later entries that reuse or repeat this call
+    digest: str  # a digest of what was sent, excluding the item
     item: Json = None  # the item's fields, where they were sent too
-    occurrence: int  # which of the item's calls of this tool it was in its run, from 1
+    occurrence: int  # n if this was the run's nth call of this tool for this item
     run: str
     step: StepKey
     position: str
@@ -59,7 +59,9 @@ def around(db: Database, lineage: str, item: str, tool: str, digest: str) -> lis
     """The calls with that digest for the items that this one lies in, and for those inside it."""
     levels, same = levels_of(item), (tool, f'%"digest":"{digest}"%')
     outer = [".".join(levels[:depth]) for depth in range(len(levels))]
-    inner = (f"{item}.", f"{item}/") if item else ("0", "g")  # an id begins with a hexadecimal digit
+    # The range of ids of the items nested in this one. With no item it covers all ids, which begin with a
+    # hexadecimal digit.
+    inner = (f"{item}.", f"{item}/") if item else ("0", "g")
     found = _entries(db, lineage, "item >= ? AND item < ? AND tool = ? AND send LIKE ?", *inner, *same)
     if outer:
         found += _entries(
@@ -93,7 +95,8 @@ def set_result(entry: Entry, result: Ran) -> Statement:
 def was_sent_to(db: Database, lineage: str, item: str) -> bool:
     """Whether a call may have gone out for the item, or for an item inside it."""
     sql = "SELECT result FROM sends WHERE lineage = ? AND item >= ? AND item < ?"
-    rows = list(db.rows(sql, lineage, item, f"{item}/"))  # a slash is the character after the dot
+    # "/" sorts just after ".", so the range covers the item's id and the nested ids "<item>.<inner>".
+    rows = list(db.rows(sql, lineage, item, f"{item}/"))
     return any(result is None or decode(result, Ran).passed for (result,) in rows)
 
 

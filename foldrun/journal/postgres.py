@@ -36,8 +36,9 @@ _CHECK_SERVER = "check that PostgreSQL is running there, and that FOLDRUN_JOURNA
 LONGEST_PAUSE_SECONDS = 0.5
 
 _LOCK = f"SELECT pg_advisory_xact_lock({int.from_bytes(b'foldrun')})"
-# The insert waits for an earlier try of the same transaction to end, and changes no row if that committed.
-# pg_xact_status() would not do: after a crash, a lost transaction's id can be given to another.
+# Makes a transaction safe to retry when its COMMIT got no answer. The insert waits for the earlier try to
+# end, and changes no row if that try committed. pg_xact_status() cannot be used instead, since after a server
+# crash a lost transaction's id can be given to another.
 _BEGIN = (
     "BEGIN; INSERT INTO commits VALUES ('{}', {}, now()) ON CONFLICT (writer) "
     "DO UPDATE SET n = excluded.n, at = excluded.at WHERE commits.n < excluded.n"
@@ -77,7 +78,7 @@ class PostgresSession:
             raise self._explained(error) from None
 
     def version(self) -> int:
-        # Not to_regclass(), whose cache may not yet show what was made while this waited for a lock.
+        # to_regclass() is avoided: its cache may miss a table created while this session waited for a lock.
         sql = "SELECT 1 FROM pg_tables WHERE tablename = 'journal_format' AND schemaname = current_schema()"
         if self.execute(sql).fetchone() is None:
             return 0
@@ -276,7 +277,8 @@ def _parsed(url: str) -> dict[str, Any]:
         settings = conninfo_to_dict(url)
     except (psycopg.Error, UnicodeError):
         raise malformed from None  # libpq's own message quotes the URL
-    # A bare @ or / in a password spills the rest of it into the parts that errors show.
+    # An unescaped @ or / in a password makes the rest of it parse as the host, port or database name. Such a
+    # URL is refused, since error messages show those parts.
     host, port, database = (str(settings.get(part, "")) for part in ("host", "port", "dbname"))
     if "@" in host + database or not re.fullmatch(r"[\d,]*", port):
         raise malformed

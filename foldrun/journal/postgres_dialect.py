@@ -18,7 +18,8 @@ _REPLACEMENTS = (
     (r"\bBLOB\b", "BYTEA"),
     (r"\bREAL\b", "DOUBLE PRECISION"),
     (r"\bTEXT\b", 'TEXT COLLATE "C"'),  # keys and positions are compared byte by byte
-    (r"(ON events \(run(, step)?)\)", r"\1, seq)"),  # SQLite ends every index with the row's key
+    # SQLite implicitly appends the row's key to every index. PostgreSQL needs it spelt out.
+    (r"(ON events \(run(, step)?)\)", r"\1, seq)"),
 )
 _TRIGGER = re.compile(r"CREATE TRIGGER (\w+) (.*?)\s+WHEN (.*?)\s+BEGIN(.*)END", re.DOTALL)
 
@@ -27,7 +28,7 @@ _POSTGRES_ONLY = {
     0: (
         "CREATE TABLE journal_format (version BIGINT NOT NULL)",
         "INSERT INTO journal_format VALUES (0)",
-        # Each connection's latest transaction, which tells whether a COMMIT with no answer landed.
+        # Records each connection's latest transaction, to tell whether an unanswered COMMIT succeeded.
         "CREATE TABLE commits (writer TEXT PRIMARY KEY, n BIGINT NOT NULL, at TIMESTAMPTZ NOT NULL)",
         # A run reads the messages after the last it saw, so they must be numbered in the order of commit.
         """CREATE FUNCTION number_message() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -37,11 +38,12 @@ _POSTGRES_ONLY = {
         END $$""",
         "CREATE TRIGGER numbered BEFORE INSERT ON messages FOR EACH ROW EXECUTE FUNCTION number_message()",
     ),
-    # `reuse:` reads a request's newest results first, which SQLite's index allows as it is.
+    # `reuse:` reads a request's newest results first, so the index needs `seq`. SQLite adds it implicitly.
     2: (
         "DROP INDEX events_by_request",
         "CREATE INDEX events_by_request ON events (request, seq) WHERE request IS NOT NULL",
-        # Long results are stored out of line here, so a search may as well read `words` from the table.
+        # The index omits `words`: PostgreSQL stores long results outside the row, so reading `words` from the
+        # table is cheap enough.
         "DROP INDEX runs_listed",
         "CREATE INDEX runs_listed ON runs (listed, n) "
         "INCLUDE (flow, origin, status, started_at, cost, unpriced)",

@@ -17,7 +17,7 @@ from foldrun.journal.stored import encode
 from foldrun.messages import Json
 
 FORMAT = 2
-# What came from outside the engine. Everything else is worked out again on replay.
+# The events that come from outside the engine, and so are recorded. A replay recomputes all others.
 _RECORDED = (
     *(events.Requested, events.Answered, events.Returned, events.Ran, events.Checked, events.Decision),
     *(events.Items, events.Failure, events.Summary, events.Halved, events.Heard, events.Claim),

@@ -137,7 +137,7 @@ class RunSummary(Struct, kw_only=True):
     error: str | None = None
     cost_usd: float | None = 0.0
     tokens: Tokens = field(default_factory=Tokens)
-    saved: Savings = field(default_factory=Savings)  # added up when the run ends
+    saved: Savings = field(default_factory=Savings)  # totalled when the run ends
     outputs: str = ""
     started_at: float = 0.0
     ended_at: float | None = None
@@ -170,7 +170,7 @@ class LogEntry(Struct, frozen=True):
 class RunBegan(Struct, frozen=True):
     id: str
     flow: str
-    provider: str  # which was taken, and why; empty when the run needs no model
+    provider: str  # which provider was chosen, and why; empty when the run needs no model
     resumed: bool = False
 
 
@@ -187,7 +187,7 @@ class FanOutBegan(Struct, frozen=True):
     agent: str
     group: int
     total: int
-    done: int  # finished before a resume
+    done: int  # how many items had finished before this resume
 
 
 class FanOutEnded(Struct, frozen=True):

@@ -22,8 +22,8 @@ RESULT_PART = 2**20  # characters
 # A write that nobody waits for, such as "this step began", joins the next commit or is committed this soon.
 LAZY_SECONDS = 0.015
 MOST_QUEUED_ROWS = 2000
-# Commits are spaced out while this many steps are at work and this many replies come within so long. At a
-# lower rate few replies would share a sync, and each would only keep its step waiting.
+# Under load (BUSY_STEPS steps running and BUSY_REPLIES replies within BUSY_SECONDS), commits are delayed so
+# that several replies share one disk sync. At a lower rate the delay would only slow the steps.
 BUSY_STEPS, BUSY_REPLIES, BUSY_SECONDS = 16, 50, 0.25
 LONGEST_SPACING_SECONDS = 0.025
 
@@ -180,7 +180,8 @@ class RunLog:
         self._recent: dict[str, StepRow] = {}
         # Each instance of a fan-out brings the same long texts, which need hashing only once.
         self.keep = lru_cache(64)(self._keep)
-        self.text = lru_cache(8)(partial(journal.text, self.number))  # by the name that `keep` gave
+        # Looks a text up by the name that `keep` returned.
+        self.text = lru_cache(8)(partial(journal.text, self.number))
 
     def step(self, key: StepKey) -> "StepLog":
         return StepLog(self, key, self.journal.events_of_step(self.number, key) if self.resumed else [])
@@ -235,7 +236,8 @@ class RunLog:
         self.queue(("INSERT INTO files VALUES (?, ?) ON CONFLICT DO NOTHING", (digest, data)))
 
     def end(self, status: RunStatus, ending: Ending) -> None:
-        # A large fan-out's result goes in parts, since the database makes several copies of a value.
+        # A long result, such as a large fan-out's, is stored in parts to keep peak memory low: the database
+        # makes several copies of each value while writing it.
         if len(result := ending.result or "") > RESULT_PART:
             parts = [self._keep(result[at : at + RESULT_PART]) for at in range(0, len(result), RESULT_PART)]
             ending = replace(ending, result=None, result_parts=parts)

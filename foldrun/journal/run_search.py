@@ -28,7 +28,7 @@ class RunFilter(Struct, frozen=True, kw_only=True):
 class Totals(Struct):
     runs: int = 0
     cost_usd: float = 0.0  # of the calls whose price is known
-    unpriced_runs: int = 0  # the runs that also made other calls
+    unpriced_runs: int = 0  # how many runs also made calls whose price is unknown
     by_status: dict[str, int] = {}
 
 
@@ -55,7 +55,8 @@ class RunSearch:
         self._db, self._wanted_status = journal.db, wanted.status
         self._status = _true_status(journal)
         self._where, self._values = _conditions(wanted)
-        # `totals` narrows this range of numbers, which spares a rare word a second full scan.
+        # The range of run numbers to search. `totals` narrows it to the matching runs, so that listing the
+        # matches of a rare word does not scan the whole table again.
         self._first, self._last = 0, HIGHEST
 
     def totals(self) -> Totals:

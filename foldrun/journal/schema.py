@@ -95,7 +95,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (lineage, place, id)
         )""",
         "CREATE INDEX runs_unfinished ON runs (flow) WHERE status IN ('running', 'parked', 'interrupted')",
-        # A schedule's rule and detail are its cron line and zone; an `after`'s, the flow and its `on`.
+        # For a schedule, `rule` is the cron line and `detail` the time zone. For an `after:` trigger, they
+        # are the flow that it follows and the value of `on`.
         """CREATE TABLE triggers (
             flow TEXT NOT NULL,
             kind TEXT NOT NULL,
@@ -106,7 +107,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
         "CREATE INDEX triggers_by_rule ON triggers (rule)",
         "CREATE INDEX triggers_by_time ON triggers (due_at)",
-        # Endings that a flow follows, until a server turns them into fires.
+        # Ended runs that another flow follows with `after:`. A row stays until a server fires that trigger.
         """CREATE TABLE endings (
             seq INTEGER PRIMARY KEY,
             run INTEGER NOT NULL,
@@ -162,7 +163,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         )""",
     ),
     (
-        # `request` is the digest by which a rerun finds a result; `original`, the event that one copies.
+        # `request` is the digest by which a rerun finds a result. In a reused result, `original` is the event
+        # that it was copied from.
         "ALTER TABLE events ADD COLUMN request TEXT",
         "ALTER TABLE events ADD COLUMN original INTEGER",
         "CREATE INDEX events_by_request ON events (request) WHERE request IS NOT NULL",
@@ -194,7 +196,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             retired INTEGER NOT NULL,
             PRIMARY KEY (lineage, parent, id, source, step)
         )""",
-        # What models were sent for the files that steps were given, and the runs that need each.
+        # The content of steps' attached files, as sent to models, and which runs use each file.
         "CREATE TABLE files (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
         "CREATE TABLE file_uses (run INTEGER NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (run, digest))",
         MOVE_OUTWARD_CALLS,
@@ -220,7 +222,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             at REAL NOT NULL,
             PRIMARY KEY (flow, name, path)
         )""",
-        # What a list shows of a run and finds it by; run_labels.py makes the values.
+        # The columns that the list of runs shows and searches. run_labels.py computes their values.
         *(
             f"ALTER TABLE runs ADD COLUMN {name} TEXT NOT NULL DEFAULT ''"
             for name in ("origin", "subject", "words")
@@ -230,7 +232,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "(listed, n, flow, origin, status, started_at, cost, unpriced, words)",
         "CREATE INDEX fires_by_flow ON fires (flow, seq)",
         "ALTER TABLE fires ADD COLUMN follows TEXT",
-        # `run` is NULL for a trigger that started none.
+        # `run` is NULL if the notification is about a trigger that could not start a run.
         """CREATE TABLE notifications (
             seq INTEGER PRIMARY KEY AUTOINCREMENT,
             run INTEGER,

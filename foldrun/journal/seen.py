@@ -10,9 +10,10 @@ from foldrun.journal.keys import StepKey
 from foldrun.journal.stored import decode, encode
 from foldrun.messages import Json
 
-# The names of the ledgers that outlast their runs begin with this, and no run's id does.
+# The prefix of a ledger (a record of outward calls) that is kept across runs. No run id begins with it, so it
+# cannot clash with a lineage's ledger.
 LASTING = "new/"
-_TAKING = "new/"  # begins the names of a run's texts that hold a Taking
+_TAKING = "new/"  # the name prefix of a run's stored texts that hold a Taking
 
 
 class Seen(Struct, array_like=True):
@@ -21,9 +22,9 @@ class Seen(Struct, array_like=True):
     name: str  # sorts in the order of first sight, and stays when the item's fields change
     source: str  # the step's `each:`
     value: Json  # as it was last taken
-    ids: list[str]  # one for each content that it was taken with, the latest first
+    ids: list[str]  # the id of each version of the item that a run has taken, the latest first
     runs: list[str]  # the last few that took it, the latest first
-    since: str = ""  # the first run that took it after the last one that completed
+    since: str = ""  # the first run to take it since a run that took it last completed
     finished: bool = False
 
 
@@ -33,7 +34,7 @@ class Taking(Struct, frozen=True):
     step: StepKey
     position: str
     digest: str  # of the items' names; empty if it took none
-    since: str  # that of the oldest item
+    since: str  # the `Seen.since` of the oldest item
     earlier: list[str]  # the other runs that have taken any of them
 
 
@@ -106,7 +107,7 @@ def forget(db: Database, flow: str, items: Sequence[Seen], *, everything: bool, 
         db.change("DELETE FROM seen WHERE flow = ? AND name = ?", flow, item.name)
         db.change("DELETE FROM saved_rows WHERE flow = ? AND name = ?", flow, item.name)
         for item_id in item.ids:
-            # A slash is the character after the dot that comes before the id of an item inside this one.
+            # "/" sorts just after ".", so the range covers the item's id and the nested ids "<id>.<inner>".
             sql = "UPDATE sends SET result = ? WHERE lineage = ? AND item >= ? AND item < ?"
             db.change(sql, result, ledger(flow), item_id, f"{item_id}/")
             sql = (

@@ -29,11 +29,13 @@ class Sqlite(Database):
 
     def rows(self, sql: str, *values: object) -> Iterator[Row]:
         try:
-            # Not `yield from`, which would close an abandoned cursor even once its connection is closed.
+            # `yield from` is avoided: when the generator is discarded it would close the cursor, which fails
+            # if the connection has been closed already.
             for row in self._connection.execute(sql, values):  # noqa: UP028
                 yield row
         except sqlite3.DatabaseError:
-            with self._explained():  # entered only now, since it would take longer than most queries
+            # Entered only after an error, since the context manager takes longer than most queries.
+            with self._explained():
                 raise
 
     def change(self, sql: str, *values: object) -> int:
@@ -82,14 +84,14 @@ class Sqlite(Database):
                     label_earlier_runs(self)
                 elif statement != MOVE_OUTWARD_CALLS:
                     self._connection.execute(statement)
-                elif version:  # a new journal has no calls to move, and is spared the import
+                elif version:  # a new journal has no calls to move, so it skips the import
                     from foldrun.journal.format_1 import move_outward_calls
 
                     move_outward_calls(self)
             self._connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
     def _switch_to_wal(self) -> None:
-        # SQLite does not wait out its busy timeout for this one statement.
+        # SQLite ignores its busy timeout when switching to WAL, so the statement is retried here.
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             try:

@@ -107,7 +107,8 @@ class Journal:
             self._end_pause(run_id, time.time())
             sql = "UPDATE runs SET status = 'running', fence = fence + 1, stop = 0, ended_at = NULL"
             self.db.change(f"{sql} WHERE id = ?", run_id)
-            if walks_again:  # it decides afresh about the steps that were skipped before they began
+            # Forget the steps that were skipped without starting, so that the resumed run decides again.
+            if walks_again:
                 sql = "DELETE FROM steps WHERE run = ? AND status = 'skipped' AND state = '{}'"
                 self.db.change(sql, self.number(run_id))
 
@@ -136,8 +137,8 @@ class Journal:
         pauses = _pauses.decode(self.text(run, "pauses", "[]"))
         if status == "running":
             if ended:
-                return  # its owner goes straight on
-            # A process that was killed recorded no ending, so its last event stands for one.
+                return  # the same process continues the run at once, so there was no pause
+            # A killed process recorded no end time, so the time of its last event is used.
             last = self.db.value("SELECT at FROM events WHERE run = ? ORDER BY seq DESC LIMIT 1", run)
             status, ended = "interrupted", max(last or began, pauses[-1].ended_at if pauses else 0)
         self.put_texts(run, pauses=encode([*pauses, Pause(status, min(ended or now, now), now)]))
@@ -258,7 +259,8 @@ class Journal:
         """The agent's last step between those positions that has a reply."""
         sql = "AND agent = ? AND position >= ? AND position < ? ORDER BY position DESC LIMIT ? OFFSET ?"
         seen = 0
-        # In growing pages, because PostgreSQL sends a whole result and the first row is usually the one.
+        # Read in pages of growing size: the first row usually matches, and without a LIMIT PostgreSQL would
+        # send every row.
         while page := list(self._steps(run, sql, agent, first, before, seen + 1, seen)):
             for row in page:
                 if row.record.result is not None and row.record.attempts:
@@ -297,7 +299,7 @@ class Journal:
 
     def _summary(self, row: Row) -> RunSummary:
         run_id, flow, status, started_at, ended_at, cost, unpriced, *tokens, test, stored, pauses = row
-        # A run that has been resumed still has the ending from when it last came to rest.
+        # A resumed run still stores its previous ending, which is ignored while it is running.
         ending = _ending.decode(stored) if stored and status != "running" else Ending()
         return RunSummary(
             id=run_id,

@@ -11,12 +11,12 @@ from foldrun.journal.records import Estimate, Savings, StepRecord
 from foldrun.messages import Json
 
 Cause = Literal[
-    "work",  # a resume gives it fresh attempts
-    "check",  # the same, and it can send a loop into another round
-    "paused",  # something outside stopped it, so a resume goes on at the same turn
-    "spent",  # the same, but its own budget ran out, so a retry would be no use
-    "final",  # the same, and nothing excuses it: not `?`, `retry`, `tolerate` or `on-fail`
-    "rejected",  # final, and the run cannot be resumed
+    "work",  # the step's own work failed; a resume gives it fresh attempts
+    "check",  # a check failed; like "work", and it can also start another round of a loop
+    "paused",  # an outside problem stopped it; a resume continues at the same turn
+    "spent",  # its own budget ran out; like "paused", but it is not retried
+    "final",  # like "paused", but `?`, `retry`, `tolerate` and `on-fail` do not apply
+    "rejected",  # a gate was rejected; like "final", and the run cannot be resumed
     "parked",  # no failure: it waits for a decision
     "nothing-new",  # no failure: the flow that it called found no new item
 ]
@@ -74,7 +74,7 @@ class RunSpec(Struct, kw_only=True):
 
     target: str
     date: str
-    format: int = 1  # of the journal, when the run began
+    format: int = 1  # the journal's format when the run began
     origin: str = ""
     task: str | None = None
     after: FollowedRun | None = None
@@ -83,7 +83,7 @@ class RunSpec(Struct, kw_only=True):
     files: dict[str, str] = {}  # where each file input came from
     provider: str | None = None
     profile: str | None = None
-    budgets: dict[str, float] = {}  # limits that replace the files'; the run's own is under ""
+    budgets: dict[str, float] = {}  # overrides of the limits in the files; the key "" is the run's budget
     host_session: str | None = None
     test: bool = False
     sample: int | None = None  # the most items of each fan-out; such a run is always a test
@@ -95,10 +95,10 @@ class RunSpec(Struct, kw_only=True):
     ancestors: list[str] = []  # newest first
     reuses: list[str] = []  # the runs of its lineage whose work it may take, best first
     redo_from: int | None = None
-    is_retry: bool = False  # a rerun with the definitions and the items of its first ancestor
+    is_retry: bool = False  # a rerun that uses the definitions and items of the run that it repeats
     fresh: bool = False  # it takes no reply from the flow's earlier runs, whatever `reuse:` says
     slots: dict[str, bool] = {}  # the steering slots, and whether each is steerable
-    secrets: list[str] = []  # the names of those to mask
+    secrets: list[str] = []  # the names of the secrets to mask
     outline: list[OutlineStep] = []
 
 
@@ -112,8 +112,10 @@ class Ending(Struct, kw_only=True, omit_defaults=True):
     delivered: list[str] = []
     exhausted: list[str] = []
     saved: Savings | None = None
-    count: int = 0  # how often the run has come to rest
-    stopped_at: int = 0  # the fence of the owner that ran the `always:` steps for a stop or an interrupt
+    count: int = 0  # how many times the run has ended or parked
+    # If the run was stopped or interrupted: its fence (ownership counter) then. While the fence is unchanged,
+    # the `always:` steps have already run for that stop.
+    stopped_at: int = 0
     projection: Estimate | None = None
 
 
@@ -128,7 +130,7 @@ class StepState(Struct, kw_only=True, omit_defaults=True):
     stops: bool = False
     skips: bool = False  # it met its `skip-if`, or it is an item that was skipped after it had begun
     overflow: bool = False
-    ending: str = ""  # for a step with `always:`, the ending that its latest attempts are for
+    ending: str = ""  # for an `always:` step: the id of the run ending that it last ran for
     markers: dict[str, int] | None = None  # as `Done.markers`
     replaced: bool = False  # an `on-fail` agent took it over
     picks: list[tuple[str, str]] = []

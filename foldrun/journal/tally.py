@@ -38,8 +38,9 @@ class Tally:
     def __init__(self, run: int) -> None:
         self._run, self._lock = run, Lock()
         self._statuses: dict[str, str] = {}  # of every row that has been merged
-        self._merged: dict[Hashable, tuple[list[StepRow], int]] = {}  # one item's rows, and for how many
-        self._sizes: dict[str, int] = {}  # of the fan-outs
+        # For each group of similar items: the rows that represent them, and the number of items.
+        self._merged: dict[Hashable, tuple[list[StepRow], int]] = {}
+        self._sizes: dict[str, int] = {}  # the number of items in each fan-out
 
     def read(self, journal: Journal, *, is_over: bool) -> tuple[list[StepRow], dict[str, int]]:
         """The rows in flow order, and by key how many steps a row stands for. Its figures are their sum."""
@@ -84,7 +85,9 @@ class Tally:
             more = [figures for _, figures in group]
             if key in self._merged:
                 like, count = self._merged[key]
-            else:  # the first item's rows stand for all, and already hold its own figures
+            # The first item's rows represent the group. They already include its figures, so it is not added
+            # again.
+            else:
                 like, count, more = [_step_row(row) for row in group[0][0]], 1, more[1:]
             like = [
                 _with_figures(row, [figures[index] for figures in more]) for index, row in enumerate(like)

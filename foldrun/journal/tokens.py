@@ -23,7 +23,8 @@ Scope = Literal["read", "run", "approve", "steer"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 LINK_SECONDS, SESSION_SECONDS = 24 * 3600, 30 * 24 * 3600
 _NAME = re.compile(r"\w[\w.@-]{0,63}")
-_LINK = "link "  # before the hash of a link's code, so that the code is no bearer token
+# Prefixes the stored hash of a sign-in link's code, so that the code cannot be used as a bearer token.
+_LINK = "link "
 
 
 class Caller(Struct, frozen=True, kw_only=True):
@@ -125,7 +126,8 @@ def redeem(journal: Journal, code: str) -> str | None:
     if not (owner := journal.db.row("SELECT caller FROM tokens WHERE name = ?", row[0].partition(" ")[0])):
         return None
     caller = _expiring_within(decode(owner[0], Caller), SESSION_SECONDS)
-    # One statement, so that of two browsers, or a browser and `revoke`, only the first finds the link.
+    # A single UPDATE makes the link single-use: if two browsers, or a browser and `revoke`, race for it, only
+    # the first finds the row.
     sql = "UPDATE tokens SET hash = ?, caller = ? WHERE hash = ?"
     return session if journal.db.change(sql, _hash(session), encode(caller), link) else None
 

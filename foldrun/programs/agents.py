@@ -154,7 +154,7 @@ class AgentHandle(ProgramNode):
         self._refuse_if_busy("forked")
         step, run = self._step, self._calls.run
         if step.workplace.worktree and not run.replay:
-            # Its own worktree then branches from this one's, and so has the work committed here.
+            # The fork's worktree branches from this agent's, so it includes what this agent has committed.
             tree = await run.folder.worktree(step.workplace.workdir or ".", self.path)
             step = replace(step, workplace=replace(step.workplace, workdir=str(tree.path)))
         copy = await self._team.spawn(step, name, parent or self, changes, self._memory, self._last_key)
@@ -280,7 +280,8 @@ class Team:
         last_key: str = "",
     ) -> AgentHandle:
         calls, plan, parent = self.calls, self._run.plan, parent or self.calls.top
-        wanted = f"agent {checked_name(name or step.agent.name)}"  # the prefix keeps it apart from asks' keys
+        # The prefix keeps agents' names from clashing with the keys of asks.
+        wanted = f"agent {checked_name(name or step.agent.name)}"
         name = calls.name(wanted, [parent.path, last_key], "-").removeprefix("agent ")
         step = replace(_changed(step, name, **changes), id=name, name=name)
         path = self._take_path(parent, name)

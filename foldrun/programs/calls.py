@@ -19,7 +19,8 @@ from foldrun.journal.stored import StepRow, digest, encode
 from foldrun.programs.errors import failure_of
 from foldrun.workspace.plan import BaseStep
 
-# The call that this task last finished. It tells apart calls that are alike, whatever order tasks run in.
+# The call that this asyncio task last finished. On a resume it distinguishes identical calls, whatever order
+# the tasks run in.
 _cause: ContextVar[str] = ContextVar("cause", default="")
 # The run parks once a call waits for a decision and the program makes no other call for this long.
 QUIET_SECONDS = 0.05
@@ -47,20 +48,23 @@ class ProgramCalls:
         self.run, self.frame = run, frame
         self.log, self.host, self.top = run.log.step(PROGRAM), LocalHost(run), ProgramNode("", "", "0")
         self.ended = False  # the program has returned, raised or parked: no further call starts
-        self._unclaimed: defaultdict[str, list[Claim]] = defaultdict(list)  # by content
+        # The names that calls had before this resume and that no call has taken yet, by a digest of the call.
+        self._unclaimed: defaultdict[str, list[Claim]] = defaultdict(list)
         self._taken: set[str] = set()  # names that a new call may not have
         self._given: set[str] = set()  # names given out since this start or resume
-        self.tasks: set[asyncio.Task[object]] = set()  # those that are in a call
+        self.tasks: set[asyncio.Task[object]] = set()  # the tasks that are in the middle of a call
         self._suffixes: Counter[str] = Counter()
-        # Failures that the program has yet to go on from, which is how it shows that it has handled them.
-        self._failures: dict[StepKey, asyncio.Task[object] | None] = {}  # by step, the task that got it
+        # Failures not yet counted as handled. A failure counts as handled once the program continues past it.
+        self._failures: dict[StepKey, asyncio.Task[object] | None] = {}  # by step: the task that received it
         self._busy = self._parked = 0
         self._changed = asyncio.Event()
         self.main: asyncio.Task[object] | None = None
         claims = [*(run.replay.all(PROGRAM, Claim) if run.replay else ()), *self.log.all(Claim)]
         for claim in dict.fromkeys(claims):
             self._unclaimed[claim.content].append(claim)
-            if not run.replay:  # in a replay, a changed call keeps its name so that it gets a diff
+            # In a replay the recorded names stay free, so a changed call gets its old name and is shown as a
+            # diff against the recording.
+            if not run.replay:
                 self._taken.add(claim.name)
 
     def name(self, wanted: str, content: object, suffix: str = "^") -> str:
@@ -135,7 +139,8 @@ class ProgramCalls:
             raise failure_of(row)
         self._parked += 1
         try:
-            return await asyncio.Future()  # a resume runs the program again from its start
+            # Never returns: the run parks, and a resume runs the program again from its start.
+            return await asyncio.Future()
         finally:
             self._parked -= 1
 

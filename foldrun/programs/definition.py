@@ -106,7 +106,8 @@ def _execute(file: Path) -> ModuleType:
     module.__file__ = str(file)
     sys.modules[module.__name__] = module  # where dataclasses look their annotations up
     if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))  # last, so that a neighbour cannot hide a module that we need
+        # Appended last, so that a file beside the program cannot shadow a module that foldrun imports.
+        sys.path.append(str(file.parent))
     try:
         exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:

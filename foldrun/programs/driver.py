@@ -53,7 +53,8 @@ class ProgramDriver(Driver):
             calls.ended = True
             outcome = main.result() if main.done() else DriverResult()
             if outcome.error:
-                # Calls in flight are paid for, so a resume should find their replies.
+                # Calls in flight are billed anyway, so wait until their replies are recorded for a resume to
+                # use.
                 await calls.until_idle()
             elif outcome.result:
                 abandon(run, None, "was still at work when the program returned")

@@ -36,8 +36,8 @@ from foldrun.workspace.resolving.index import Lookup, Workspace
 
 Action = Callable[[RunService], Awaitable[str]]
 Dollars = Annotated[float, Meta(gt=0, description="US dollars")]
-BATCH_RETRY_SECONDS = 300  # after a batch could not be looked up, such as for a refused key
-ERROR_LOGGED = 300  # characters
+BATCH_RETRY_SECONDS = 300  # the wait after a failed look-up of a batch, such as with a refused API key
+ERROR_LOGGED = 300  # the most characters of a run's error that are logged
 log = logging.getLogger("foldrun.runs")
 
 
@@ -111,7 +111,8 @@ class BackgroundRuns:
         async def start(run_id: str) -> str:
             await asyncio.to_thread(self._require_free, parent)
             earlier = await run_sync(lambda: self.journal().spec(parent))
-            # What was a test or a replay sent nothing, so its rerun sends only if the caller says so.
+            # A test or replay made no outward calls, so its rerun is a test too unless the caller says
+            # otherwise.
             test = bool(earlier.test or earlier.replay) if wanted.test is None else wanted.test
             changes = RunRequest(
                 target="",
@@ -138,7 +139,8 @@ class BackgroundRuns:
                 try:
                     await start(run_id)
                 except UserError:
-                    if not queries.exists(self.journal(), run_id):  # if it does, another server started it
+                    # If the run exists, another server started it for the same request, which is no error.
+                    if not queries.exists(self.journal(), run_id):
                         raise
             await run_sync(self._require_same_request, run_id, _digest(wanted))
         return run_id
@@ -267,7 +269,7 @@ class BackgroundRuns:
             else:
                 run_id = unawaited or began.result()
                 log.error("run %s could not go on: %s", run_id, error)
-                with suppress(UserError):  # the journal itself may be the cause
+                with suppress(UserError):  # the journal may be what failed, so this write may fail too
                     notifications.queue_stall(self.journal(), run_id, error)
         finally:
             if not began.done():

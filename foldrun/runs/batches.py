@@ -39,7 +39,8 @@ class BatchWait:
         """True if the run can now go on. False if it has no batch left, because another process had it."""
         journal, run_id = self._journal, self._run_id
         number = journal.number(run_id)
-        # A batch whose results could not be read has ended, so it would otherwise be tried every second.
+        # Back off by the number of failed tries to read a batch's results. Such a batch has already ended, so
+        # it would otherwise be retried every second.
         failed = max((batch.collections for batch in state_of(journal, number).open), default=0)
         delay = FIRST_POLL_SECONDS * 2 ** min(failed, 10)
         try:

@@ -16,7 +16,8 @@ def new_budgets(journal: Journal, run_id: str, limit: float) -> dict[str, float]
 
 def _spent(journal: Journal, run: int, exhausted: list[str]) -> float:
     """The least that any of these budgets has spent, since a limit above it lets some step go on."""
-    if "" in exhausted:  # the run's own budget holds every step back
+    # "" is the run's own budget, which limits every step.
+    if "" in exhausted:
         return journal.spent(run)
     failed = [row.record for row in journal.steps(run) if row.record.status == "failed"]
     by_flows = [journal.spent(run, StepKey(step.key)) for step in failed if step.agent in exhausted]

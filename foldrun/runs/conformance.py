@@ -53,7 +53,7 @@ class Conformance:
             except TimeoutError:
                 status, detail = "failed", f"no reply within {self._seconds:g}s"
             checks.append(Check(check.__name__, status, self._mask(detail)))
-            if not self._usages:  # the other checks would fail in the same way
+            if not self._usages:  # no call has been answered, so the other checks would fail too
                 break
         return tuple(checks)
 
@@ -83,7 +83,7 @@ class Conformance:
         return await self._after_the_call("The locker holds this card. Name its colour.", (card,), "yellow")
 
     async def cache(self) -> Outcome:
-        # The text is new each time, so that an earlier run's cache proves nothing.
+        # The text includes a random value, so that a cache hit cannot come from an earlier run of this check.
         lines = (f"Locker {number} is empty today." for number in range(_SHARED_LINES))
         shared = "\n".join([f"Stock list {os.urandom(4).hex()}", *lines])
         for number in (1, 2):

@@ -74,7 +74,7 @@ class ModelTrial(Struct, frozen=True):
     model: str
     ok: bool
     problem: str | None = None
-    checks: tuple[Check, ...] = ()  # of a conformance run
+    checks: tuple[Check, ...] = ()  # filled in only by --conformance
 
 
 class Checkup(Struct, frozen=True, kw_only=True):
@@ -172,7 +172,7 @@ def _problem(error: UserError) -> str:
 def _is_installed(module: str) -> bool:
     try:
         return find_spec(module) is not None
-    except ModuleNotFoundError:  # its parent is missing
+    except ModuleNotFoundError:  # its parent package is not installed
         return False
 
 

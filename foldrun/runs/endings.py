@@ -73,7 +73,7 @@ def describe(run: Run, status: RunStatus, ending: Ending) -> None:
         ending.saved = savings(run.log)
     if run.spec.ancestors and status != "interrupted":
         ending.notes += _reuse_report(run, ending.saved or savings(run.log))
-    # Under --batch a sample parks before its calls are answered, so it has nothing to go by yet.
+    # With --batch, a parked sample has no replies yet, so there is nothing to estimate the whole run from.
     if run.spec.sample and (status == "completed" or (status == "parked" and not run.spec.batch)):
         from foldrun.runs.estimates.sample import whole_run
 
@@ -110,7 +110,8 @@ def _may_be_replaced(file: Path) -> bool:
 
 def _never_replayed(run: Run, replay: Replay) -> str:
     ran = {event.step for event in run.log.journal.events(run.log.number)}
-    # How many shares a fold has begun when one of them proves too long is a matter of timing.
+    # A fold's partial calls are not reported: how many start before one overflows the context window depends
+    # on timing, so a replay may make fewer.
     unused = [step for step in replay.recording.steps if step not in ran and not StepKey(step).last.level]
     return ", ".join(unused[:REASONS_SHOWN])
 

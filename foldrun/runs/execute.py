@@ -96,8 +96,9 @@ class Execution:
     ) -> None:
         self.id, self._driver, self._watch, self._request = run_id, driver, watch, request
         self.open_gates: set[str] = set()
-        self.is_stopped = False  # only its `always:` steps and its batches are left to see to
-        self.walks_again = False  # its queued calls could not go in a batch, so it cannot park
+        self.is_stopped = False  # the run was stopped, so only its `always:` steps and batches are handled
+        # Queued calls could not be sent in a batch, so the flow must be walked again instead of parking.
+        self.walks_again = False
         self.notifies = bool(plan.flow.notify) and not (spec.test or spec.replay or request.stand_in)
         self.verdicts: list[Checked | Failed] = []
         self.resources = Resources(run_id, plan, spec, watch)

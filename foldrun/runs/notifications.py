@@ -32,12 +32,18 @@ if TYPE_CHECKING:
     from apprise import NotifyBase
 
 URL_VARIABLE = "FOLDRUN_PUBLIC_URL"
-# With these, a message stays within the 1,000 characters that Teams takes.
+# These limits keep a message within the 1,000 characters that Microsoft Teams accepts.
 LONGEST_CAUSE, LONGEST_QUESTION, LONGEST_NAME, QUESTIONS_SHOWN = 500, 180, 80, 3
-OWNER_GRACE_SECONDS = 10  # the process that drove the run goes first, so that it can show a failure to send
-STALE_SECONDS = 3 * 86400  # with no server, the next sender may be the run after a weekend
+# Other senders wait this long, so that the run's own process sends first and can show the user a failure to
+# send.
+OWNER_GRACE_SECONDS = 10
+# How long an unsent message stays valid. With no server, only the next run sends it, which may be after a
+# weekend.
+STALE_SECONDS = 3 * 86400
 RETRY_SECONDS = (30, 120, 600, 3600, 6 * 3600)
-REPEAT_SECONDS = 12 * 3600  # of a lasting fault; under a day, so that a nightly flow is reported every night
+# How often a persistent fault is reported again. It is under a day, so that a nightly flow's fault is
+# reported every night.
+REPEAT_SECONDS = 12 * 3600
 _EVENTS = {"failed": "failed", "parked": "waiting", "completed": "completed"}  # by status
 _STATES = {"waiting": "is waiting", "stalled": "cannot go on"}
 _KINDS = {"failed": "failure", "stalled": "failure", "waiting": "warning", "completed": "success"}
@@ -57,7 +63,8 @@ def queue(run: Run, status: RunStatus, ending: Ending) -> None:
         waiting = control.waiting_gates(run.log.journal.db, run.log.number)
         gates = [gate for gate in waiting if gate.id in run.report.open_gates and gate.kind != "wait"]
         serials = outbox.gate_serials(run.log.journal, run.log.number)
-        # The newest gate stands for the park: if a message has covered it, one has covered all the others.
+        # The newest gate's number identifies this notification, so none is repeated: a message that covered
+        # that gate also covered the older ones.
         if not (serial := max((serials.get(gate.id, 0) for gate in gates), default=0)):
             return
         lines = list(_questions(run, gates))
@@ -127,7 +134,8 @@ async def _send(journal: Journal, due: Pending, secrets: Secrets, own_run: str) 
             urls[label_of(written, index)] = secrets.expand(written)
         except UserError as error:
             problems.append(f"{label_of(written, index)}: {error.message}")
-    if not urls:  # it stays in the outbox, for a server that has the variables
+    # No URL could be resolved here. The message stays in the outbox, for a server that has the variables.
+    if not urls:
         for problem in problems if own_run and sent.run == own_run else ():
             _note(journal, sent, f"was not sent to {problem}")
         return
@@ -163,7 +171,8 @@ async def _post(journal: Journal, due: Pending, services: "dict[tuple[str, int],
 
 
 def _note(journal: Journal, sent: Notification, what: str) -> None:
-    # Outside a server there is no handler, and a run's closing summary shows the note.
+    # Only a server has a log handler. Elsewhere the run's closing summary shows the note, so it is logged
+    # only if there is no run.
     if log.hasHandlers() or not sent.run:
         log.warning("%s: a notification %s", f"run {sent.run}" if sent.run else sent.flow, what)
     outbox.add_note(journal, sent.run, f"a notification {what}")
@@ -179,7 +188,8 @@ def _is_still_so(journal: Journal, due: Pending) -> bool:
     if not sent.run:  # a late message that a flow could not start is dropped if the flow has run since
         is_late = sent.tries or due.at < time.time() - RETRY_SECONDS[0]
         return not is_late or outbox.last_run(journal, sent.flow)[0] <= due.serial
-    if sent.event == "waiting":  # a decision on one gate sets the run going, while the others still wait
+    # A running run may still have waiting gates, since deciding just one gate resumes it.
+    if sent.event == "waiting":
         gates = control.waiting_gates(journal.db, journal.number(sent.run))
         is_live = journal.summary(sent.run).status in ("parked", "running")
         return is_live and any(gate.kind != "wait" for gate in gates)

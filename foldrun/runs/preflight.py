@@ -78,7 +78,7 @@ def needs_sandbox(flow: Flow, test: bool, checks_result: bool) -> bool:
 
 def require_workplaces(plan: Plan, spec: RunSpec, checks: Sequence[Verify] = ()) -> None:
     """`checks` are an eval's assertions on the result."""
-    # A later group's workdir may be made by an earlier step.
+    # Only the first group is checked, since an earlier step may create a later group's workdir.
     for step in plan.flow.groups[0].steps if plan.flow.groups else ():
         if (workdir := step.workplace.workdir) and not (plan.root / Path(workdir).expanduser()).is_dir():
             hint = "it is a path from the workspace's root"

@@ -25,7 +25,7 @@ class KeptRun(Struct, frozen=True):
 
 class Pruned(Struct):
     removed: list[str] = []
-    kept: list[KeptRun] = []  # only those that were old enough to go
+    kept: list[KeptRun] = []  # the runs that were old enough to remove but were kept
     worktrees: list[str] = []  # those of removed runs, which are left on the disk
     freed_bytes: int = 0
     notes: list[str] = []
@@ -87,7 +87,8 @@ def _remove_runs(journal: Journal, run_ids: list[str], cutoff: float, pruned: Pr
                     reason = f"a provider still has its batch: `foldrun stop {run_id}` collects it"
                     pruned.kept.append(KeptRun(run_id, reason))
                     continue
-                # The folder goes first, so that the next prune finishes one that was cut short.
+                # The folder is removed before the journal's rows, so that if this is interrupted, the next
+                # prune still finds the run.
                 _remove_folder(journal.folder / "runs" / run_id, pruned)
                 gone[run_id] = run.number
             except AlreadyDriven:

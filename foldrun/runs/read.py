@@ -27,10 +27,10 @@ _OTHER_SPEAKERS = re.compile(r"(?:^|/)(?:(?P<judge>verify\d+)|(?P<consult>consul
 class FullRecord(RunRecord, dict=True):
     """The record, and what came of its failures. The JSON leaves that out."""
 
-    # An annotation would make these fields.
+    # These have no type annotations, since msgspec would then make them fields and put them in the JSON.
     verdicts = MappingProxyType[str, str]({})  # how each fan-out with a failed item ended
-    gone_past = frozenset[str]()  # the failed steps that later ones have built on
-    weights = MappingProxyType[str, int]({})  # how many steps one stands for, where a tally merged them
+    gone_past = frozenset[str]()  # the failed steps that the run continued past
+    weights = MappingProxyType[str, int]({})  # by key: how many similar steps were merged into this one
 
 
 def summary(journal: Journal, run_id: str) -> RunSummary:

@@ -65,7 +65,8 @@ class RunService:
         changes = _checked_sample(changes)
         with closing(Journal(self._root)) as journal:
             parent = journal.find(name)
-            with run_lock(journal.folder, parent):  # refuses a live run, which may still make outward calls
+            # Taking the lock fails for a live run, which may still make outward calls.
+            with run_lock(journal.folder, parent):
                 earlier = journal.spec(parent)
             if is_retry and earlier.sample and not changes.sample:
                 problem = f"run {parent} was a sample, and a real retry would pass its few items for all"
@@ -111,7 +112,8 @@ class RunService:
                 if changes.budget is not None:
                     spec.budgets |= new_budgets(journal, run_id, changes.budget)
                 end_pauses(journal, run_id, changes.author)
-                # Collecting a batch retries nothing, or a failing item could keep the run from ending.
+                # A resume that collects a batch does not retry failed steps. Otherwise an item that always
+                # fails would start a new batch each time, and the run would never end.
                 retry = before.status in ("failed", "stopped") or not _has_batches(journal, run_id)
                 execution = await self._continue(journal, run_id, spec, retry=retry)
             await self._follow_decisions(journal, execution)
@@ -171,7 +173,8 @@ class RunService:
         spec.inputs.update(decode(folder.secrets.mask(encode(spec.inputs))))
         with closing(Journal(plan.root)) as journal:
             if not spec.test and any(wants_batch(step, spec.batch) for step in every_step(plan.flow)):
-                for other in ended_with_batches(journal, plan.flow.name):  # it may reuse their replies
+                # Collect the batches that ended runs left open, so that this run can reuse their replies.
+                for other in ended_with_batches(journal, plan.flow.name):
                     await self.collect_leftovers(other)
             with run_lock(journal.folder, execution.id):
                 for name, file in spec.files.items():
@@ -193,7 +196,7 @@ class RunService:
         plan, notices = driver.plan_again(journal, run_id, spec, retry=retry)
         execution = Execution(run_id, driver, plan, spec, self._watch, RunRequest(target=spec.target))
         if _has_batches(journal, run_id) and not retry:
-            notices = []  # or they would be repeated for every batch
+            notices = []  # these were shown before, and would be repeated after every batch
         await driver.connect(plan.root)
         notes = journal.ending(run_id).lasting_notes
         journal.save_setup(run_id, spec, plan.sources)
@@ -210,7 +213,7 @@ class RunService:
                 try:
                     return await self._continue(journal, run_id, journal.spec(run_id), retry=False)
                 except UserError as error:
-                    with suppress(UserError):  # the journal itself may be the cause
+                    with suppress(UserError):  # the journal may be what failed, so this write may fail too
                         record_stall(journal, run_id, error)
                     raise
         return None
@@ -223,7 +226,9 @@ class RunService:
             if execution.open_gates <= {gate.id for gate in waiting}:
                 break
             execution = await self._continue_if_free(journal, execution.id)
-        if run_to_report:  # only now, so that a slow channel keeps nobody from the run
+        # Notifications are sent after the run's lock is released, so that a slow channel cannot block others
+        # from resuming the run.
+        if run_to_report:
             from foldrun.runs.notifications import send_pending
 
             await send_pending(journal, run_to_report)

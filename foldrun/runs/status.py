@@ -30,7 +30,7 @@ class StatusNode(Struct):
     steps: "list[StatusNode]" = []  # from every attempt, in flow order
     takeover: "StatusNode | None" = None
     tolerated: bool = False  # it failed, and the run went on
-    pauses: Sequence[Pause] = ()  # the run's
+    pauses: Sequence[Pause] = ()  # the pauses of the whole run
     weight: int = 1  # how many steps it stands for, in a record whose items are merged
 
     @property
@@ -100,12 +100,13 @@ class StatusTree:
             node.counts = dict(_by_status(node.items))
             node.status = self._fan_out_status(node)
         elif node.takeover:
-            # A resume can mend the step itself, and the failed takeover then no longer counts.
+            # If a resume has since completed the step itself, the failed `on-fail` agent is ignored.
             node.status = node.takeover.status if node.status == "failed" else node.status
         elif node.steps and node.record.agent.startswith("group:"):
             node.status = _overall(Counter(nodes[0].status for nodes in last_rounds(node).values()))
         elif not node.record.agent.startswith(("flow:", "each:")):
-            return  # the agents that a program puts under an agent are no part of that agent's reply
+            # In a program, an agent's child agents are not added to its own cost and times.
+            return
         for each in inner:
             node.spend.add(each.spend)
         node.started_at = min(filter(None, (each.started_at for each in [node, *inner])), default=None)
@@ -115,7 +116,7 @@ class StatusTree:
         """`went_on` says that a step around it completed, or that the flow has gone past that step."""
         went_on = went_on or node.status == "completed" or node.key in self._run.gone_past
         node.tolerated = went_on and node.status == "failed"
-        for item in node.items:  # a fan-out that is still at work has gone on from its failed items
+        for item in node.items:  # a failed item counts as tolerated while its fan-out is still going
             self._mark_tolerated(item, went_on=went_on or node.status in ("running", "waiting"))
         for each in (*node.steps, *filter(None, [node.takeover])):
             self._mark_tolerated(each, went_on=went_on)

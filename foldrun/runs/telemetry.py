@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 BATCH_SIZE = 512
 _NO_LOG = logging.NullHandler()
-TIMEOUT_SECONDS = 2  # the exporter's own default would hold a finished run for ten
+TIMEOUT_SECONDS = 2  # the exporter's default timeout would delay a finished run by ten seconds
 _OTLP_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 _FINISH_REASONS = {"done": "stop", "tools": "tool_call", "truncated": "length", "refused": "content_filter"}
 _PROVIDERS = {"gemini": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai", "azure": "azure.ai.openai"}

@@ -66,7 +66,8 @@ async def start_queued(
             if refusal:
                 with journal.db.transaction():
                     refusals.report(journal, flow, refusal)
-            # A fire with a reason has been waiting; an edit that breaks the flow must not drop it.
+            # A fire with a `reason` has been waiting in the queue. It stays queued if an edit has broken the
+            # flow, so that it can run once the flow is fixed.
             if refusal and fire.reason and flow in flows.by_name:
                 triggers.set_waiting_reason(journal, flow, refusal)
                 return False

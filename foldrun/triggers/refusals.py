@@ -20,7 +20,7 @@ from foldrun.triggers.flow_files import AllFlowSettings, flow_files
 from foldrun.workspace.names import VARIABLE, fold
 
 BROKEN = "broken flow"
-SETTLE_SECONDS = 2  # an editor may save a file that is half written
+SETTLE_SECONDS = 2  # the wait after an edit before checking a flow, as the file may be half written
 CHECKS_PER_POLL = 5
 log = logging.getLogger("foldrun.triggers")
 
@@ -39,7 +39,8 @@ def report(journal: Journal, flow: str, reason: str) -> None:
     if not notify and last_run and flows.may_hide_notify(flow):
         notify = stored_notify(journal, last_run, flow)
     to = notify.channels_for("failed") if notify else ()
-    with suppress(UserError):  # .env cannot be read, which may be the very reason
+    # An unreadable .env may be the very error being reported, so it must not stop the report.
+    with suppress(UserError):
         (secrets := Secrets(journal.root)).declare(VARIABLE.findall(" ".join(to)))
         reason = secrets.mask(reason)
     line, now = inert(reason, LONGEST_CAUSE), time.time()
@@ -77,7 +78,8 @@ class EditedSchedules:
         known = {*triggers.registered(self._journal), *after.triggers()}
         for name in {each.flow for each in known if each.kind == "schedule"} & after.by_name.keys():
             old, new = before and before.by_name.get(name), after.by_name[name]
-            # The settings are parsed anew whenever the file changes, even if only its steps do.
+            # `is not` detects any edit: each change to the file, even to its steps alone, makes a new
+            # settings object.
             if not old or old.settings is not new.settings or old != new:
                 self._edited_at[name] = now
 

@@ -164,7 +164,8 @@ def _save_trigger(journal: Journal, trigger: Trigger, now: float) -> None:
 
 def _fire_schedules(journal: Journal, flows: AllFlowSettings, now: float) -> None:
     """One transaction moves a schedule on and records its fire, so no tick fires twice."""
-    if triggers.due_schedules(journal, now):  # an idle server takes no write lock
+    # Checked first so that an idle server never takes the write lock.
+    if triggers.due_schedules(journal, now):
         with journal.db.transaction():
             for schedule in triggers.due_schedules(journal, now):
                 _record_missed_ticks(journal, schedule, now)
@@ -190,7 +191,7 @@ def _record_missed_ticks(journal: Journal, schedule: Trigger, now: float) -> Non
 
 def _fire_followers(journal: Journal, flows: AllFlowSettings, now: float) -> None:
     """Fire the `after:` triggers. One transaction records a fire and deletes its cause, so none repeats."""
-    if triggers.ended_runs(journal):  # an idle server takes no write lock
+    if triggers.ended_runs(journal):  # checked first so that an idle server never takes the write lock
         with journal.db.transaction():
             for ended in triggers.ended_runs(journal):
                 triggers.delete_ending(journal, ended)
@@ -215,10 +216,11 @@ class _Wakeups:
         self._journal = journal
         self._revision: object = None
         self._timers: dict[str, _WakeTimer] = {}
-        self.with_batches: set[str] = set()  # the parked runs that wait for one
+        self.with_batches: set[str] = set()  # the parked runs that wait for a batch
 
     def due(self, now: float) -> list[str]:
-        # Runs write through other connections, so any change to one changes the revision.
+        # The revision changes when another connection writes. Runs always write through other connections, so
+        # they need reading again only then.
         if (revision := self._journal.db.revision()) != self._revision:
             runs = queries.unfinished_runs(self._journal)
             self._timers = {run.id: self._timer(run, now) for run in runs if not run.is_asked_to_stop}
@@ -275,4 +277,4 @@ class _ErrorLog:
 
 
 def _has_passed(seconds: float, since: float, now: float) -> bool:
-    return abs(now - since) >= seconds  # the clock may have been set back
+    return abs(now - since) >= seconds  # abs(), since the clock may have been set back

@@ -59,7 +59,8 @@ def _verdict_command(verb: "Verb", about: str, *examples: str) -> click.Command:
             raise click.UsageError("--except goes with --all")
         if not every:
             return _decide_one(name, verb, note, gate, quiet, as_json)
-        # An empty name is kept, and so refused: it may be an unset variable that was meant to hold a gate.
+        # An empty name is kept so that it causes an error. It may come from an unset shell variable, and
+        # dropping it would decide the gate that the user meant to exclude.
         names = re.split(r",\s?|\s", " ".join([*but, *click.get_current_context().args])) if but else []
         return _decide_all(name, verb, note, names, quiet, as_json)
 

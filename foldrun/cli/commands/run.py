@@ -130,7 +130,8 @@ def run(wait: bool, quiet: bool, as_json: bool, **options: Any) -> None:
         try:
             return await service.start(request)
         except UserError as error:
-            # With no terminal, as under cron, nobody may ever read the error.
+            # With no terminal, as under cron, nobody may read the error, so it is also sent as a
+            # notification.
             if not (request.test or request.sample or request.replay or any(map(os.isatty, range(3)))):
                 from foldrun.triggers.refusals import report_command
 

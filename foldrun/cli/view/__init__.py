@@ -32,7 +32,8 @@ _LOOKS = {
     "note": ("!", "!", "cyan"),
 }
 _COLOUR = r"\x1b\[[0-9;:]*m"
-# C0 but tab and newline, DEL, C1, line separators, bidi overrides and isolates, lone surrogates.
+# Characters that are unsafe to print: C0 controls except tab and newline, DEL, C1 controls, line separators,
+# bidirectional overrides and isolates, and lone surrogates.
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _UNSAFE = re.compile(rf"{_COLOUR}|\r(?=\n)|({_CONTROL})")
 ELLIPSIS = "..."

@@ -9,7 +9,7 @@ from foldrun.runs.formatting import cost_phrase, dollars, duration, plural
 _MARKS = {"passed": ("pass ", "green"), "failed": ("FAIL ", "red"), "error": ("ERROR", "yellow")}
 _CHARACTERS_SHOWN = 600
 _NAMES_SHOWN = 10
-_PASSES_SHOWN = 100  # in a longer eval, they would bury the failures
+_PASSES_SHOWN = 100  # an eval with more cases lists no passing ones, so that failures stand out
 
 
 def print_report(report: EvalReport) -> None:

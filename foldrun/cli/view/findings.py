@@ -55,7 +55,7 @@ def _excerpt(line: str, span: Span, width: int, screen: Screen) -> tuple[str, st
     """The text before, in and after the span, as it will be shown, within `width` cells."""
     start = max(span.column - 1, 0)
     end = max(span.end_column - 1, start)
-    reach = width + 1  # enough to overflow, so that a cut is always marked
+    reach = width + 1  # one more character than fits, so that a long line is always marked as truncated
     before, marked, after = (
         screen.encodable(harmless(part)).replace("\t", "    ")
         for part in (line[max(start - reach, 0) : start], line[start:end][:reach], line[end : end + reach])

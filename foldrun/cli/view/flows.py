@@ -203,7 +203,8 @@ class Flowchart:
         return ends
 
     def _box(self, step: StepLabels, number: int) -> str:
-        gates = step.gates if step.condition else ()  # asked only if the branch is taken
+        # A conditional step's gates go inside its box, since they apply only if its branch is taken.
+        gates = step.gates if step.condition else ()
         title, notes = f"{number} · {step.name}", ", ".join(step.notes)
         if step.flow is None or step.flow in self._drawn:
             start, end = ("(", ")") if step.kind == "agent" else ("[", "]")

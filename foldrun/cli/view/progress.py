@@ -147,7 +147,8 @@ class ProgressTracker:
         if step.status == "pending":
             return
         fan_out = self.fan_outs.get(event.fan_out or "")
-        # A resume skips the events of finished steps, so only nested flows begun since then are summed.
+        # Total a nested flow's cost only if it began after this start or resume. For an older one the total
+        # would be too low, since its finished steps send no events.
         if step.agent.startswith("flow:") and not fan_out and (step.started_at or 0) >= self.began_at:
             self._flow_spend.setdefault(step.key, Spend())
         self._count(event, fan_out)
@@ -229,7 +230,9 @@ class ProgressTracker:
             return
         self._flush_notices(event.key)
         left = fan_out.total - event.completed - event.failed - event.skipped
-        # An item whose failed check starts another round is completed in the event but failed in its record.
+        # If an item fails its check and so starts another loop round, the event counts it as completed, but
+        # this view has counted it as failed. Once all items have ended, the higher count is shown, so that
+        # the summary includes those failures.
         fan_out.failed = event.failed if left else max(event.failed, fan_out.failed)
         completed = fan_out.total - left - fan_out.failed - event.skipped
         if event.is_batched:
@@ -279,7 +282,9 @@ class ProgressTracker:
         seen = self._notices.setdefault(key.fan_out or key, {})
         wording = _NUMBER.sub("", notice.text[:200])
         if key.fan_out and wording not in seen and len(seen) >= _WORDINGS_PER_FAN_OUT:
-            wording = ""  # each item could word its notice differently, so further wordings count as one
+            # Each item could word its notice differently and flood the screen, so past the limit all new
+            # wordings are treated as one repeated notice.
+            wording = ""
         repeated = seen.setdefault(wording, _RepeatedNotice(notice, -math.inf))
         repeated.latest = notice
         repeated.unshown += 1

@@ -25,7 +25,7 @@ from foldrun.runs.formatting import (
 from foldrun.runs.read import FullRecord
 from foldrun.runs.status import StatusNode, StatusTree
 
-_LISTED = 10  # files, gates or failed items
+_LISTED = 10  # the most files, gates or failed items to list
 _SAMPLE_GATES = 3  # shown when there are too many to list
 _LABEL_WIDTH = 9
 _NUMERIC = ("TIME", "TOKENS", "COST")

@@ -52,7 +52,7 @@ class CliConversation(Conversation):
         super().__init__(active, system, agent_tools)
         self._step, self._runner = step, runner_of(step)
         self._planned = planned_call(step, active.run.plan, active.run.spec.profile)
-        self._sent = 0  # how many of the messages its session holds
+        self._sent = 0  # how many of the messages the CLI's session already holds
 
     def begin_with(self, history: History) -> None:
         """Go on from the CLI's own session if it can resume or fork one, and otherwise from a transcript."""
@@ -60,8 +60,9 @@ class CliConversation(Conversation):
         session = history.session
         if session and session.runner == self._runner.name:
             is_own = history.origin.step.without_rounds == self._active.log.key.without_rounds
-            # Only a flow's loop continues its session without forking it. A program may later fork its agent
-            # from this point, so its session must stay as it is.
+            # The session is forked if the CLI can fork, except when a flow's loop repeats this same step. A
+            # program may later fork its agent from this point, so there the original session must stay
+            # unchanged.
             fork = self._runner.forks and not (is_own and self._active.run.plan.flow.groups)
             if fork or (is_own and self._can_resume(session)):
                 self._go_on_from(session, fork=fork)
@@ -107,7 +108,8 @@ class CliConversation(Conversation):
         policy, grants = self._agent_tools.step_env.policy, self._step.agent.grants
         if not grants.builtin:
             return ""
-        # Each run changes outputs/ itself. Other steps' definitions matter only if they are in the workdir.
+        # These folders are left out of the version: outputs/, which every run changes, and the definitions of
+        # steps, unless the step has a workdir that contains them.
         names = ("outputs",) if policy.workdir else ("outputs", "flows", "agents", "evals")
         own = {policy.root / name for name in names}
         folders = [*policy.document_folders, policy.run / "outputs", policy.workdir or policy.root]
@@ -142,7 +144,8 @@ class CliConversation(Conversation):
         answered = self._as_answer(report, call, turn.limit, time.monotonic() - began)
         if report.error is None or turn.limit:
             return answered
-        if report.cost or (report.usage and report.usage.output):  # it failed, but not for free
+        # The failed turn may still have been billed.
+        if report.cost or (report.usage and report.usage.output):
             charge_lost(active, key, Lost(report.usage, report.cost))
         active.log.write(f"{key}/session", SessionBegan(""))
         return Failed(f"{self._runner.name}: {report.error}", "paused", kind="provider")

@@ -32,7 +32,7 @@ class CliTurn:
         self._reader = runner.reader(call)
         self._turns = self._tool_calls = 0
         self._closed_at: float | None = None
-        self.limit: str | None = None  # the soft limit that ended it
+        self.limit: str | None = None  # the soft limit that ended the turn, if one did
 
     async def take(self, env: dict[str, str]) -> CliReport:
         command, scratch = self._runner.command(self._call), self._call.scratch

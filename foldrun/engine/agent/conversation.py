@@ -67,10 +67,12 @@ class Conversation:
         self.messages: list[Message] = []
         self._digest = _MessagesDigest(active.run.log.id)
         self._prompt = User("")
-        self._files: tuple[StoredFile, ...] = ()  # the step's own, which outlast a compaction
+        # The files attached to the step's prompt, which are kept when the conversation is compacted.
+        self._files: tuple[StoredFile, ...] = ()
         self._reused: Reused | None = None  # where a rerun found the last reply
-        self.is_given = False  # the last reply is an eval's, which would only be repeated if asked again
-        self.session: Session | None = None  # a coding CLI's
+        # True if an eval supplied the last reply. Asking again would only return the same reply.
+        self.is_given = False
+        self.session: Session | None = None  # set only when the agent is a coding CLI
         self._cut_by: str | None = None  # a limit that was met inside the last turn
         self._opened, self._opening, self._memory = self._open(system)
         active.opening_digest = self._opened.digest
@@ -126,7 +128,8 @@ class Conversation:
             reply = await self._next_reply(schema=schema)
             allowance.turns += 1
             if isinstance(reply, Failed):
-                # Claude may take a tool's result for the end of its turn. Only a user's message moves it on.
+                # Claude sometimes gives an empty reply after a tool result, as if its turn were over. It
+                # continues only after a user message, so one is sent.
                 stalled = reply.reason == EMPTY and isinstance(self.messages[-1], ToolResult)
                 if not stalled or self._active.run.reads_loosely:
                     return reply
@@ -237,7 +240,8 @@ class Conversation:
             return results
         self.messages += results
         self.messages += [ToolResult(call.id, NOT_RUN, True) for call in calls[allowed:]]
-        if self._active.run.reads_loosely:  # format 1 told no agent that it repeats itself
+        # A format 1 recording has no warning about repeated calls, so its replay must not add one.
+        if self._active.run.reads_loosely:
             return None
         for call, result in zip(calls, results, strict=False):
             if allowance.count_repeat(call, result) == REPEATS_TOLD:
@@ -248,7 +252,8 @@ class Conversation:
         seconds = allowance.limits.wrap_up_after
         if seconds is None:
             return None
-        # On a resume the journal decides, not the clock, so that the conversation takes the same path.
+        # A resumed run wraps up where the journal says that it did before, whatever the clock says now.
+        # Otherwise the conversation could differ from the recorded one.
         has, late = self._active.has, self._active.age - allowance.began > seconds
         if has(f"{self._next_key}/wrap-up") or (late and not has(self._next_key)):
             return f"wrap-up-after: {seconds:g}s"
@@ -277,7 +282,9 @@ class Conversation:
             return opened, decode(log.text(opened.opening), Opening), memory
         active.compare(key, lambda: model_parts(tools.model) | tools.parts() | system.parts)
         steady = [spec for spec in tools.specs if active.reuse or spec.name not in _UNSTEADY_TOOLS]
-        undated = () if active.date else ("undated",)  # a reply that was told the date cannot serve `reuse:`
+        # Steps with `reuse:` are not told the date. This marker gives them a different digest, so they never
+        # reuse a reply to a prompt that had a date.
+        undated = () if active.date else ("undated",)
         prompt = _digest_of(log.id, system.steady, *undated)
         opened = Opened(
             log.keep(_as_stored(system.text, encode(tools.specs))),

@@ -40,7 +40,8 @@ _TURN = re.compile(r"[^/]+/t\d+")
 
 class History(Struct, frozen=True):
     origin: Origin
-    opening: str  # the name of the stored system prompt and tools that its reasoning is bound to
+    # The name of the stored system prompt and tools under which the model's reasoning was produced.
+    opening: str
     messages: tuple[Message, ...]
     session: Session | None = None
 
@@ -79,7 +80,8 @@ def _extended(log: RunLog, history: History, events: list[Event]) -> History:
                 messages = [User(text, files=files)]
             case Answered(reply) as answered if _TURN.fullmatch(event.key):
                 session, turn = answered.session, reply.message
-                if not why_unusable(reply):  # the live conversation's rule, so that both hold the same turns
+                # The live conversation drops unusable replies too, so the rebuilt history has the same turns.
+                if not why_unusable(reply):
                     messages.append(turn)
                     messages += (
                         results.get(f"{event.key}/c{index}") or ToolResult(call.id, NOT_RUN, True)
@@ -96,8 +98,9 @@ async def summarise(
 
     async def in_pieces(key: str, text: str) -> str | Failed:
         if not active.has(f"{key}/halved"):
-            # A fan-out's instances share one summary, so it belongs to none of their items.
-            uncapped = replace(model, output_cap=None)  # the cap was chosen for the agent's own replies
+            # `item_id` is empty because all instances of a fan-out share this one summary.
+            # The output cap was chosen for the agent's own replies, so it does not apply to the summary.
+            uncapped = replace(model, output_cap=None)
             summary = await ask_once(active, key, "summariser", uncapped, system, text, item_id="")
             if isinstance(summary, str) or not summary.overflow or len(text) < SHORTEST_PIECE:
                 return summary

@@ -66,7 +66,8 @@ async def call_model(
         active, who, content, identities, memory=memory, item_id=item_id, sent=(choice, request)
     )
     call = partial(_call, active, key, wanted, choice, request)
-    # A summary belongs to no item, and goes directly since the call that overflowed waits for it.
+    # Calls that pass `item_id` (summaries and an eval's judges) are never batched. A summary cannot wait for
+    # a batch, because the call that overflowed the context window needs it first.
     batches, in_batch = active.run.batches, None
     if batches and item_id is None and batches.takes(active.job):
         in_batch = partial(_in_batch, batches, active, key, wanted, choice, request)
@@ -157,14 +158,15 @@ async def _within_budgets(
     try:
         for budget in active.budgets:
             if budget.held and budget.spent + budget.held + estimate.of(price()) > budget.limit:
-                return PENDING  # the batch that holds the rest may leave some
+                # An open batch has reserved the rest of the budget and may not use it all, so wait for it.
+                return PENDING
             if (dollars := await budget.reserve(lambda: estimate.of(price()))) is None:
                 return _spent(active, budget)
             reserved[budget] = dollars
         is_in_flight = True
         await active.log.commit(f"{key}/in-flight", InFlight(key, price().worst))
         if isinstance(answered := await call(), Answered):
-            is_in_flight = False  # its reply, which is recorded next, says so
+            is_in_flight = False  # recording the reply is enough to show that the call ended
             estimate.learn(price(), cost := answered.cost or answered.worst)
         return answered
     finally:
@@ -242,7 +244,7 @@ async def _in_batch(
     try:
         sent = await _with_files(run, request, candidate) if any(files_of(request.messages)) else request
     except CannotTake:
-        return await directly()  # which tries the other candidates
+        return await directly()  # a direct call can fall back to a model that takes the files
     if candidate.note:
         run.warn(candidate.note)
     wanted.answered_by, memory = candidate.identity, wanted.memory and run.log.keep(wanted.memory)

@@ -18,7 +18,7 @@ from foldrun.messages import (
 )
 from foldrun.workspace.plan import CliStep, ModelChoice
 
-GIVEN = "given"  # stands for the model of a reply that an eval supplied
+GIVEN = "given"  # used as the model's name for a reply that an eval supplied
 
 
 class ReplyRequest(EffectRequest[Answered]):
@@ -67,7 +67,8 @@ class ReplyRequest(EffectRequest[Answered]):
         if not (active.reuse and self._content and self._sent):
             return None
         if batches and batches.holds(active.log.key):
-            return None  # a call that is with the provider will be paid for anyway
+            # The call is already in a batch and will be billed, so reusing a reply would save nothing.
+            return None
         (choice, sent), models = self._sent, active.run.resources.models
         for each in models.candidates(choice):
             request = self._digest(each.identity)
@@ -79,7 +80,8 @@ class ReplyRequest(EffectRequest[Answered]):
             ):
                 return taken(found, self._copied(found, self.memory), request, self._item_id)
             if each is models.resolve(choice):
-                break  # a fallback's reply stands only while the models before it are down
+                # A fallback model's reply is reused only while the models listed before it are down.
+                break
         return None
 
     def _is_current(self, found: Recorded[Answered]) -> bool:

@@ -13,7 +13,8 @@ OPEN_THEM = "Use open_document to read any of these that bears on your work."
 
 class SystemPrompt(Struct, frozen=True):
     text: str
-    steady: str  # without what changes by itself from run to run: the date, and the index of memory/
+    # `text` without the parts that vary from run to run: the date and the index of memory/.
+    steady: str
     parts: Parts
     memory: str = ""  # the index of memory/
 

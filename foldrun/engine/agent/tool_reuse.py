@@ -64,7 +64,7 @@ class ToolRequest(EffectRequest[Returned]):
         tool, run = self._tool, self._active.run
         if not tool or not (tool.definition or (self._is_remember and not run.spec.test)):
             return ""
-        # Only a script can read the run's inputs.
+        # The run's inputs are in the digest only for a script, since no other tool can read them.
         inputs = tool.send and [run.spec.inputs, run.folder.version_of_inputs(run.spec.inputs)]
         definition = tool.definition and tool.definition()
         call = [definition, self._call.name, canonical(self._call.arguments), inputs]
@@ -91,7 +91,8 @@ class ToolRequest(EffectRequest[Returned]):
         holds_it = now == use.after or (is_edit and now != use.before and use.after in writes.built_on(now))
         if holds_it or (self._env.policy.keeps_state(file) and not run.spec.test):
             return self._answering(returned)
-        # A file's time may lag a little, which errs towards taking a change for a person's and keeping it.
+        # A file's mtime can lag the clock a little. A change made just after the run began may then be
+        # mistaken for a person's earlier edit, which is the safe mistake: the file is kept.
         if not now or now in writes.versions or file.stat().st_mtime >= run.began_at:
             return None
         step = self._active.job.step.name

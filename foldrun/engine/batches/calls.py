@@ -27,7 +27,7 @@ from foldrun.workspace.plan import wants_batch
 if TYPE_CHECKING:
     from foldrun.engine.run import ActiveStep, Run
 
-MOST_SENDS = 3  # of one call that keeps expiring or meeting a server error
+MOST_SENDS = 3  # the most times that a call is sent if it keeps expiring or meeting a server error
 
 
 class Batches:
@@ -41,8 +41,10 @@ class Batches:
             self.state.retried_at = self.fence
             self.save()
         self.spool = Spool(log.journal.folder)
-        self.walks_again = False  # queued calls were not sent, and their steps have yet to hear why
-        self.notes: list[str] = []  # for this ending's summary only
+        # True if queued calls could not be sent. The flow is then walked again, so that their steps get the
+        # reason.
+        self.walks_again = False
+        self.notes: list[str] = []  # shown in the next closing summary only, and not after a resume
         self._steps_sent: set[str] = set()
         self._first_calls: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -103,7 +105,7 @@ class Batches:
                 return None
             if isinstance(answered := await call(), Answered):
                 self.state.proven[str(step)] = answered.cost or 0
-                self.save()  # in the commit that has the reply
+                self.save()  # committed together with the reply
             return answered
         finally:
             self._first_calls[step].release()

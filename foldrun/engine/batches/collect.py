@@ -175,7 +175,8 @@ class _Collection:
                     continue
                 if (at := int(place)) < len(calls) and not seen[at]:
                     seen[at] = True
-                    if not isinstance(result, str):  # a string says only that it expired or was cancelled
+                    # A string result is no reply: the call expired or was cancelled.
+                    if not isinstance(result, str):
                         replies += 1
                     await self._record(calls[at], result)
         if replies < status.answered:
@@ -220,7 +221,8 @@ class _Collection:
     def _record_reply(self, step: StepKey, call: BatchedCall, body: JsonObject) -> None:
         endpoint = self._endpoint
         reply = fit_to_record(self._batches.run, endpoint.batch_api.reply(body, call.model))
-        # A reply may name the batch as its tier, whose price would then be halved a second time.
+        # The reply may report the batch service tier. `cost_in_batch` applies the batch discount itself, so
+        # the tier is reset to avoid discounting twice.
         usage = reply.usage and replace(reply.usage, service_tier="standard")
         cost, saved = endpoint.cost_in_batch(call.model, usage)
         answered = Answered(
@@ -229,7 +231,9 @@ class _Collection:
             cost,
             endpoint.name,
             call.effort,
-            worst=call.worst if cost is None else 0,  # the price may have been removed while it waited
+            # The cost is None if the model's price was removed while the batch ran. Budgets then count the
+            # worst case.
+            worst=call.worst if cost is None else 0,
             memory=call.memory,
             cache_saved=endpoint.cache_saving(call.model, usage),
             batch_saved=saved,

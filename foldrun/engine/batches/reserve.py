@@ -13,7 +13,8 @@ from foldrun.engine.budget import TOLERANCE, Budget
 from foldrun.journal.events import Unanswered
 from foldrun.journal.keys import StepKey
 
-MOST_IN_TURN = 3  # each batch may take a day
+# The most consecutive batches that calls are split into to fit a budget. Each batch may take a day.
+MOST_IN_TURN = 3
 
 
 def cut_to_budgets(batches: Batches) -> None:
@@ -30,7 +31,8 @@ def cut_to_budgets(batches: Batches) -> None:
             covered = _covered(calls, 0, budget.limit - spent - budget.held, may_exceed=not budget.held)
         else:
             covered = 0
-            if not budget.held:  # otherwise the batch that holds it may leave enough
+            # If an open batch has reserved part of the budget, the calls wait: it may leave enough unspent.
+            if not budget.held:
                 _refuse(batches, budget, calls, spent)
         cut.update(map(id, calls[covered:]))
     if cut:

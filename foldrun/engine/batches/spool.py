@@ -21,7 +21,7 @@ class QueuedCall(Struct, gc=False):
     call: BatchedCall
     agent: str
     budgets: tuple[Budget, ...]
-    likely: float  # dollars
+    likely: float  # the call's likely cost, in dollars
     offset: int = 0
     size: int = 0
 

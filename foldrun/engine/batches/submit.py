@@ -22,7 +22,7 @@ from foldrun.providers.errors import Fault
 
 RETRY_SECONDS = (0.5, 2, 8)
 LONGEST_RETRY_SECONDS = 60
-FRAMING_BYTES = 128  # more than a line adds to a request's body
+FRAMING_BYTES = 128  # an upper bound on what a line of the batch file adds to a request's body
 
 
 async def submit(batches: Batches) -> None:
@@ -30,7 +30,8 @@ async def submit(batches: Batches) -> None:
     state = batches.state
     for (endpoint, _), queue in batches.spool.queues.items():
         if limit := state.queue_limits.get(endpoint.server):
-            # The account's queue takes one batch of this size at a time. A later walk queues the rest again.
+            # The provider limits how many calls this account may have queued, so only one batch of that size
+            # is open at a time. The calls dropped here are queued again the next time the flow is walked.
             is_full = any(batch.server == endpoint.server for batch in state.open)
             del queue[0 if is_full else limit :]
         for calls in _split(endpoint.batch_api, queue):
@@ -104,7 +105,8 @@ async def _try_once(batches: Batches, endpoint: Endpoint, batch: Batch, lines: L
             if (found := await status_of(batch, endpoint, batches.state)) is None:
                 return fault
         except Fault as unlisted:
-            # A server that lists no batches has no batch API. After any other fault, the next look decides.
+            # A server that cannot list batches has no batch API, so the send failed. After any other error
+            # the batch may exist, so it stays on record and is looked for again later.
             return unlisted if unlisted.status in NO_SUCH_API else None
         batch.id = found.id
     batches.save()

@@ -27,7 +27,7 @@ async def run_always(
     # The files that `always:` steps write are tracked only outside a fan-out, since other items write to
     # outputs/ at the same time.
     before = None if frame.item else _outputs(run)
-    # In a task of their own, because this one may have been cancelled.
+    # The steps run in a new task, because the current task may have been cancelled.
     task = asyncio.create_task(run_together(host, [replace(job, frame=frame) for job in jobs]))
     run.always_tasks.add(task)
     try:

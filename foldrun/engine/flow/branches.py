@@ -44,7 +44,8 @@ async def _run_cases(host: Host, group: Group, jobs: Sequence[Job], found: dict[
     for step in (step for step in group.steps if step.case):
         case = step.case or ""
         if "case" in step.commands:
-            # A step has no job if it was taken in an earlier round, and only its sibling goes round again.
+            # A step with no job is a case that was chosen in an earlier round, while only another step of its
+            # group repeats. It stays chosen, and its command is not run again.
             job = by_id.get(step.id)
             answer = await host.run_condition(job, "case") if job else True
             if job and isinstance(answer, Failed):

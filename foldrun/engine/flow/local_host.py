@@ -90,7 +90,8 @@ class LocalHost:
         self._run.warn(text)
 
     def holds_back(self, job: Job) -> bool:
-        # A run or recording of format 1 may have sent already, and must be walked as it was.
+        # Runs and recordings of format 1 did not hold outward steps back and may already have sent, so they
+        # keep that behaviour.
         is_old = self._run.spec.format == 1 or self._run.reads_loosely
         return isinstance(job.step, ToolStep) and job.step.tool.outward and not is_old
 
@@ -129,7 +130,8 @@ class LocalHost:
         if walked.error and walked.rejected:
             return Failed(walked.error, "rejected")
         if walked.error:
-            # Paused, so that a resume goes on inside this attempt and keeps its finished steps.
+            # The cause "paused" makes a resume continue this attempt, keeping the nested flow's finished
+            # steps.
             return Failed(walked.error, "final" if walked.final else "paused")
         if walked.nothing_new:
             return Failed(NOTHING_NEW, "nothing-new")

@@ -43,7 +43,7 @@ class _LoopRound(Struct):
 
     count: int
     critique: tuple[ResultRef, ...]
-    redone: PositionRange  # the positions of its earlier rounds
+    redone: PositionRange  # the range of step positions that the loop's earlier rounds used
     kept: Visit  # the outcomes of the group's other steps, when only the looping ones repeat
 
 
@@ -127,7 +127,8 @@ class _Walk:
                 Job(
                     step=step,
                     key=frame.key.inner(step.id),
-                    position=f"{frame.position}9{number:06}.{place:07}",  # after every visit
+                    # The leading 9 sorts `always:` steps after all ordinary steps.
+                    position=f"{frame.position}9{number:06}.{place:07}",
                     frame=frame,
                     results=self._results,
                 )
@@ -290,7 +291,8 @@ class _Walk:
             job.step for job, outcome in visit if outcome.ref and job.step.loop and job.step.loop.until
         ]
         reviews_earlier_work = any(step.loop and step.loop.back_to != step.group for step in critics)
-        # Under `tolerate:`, a fan-out completes even if none of its items did.
+        # A fan-out may hold failures even though it completed: under `tolerate:`, all its items may have
+        # failed.
         has_failures = any(o.status == "failed" for _, o in visit) or any(ref.fanned for ref in refs)
         self._results = GroupResults(
             refs=refs,
@@ -338,7 +340,8 @@ class _Walk:
 
 def _refused(job: Job, gate_result: GateResult) -> Outcome:
     why = gate_result.reason
-    # The gate's items could not be listed. That is final, or the flow could go on without the approval.
+    # The gate could not list the items to approve. The failure is final, since otherwise the flow could
+    # continue without the approval.
     if gate_result.status == "failed":
         return Outcome(status="failed", error=why, final=True)
     if job.rejection_repeats:

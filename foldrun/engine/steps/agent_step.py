@@ -65,7 +65,7 @@ class AgentSteps:
             active.note(note)
         step_env = await environment_of(run, job, active.row.record)
         tools: list[Tool] = []
-        if not isinstance(step, CliStep):  # a coding CLI brings its own
+        if not isinstance(step, CliStep):  # a coding CLI has its own tools
             held = partial(self._handoffs.open, job) if briefing.withheld else None
             tools = await run.resources.toolbox.tools_for(step.agent, step_env, index.documents, held)
         for tool in tools:
@@ -242,7 +242,8 @@ class Histories:
         log, item = self._run.log, job.frame.item
         await log.writer.durable()
         levels = job.position.split("/")
-        # A position alternates a place in a flow with the attempt at the flow nested there.
+        # A position's levels alternate between a place in a flow and the attempt number of the flow nested
+        # there. Stepping by two searches each enclosing flow, innermost first.
         for depth in range(len(levels) - 1, -1, -2):
             flow = "".join(f"{level}/" for level in levels[:depth])
             if row := log.journal.latest_step(

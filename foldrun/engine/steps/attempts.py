@@ -59,7 +59,8 @@ def skip(run: Run, job: Job, reason: str) -> None:
     row = new_row(job)
     row.record.status, row.record.note = "skipped", reason
     if run.log.resumed and not run.working:
-        run.log.save(row)  # it was shown before this resume, so the live view is not told again
+        # The skip was already shown before this resume, so it is saved without notifying the live view.
+        run.log.save(row)
     else:
         ActiveStep(run, job, row, StepLog(run.log, job.key)).save()
 
@@ -122,7 +123,8 @@ def _tries_again(active: ActiveStep, failure: Failed) -> bool:
     attempt = active.row.record.attempts
     if failure.cause in (*FINAL_CAUSES, "spent"):
         return False
-    # The run that was recorded may have had further attempts from a resume.
+    # The recorded run may have been resumed and so had more attempts than `retry` allows. A replay makes
+    # those attempts too.
     replay, key = active.run.replay, active.job.key
     recorded = replay and any(replay.has(key, f"a{attempt + 1}/{first}") for first in ("opening", "script"))
     return bool(recorded) or attempt < active.row.state.last_attempt
@@ -187,7 +189,8 @@ async def _attempt(active: ActiveStep, body: StepWork) -> Done | Failed:
     timeout = None if replay else job.step.timeout
     room = active.run.resources.memory_limit.hold(size) if (size := size_of_files(active)) else nullcontext()
     try:
-        # The wait for room comes first, so that it does not count against the step's time.
+        # Memory for the step's files is reserved before the timeout starts, so waiting for it does not use up
+        # the step's time.
         async with room, asyncio.timeout(timeout and timeout - active.row.state.worked) as clock:
             active.clock = clock
             ending = await body(active)
@@ -306,7 +309,8 @@ def outcome_of(job: Job, row: StepRow) -> Outcome:
     record, state = row.record, row.state
     if record.status == "waiting":
         return Outcome(status="parked")
-    # A fold's call that proved too long is shown as skipped, but a resume must still shrink the shares.
+    # A fold's call that overflowed the context window is recorded as skipped. It is not returned as skipped,
+    # because a resume must see the overflow to split the input into smaller shares.
     if record.status == "skipped" and not state.overflow:
         return Outcome(status="skipped", stops=state.stops, nothing_new=state.cause == "nothing-new")
     completed = record.status == "completed"

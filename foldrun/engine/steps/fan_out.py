@@ -72,7 +72,7 @@ async def _run_items(
     shares: Items | None,
 ) -> Outcome:
     run, job = active.run, active.job
-    # A gate has listed the items already, if this step has one.
+    # If the step has a gate, the items that the gate showed are used instead of being listed again.
     shown = run.log.journal.last_event(run.log.number, job.key, Items) if job.step.gates else None
     listed = shares or shown or await listed_items(active, each)
     if isinstance(listed, Failed):
@@ -138,7 +138,8 @@ class Instances:
         self._tolerated = each.tolerate
         if each.tolerate_percent is not None:
             share = len(items) * each.tolerate_percent / 100
-            # Rounded down, 2% of a sample of 20 would tolerate no failure where the whole run tolerates many.
+            # A sample rounds up. Otherwise 2% of 20 items would tolerate no failure, though the whole run
+            # would tolerate many.
             self._tolerated = max(each.tolerate or 0, ceil(share) if run.spec.sample else int(share + 1e-9))
         self._completed = self._skipped = self._failed = self._in_a_row = 0
         self._again = self._stops = self._parked = self._overflow = False
@@ -154,7 +155,8 @@ class Instances:
         done = self._finished_earlier()
         self._completed = len(done)
         outermost = job.frame.fan_out == job.key
-        if outermost or run.stand_in:  # an eval shares out its replies by the size of every fan-out
+        # An eval needs the size of nested fan-outs too, to assign its given replies to the items.
+        if outermost or run.stand_in:
             skipped = run.log.journal.count_skipped(run.log.number, job.key) if run.log.resumed else 0
             run.watch(FanOutBegan(str(job.key), job.step.name, job.step.group, total, len(done) + skipped))
         waiting = (index for index in range(1, total + 1) if job.key.for_item(index) not in done)
@@ -239,7 +241,8 @@ class Instances:
 
     def _halted(self) -> bool:
         passed = self._tolerated is not None and self._failed > self._tolerated
-        is_too_large = self._overflow and self._job.step.each is None  # the fold will make smaller shares
+        # A fold stops at the first overflow of the context window, then starts again with smaller shares.
+        is_too_large = self._overflow and self._job.step.each is None
         return passed or is_too_large or self._final is not None or self._in_a_row >= FAILURES_IN_A_ROW
 
     def _outcome(self, unstarted: int) -> Outcome:

@@ -36,7 +36,8 @@ async def listed_files(active: ActiveStep, pattern: str, most: int) -> Items:
         deeper = f"{pattern.rstrip('/')}/**"
         active.note(f"the folders inside {pattern} were left out; `files in {deeper}` takes their files too")
     files = []
-    for first in range(0, len(paths := found.paths[:most]), 50):  # in batches, so that Ctrl-C is heard
+    # Files are read 50 at a time, so that Ctrl-C can take effect in between.
+    for first in range(0, len(paths := found.paths[:most]), 50):
         batch = (listed_file(path, policy) for path in paths[first : first + 50])
         files += await asyncio.to_thread(list, batch)
     files = [ListedFile(run.mask(file.path), file.digest, file.size) for file in files]
@@ -82,7 +83,7 @@ async def given_files(
     async def perform() -> Attached:
         files = []
         for path in inputs:
-            async with active.run.input_lock:  # so that a fan-out converts it once
+            async with active.run.input_lock:  # the lock makes a fan-out's items convert each file only once
                 if path not in active.run.input_files:
                     active.run.input_files[path] = await _stored(active, step_env, path, None)
             files.append(active.run.input_files[path])

@@ -54,7 +54,8 @@ async def make_briefing(run: Run, handoffs: Handoffs, job: Job, step: AgentStep)
 def _followed(run: Run, job: Job) -> str | None:
     if not (after := run.spec.after):
         return None
-    # The id differs every time, so with it no later run could reuse the reply.
+    # The run's id is left out under `reuse:`. It differs every time, so no later run would have the same
+    # prompt and be able to reuse the reply.
     which = "a run" if job.frame.item and job.step.reuse else f"run {after.id}"
     return f"This flow was started because {which} of the flow {after.flow} {after.status}."
 
@@ -116,7 +117,7 @@ async def own_last_work(run: Run, job: Job) -> str | None:
     item = job.frame.item
     key = own.key.for_item(item.index) if own.fanned and item else own.key
     for row in await run.log.rows(key, fanned=False):
-        # A loop that goes back far enough may have changed the items.
+        # A loop may have repeated the step that lists the items, so this index may now be a different item.
         if row.record.status == "completed" and not (own.fanned and item and row.record.item != item.value):
             return f"Your work in the last round, to revise:\n{quote(row.record, job)}"
     return None

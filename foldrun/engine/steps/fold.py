@@ -20,7 +20,7 @@ RunJob = Callable[[Job], Awaitable[Outcome]]
 RunLevel = Callable[[Job, FanOut, Items], Awaitable[Outcome]]
 
 USUAL_WINDOW = 32_000  # tokens, for a model whose window is not known
-LARGEST_WINDOW = 200_000  # beyond this many tokens, several providers charge more for each
+LARGEST_WINDOW = 200_000  # tokens; several providers charge a higher rate for longer prompts
 # A share's size in bytes for each token of the window. Few texts have under 3 bytes a token, so 2 leaves a
 # third of the window for the instructions and the reply.
 BYTES_A_TOKEN = 2
@@ -83,7 +83,8 @@ def _part_job(job: Job, fold: Fold, level: int, position: str) -> Job:
         frame=frame,
         results=job.results,
         round=job.round,
-        # Only a share can bring back what the critique misses. The last round's reply is for the whole call.
+        # Each partial call gets the critique, since only it sees the material that may have been missed. It
+        # does not get the last round's reply, which is for the final call to revise.
         revision=job.revision and replace(job.revision, own=None),
     )
 

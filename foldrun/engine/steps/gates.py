@@ -27,7 +27,7 @@ async def pass_gates(run: Run, job: Job, scripts: ScriptSteps) -> GateResult:
     items: Items | Failed | None = None
     for index, gate in enumerate(job.step.gates):
         if (decision := active.log.get(key := f"gate{index}", Decision)) is None:
-            # Items are listed only after a wait, since they may be what it waits for.
+            # A `wait:` or event gate does not list the items, since they may not exist until it has passed.
             if job.step.each and gate.kind in ("approve", "ask"):
                 items = items or await listed_items(active, job.step.each)
             if isinstance(items, Failed):
@@ -149,7 +149,8 @@ class _FanOutGateRequest(GateRequest):
         if self.was_asked():
             return None
         if self._passed and not left:
-            then = then if then.passes else Decision("approved")  # the rejected items are gone
+            # The items that were rejected are no longer listed.
+            then = then if then.passes else Decision("approved")
         elif not (self.still_holds(then) and not then.passes and set(left) == set(then.shown)):
             return None
         decision = replace(then, reused=True, shown=left, passed_earlier=self._passed)

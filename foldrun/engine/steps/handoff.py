@@ -25,7 +25,7 @@ LONGEST_LABEL = 300
 class Handoff(Struct, frozen=True):
     text: str
     own: str  # in a flow that runs for each item, the part that is about this item
-    withheld: bool = False  # there is more, for open_document to open
+    withheld: bool = False  # some results were left out, and the agent can read them with open_document
     notes: tuple[str, ...] = ()
 
 
@@ -38,7 +38,8 @@ class Handoffs:
     async def for_job(self, job: Job) -> Handoff:
         previous = latest(job.results)
         texts: list[tuple[GroupResults, str]] = []
-        # A group that only failed does not count as the previous one, but its failures are still shown.
+        # The hand-off goes back to the last group that produced a result. Later groups that only failed are
+        # included, so that the step sees their failures.
         for group in groups_of(job.results):
             texts.append((group, await self.render(_visible(job, group), job)))
             if group is previous:
@@ -99,7 +100,8 @@ class Handoffs:
     async def _render_one(self, ref: ResultRef, job: Job, limit: int) -> str:
         if ref.words:
             return from_a_person(ref.agent, ref.words)
-        # One buffer, since the memory of a large fan-out's many small strings would not be given back.
+        # A single buffer keeps memory low: Python would not return the memory of a large fan-out's many small
+        # strings to the system.
         text, size, gap = bytearray(), 0, b"\n" if ref.row else b"\n\n"
         for record in await handed(self._log, ref):
             part = quote_row(record) if ref.row else quote(record, job)
@@ -152,7 +154,7 @@ def _left_out(newest: GroupResults) -> str:
 async def records_of(log: RunLog, ref: ResultRef) -> Iterator[StepRecord]:
     """Its final records in item order: no skipped instance, and none that was taken over."""
     rows = await log.rows(ref.key, fanned=ref.fanned)
-    # A fold that failed has parts that completed, and they would pass for the whole.
+    # The completed parts of a failed fold are left out, or they would be mistaken for its full result.
     left_out = ("skipped", "completed") if ref.fanned and not ref.produced else ("skipped",)
     return (row.record for row in rows if row.record.status not in left_out and not row.state.replaced)
 
@@ -204,7 +206,8 @@ async def replies_in(log: RunLog, group: GroupResults | None) -> Iterator[StepRe
 
 def as_result(records: Iterable[StepRecord]) -> Done:
     """A flow's result: its one reply as it is, or several under headings."""
-    rest = iter(records)  # a large fan-out's records would take several times the room of their text
+    # Iterated and not listed, since a large fan-out's records take several times the memory of their text.
+    rest = iter(records)
     if len(first := list(islice(rest, 2))) == 1:
         return Done(first[0].result or "", first[0].data)
     return Done("\n\n".join(f"## {label(record)}\n\n{record.result}" for record in chain(first, rest)))

@@ -24,8 +24,10 @@ from foldrun.system import files
 from foldrun.workspace.plan import BaseStep, FanOut, is_pipeline, new_steps
 from foldrun.workspace.resolving.index import Workspace
 
-RUNS_REMEMBERED = 5  # for each item. A run copies the decisions that it keeps, so older runs add little
-NAMED = 3  # runs in one message
+# How many runs are remembered for each item. A run copies the decisions that it reuses, so older runs add
+# little.
+RUNS_REMEMBERED = 5
+NAMED = 3  # the most runs that one message names
 
 
 def lock_of(journal: Journal, flow: str) -> AbstractContextManager[object]:
@@ -48,7 +50,8 @@ def take(run: Run, job: Job, each: FanOut, listed: Items) -> Items:
             ids = {item_id for ids in before.new.ids for item_id in ids}
             found.new = [item for item in found.new if ids & {item.id, *(item.seen.ids if item.seen else ())}]
         new = found.new if run.spec.mark_seen else found.new[: each.max]
-        now = time.time_ns()  # an item's name sorts by when it was first taken
+        # Names begin with this time, so that items sort by when they were first taken.
+        now = time.time_ns()
         items = [_as_taken(run, each, listed, item, f"{now:016x}.{item.place:07}") for item in new]
         if not run.spec.test:
             _hold(run, job, items)
@@ -140,7 +143,7 @@ def _notes(run: Run, each: FanOut, found: SortedItems) -> Iterator[str]:
 
 def _listings(run: Run) -> Iterator[tuple[Taking, NewItems]]:
     for taking in run.ledgers.takings():
-        # A run that crashed as it took them has no list, and takes them again.
+        # A run that crashed while taking its items has no Items event. It takes them again when resumed.
         if (items := run.log.journal.last_event(run.log.number, taking.step, Items)) and items.new:
             yield taking, items.new
 
@@ -177,7 +180,8 @@ def mark_finished(run: Run) -> None:
     lists = {key: (step.each.source, step.each.key) for key, step in steps.items() if step.each}
     finished: dict[str, bool] = {}
     for key, own in verdicts.items():
-        # Another step over the same list must have finished it too, and its `max:` may have dropped it.
+        # An item is finished only if every step over the same list finished it. One of those steps may not
+        # have taken it at all, because of its `max:`.
         alike = [other for other_key, other in verdicts.items() if lists[other_key] == lists[key]]
         for name in own:
             finished[name] = finished.get(name, True) and all(other.get(name) for other in alike)

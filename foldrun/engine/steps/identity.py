@@ -87,7 +87,8 @@ class Identities:
                 )
         step = job.key.without_rounds.without_items
         rows = [ListedItem(*pair, each.source, step) for pair in zip(items.ids, values, strict=True)]
-        # With `key:`, only an item that was stored without those fields can be taken for a new one.
+        # Find the stored items that match nothing now, since they may be in the list in an edited form. An
+        # item that was stored with its `key:` fields would have been recognised, so it is excluded.
         matched = {*items.ids, *chain.from_iterable(items.earlier_ids.values())}
         unsure = [
             old for old in known if old.id not in matched and not (each.key and key_of(old.value, each.key))
@@ -111,7 +112,8 @@ class Identities:
             def likeness(now: tuple[str, str]) -> int:
                 return 2 * (now[0] == then[0]) + (now[1] == then[1])
 
-            if not run.plan.flow.groups:  # a program, whose other fan-outs cannot be known
+            # A program's other fan-outs are not known in advance, so only the step's key is compared.
+            if not run.plan.flow.groups:
                 return then[1] == step
             return likeness((source, step)) >= max(map(likeness, self._senders()), default=0)
 

@@ -16,7 +16,7 @@ from foldrun.messages import Json
 from foldrun.workspace.plan import BaseStep, FlowStep, Group
 
 _ITEM = "item"
-_OWN = ""  # stands for a step's id where the reply is the item's own, and not that of a step nested in it
+_OWN = ""  # used in place of a step id for the item's own reply, as opposed to a nested step's
 LAST_COLUMNS = ("result", "status", "error")
 MOST_HELD_BYTES = 8 * 2**20
 _BYTES_AN_ITEM = 2000  # roughly what an item's record takes in memory, apart from its cells
@@ -46,7 +46,7 @@ def _sources_in(groups: Sequence[Group]) -> tuple[RowSource, ...]:
         cases = "/".join(short[step.id] for step in group.steps if step.case or step.otherwise)
         names = {step.id: cases if step.case or step.otherwise else short[step.id] for step in group.steps}
         sources += [RowSource(step, group.number, name) for step, name in names.items()]
-        # A critic's reply is a verdict on the work, which is the reply before it.
+        # A critic's reply is only a verdict, so the row's result is the earlier reply that it reviewed.
         work = [
             s
             for s in group.steps
@@ -175,7 +175,7 @@ class ItemRows:
                 picks.setdefault(part.step, []).append(name := part.picked)
                 steps[name] = [row]
             elif not part.is_pick and part.step in self._sources:
-                for name in picks.pop(part.step, ()):  # they belong to a round that was sent back
+                for name in picks.pop(part.step, ()):  # the step ran again, so its earlier picks are obsolete
                     steps.pop(name, None)
                 steps[part.step] = [*(steps.get(part.step, ()) if (part.item or 0) > 1 else ()), row]
         return steps

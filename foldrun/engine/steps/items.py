@@ -47,7 +47,7 @@ def _why_unlisted(active: ActiveStep, error: Exception) -> Failed:
     run = active.run
     if run.replay and (recorded := run.replay.get(active.job.key, FAILED_KEY, Failure)):
         return Failed(recorded.reason)
-    # Format 1 recorded no failure to list the items.
+    # Format 1 did not record failures to list items, so in its replay a missing list is not drift.
     is_drift = isinstance(error, Drift) and not run.reads_loosely
     return Failed(run.mask(str(error)), "final" if is_drift else "work")
 
@@ -156,7 +156,8 @@ def _nearest_json(job: Job) -> list[ResultRef]:
 
 async def _array(run: Run, ref: ResultRef) -> list[Json]:
     values: list[Json] = []
-    first_of: dict[bool, str] = {}  # the first reply that is an item itself, and the first that holds items
+    # The first reply of each kind: one that is a single item, and one that holds a list of items.
+    first_of: dict[bool, str] = {}
     for record in await replies_of(run.log, ref):
         if (data := record.data) is None and ref.row:
             raise UserError(

@@ -27,9 +27,11 @@ class NewItem(Struct, frozen=True):
 class SortedItems(Struct, kw_only=True):
     new: list[NewItem] = []
     finished: int = 0
-    changed: int = 0  # of the finished ones, those whose fields are no longer what they were
-    held: Counter[str]  # how many each live run has
-    gone: list[Seen] = []  # taken before, no longer listed, and not told from new items by `key:`
+    changed: int = 0  # how many of the finished items have had their fields changed since
+    held: Counter[str]  # by run id: how many of the items each live run has taken
+    # Items that were taken before and are no longer listed. No `key:` identifies them, so they may be among
+    # the new items in an edited form.
+    gone: list[Seen] = []
 
 
 def sort_items(
@@ -39,7 +41,8 @@ def sort_items(
 
     Items that the run `run_id` holds count as new, and so do those that a run in `redone` has finished.
     """
-    # The live runs are read first, so that one which completes meanwhile has its items marked by then.
+    # Live runs are read before the items. A run that completes in between has then marked its items as
+    # finished, so they cannot be mistaken for new.
     live = live_runs(journal, flow.name) - {run_id}
     known = seen.items_of(journal.db, flow.name)
     ids = _ids(listed, known)
@@ -48,7 +51,7 @@ def sort_items(
     by_key = {key: item for key, item in zip(keys, known, strict=True) if key}
     unkeyed = [item for key, item in zip(keys, known, strict=True) if not key]
     by_id = {item_id: item for item in unkeyed for item_id in item.ids}
-    # Under a `key:` that was added later, several stored items may be one. It is finished if any of them is.
+    # If `key:` was added later, several stored items may share a key. A finished one takes precedence.
     by_key |= {key: item for key, item in zip(keys, known, strict=True) if key and item.finished}
     found, matched = SortedItems(held=Counter()), set()
     for place, (item_id, value) in enumerate(zip(ids, listed.values, strict=True)):
@@ -75,12 +78,13 @@ def live_runs(journal: Journal, flow: str) -> set[str]:
             run.id for run in runs if run.status != "parked" and control.is_driven(journal.folder, run.id)
         }
 
-    # A run may park or wake while this looks, so the locks are tried both before and after.
+    # A run may park or resume during the query, so the run locks are tested both before and after it.
     before = driven()
     waiting = {
         run.id
         for run in queries.unfinished_runs(journal, flow)
-        # A batch is billed even if its run has crashed, so another run would pay for its items twice.
+        # A run with an open batch counts as live even if it crashed. The batch is still billed, so another
+        # run that took its items would pay for them again.
         if (run.status == "parked" and not _has_expired(journal, run)) or state_of(journal, run.number).open
     }
     return before | waiting | driven()

@@ -22,7 +22,8 @@ def sampled(items: Items, count: int) -> Items:
         (size, digest(text, 8), at) for at, (size, text) in enumerate(zip(sizes, texts, strict=True))
     )
     bands = (ranked[total * band // count : total * (band + 1) // count] for band in range(count))
-    # Not by the digest's start, which has ranked the items of one size and would favour a band's first.
+    # The digest is compared reversed. Items of equal size are already sorted by digest, so comparing it
+    # forwards would tend to pick the first item of each band.
     taken = sorted(min(band, key=lambda entry: entry[1][::-1])[2] for band in bands)
     new = items.new
     return replace(

@@ -122,7 +122,7 @@ def _keep_table(run: Run, path: str) -> None:
 def _replacing(run: Run, path: str) -> Iterator[Path]:
     file = run.resources.step_env("save", None).writable(path)
     with files.replacing(file) as draft:
-        named = draft.with_suffix(file.suffix.lower())  # the writer goes by the suffix
+        named = draft.with_suffix(file.suffix.lower())  # the table writer chooses the format by the suffix
         try:
             yield named
             named.replace(draft)

@@ -29,7 +29,8 @@ from foldrun.tools.toolbox import not_made
 from foldrun.workspace.plan import ToolStep
 
 OUTPUT_IN_A_FAILURE = 20_000
-STDIN_KEPT, STDIN_KEPT_FOR_AN_ITEM = 20_000, 4_000  # bytes after the task and inputs, in the journal
+# How many bytes of a script's stdin the journal keeps, not counting the task and inputs.
+STDIN_KEPT, STDIN_KEPT_FOR_AN_ITEM = 20_000, 4_000
 STDIN_IN_MEMORY = 2**18  # bytes; a longer input waits in a temporary file
 
 
@@ -73,7 +74,8 @@ class ScriptSteps:
             if job.frame.file:
                 await check_unchanged(job.frame.file, await environment_of(run, job))
             elif step.tool.outward and job.frame.item and (file := job.frame.item.file):
-                # An earlier step may have moved it, but what is sent must be what was read and approved.
+                # The file may be gone, since an earlier step may have moved it. If it is still there, it must
+                # be unchanged, so that what is sent is what was read and approved.
                 await check_unchanged(file, await environment_of(run, job), may_be_gone=True)
             if not step.tool.outward:
                 return await _approved_again(active, given) or await execute()

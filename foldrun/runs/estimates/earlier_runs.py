@@ -21,13 +21,14 @@ from foldrun.workspace.plan import AgentStep, CliStep, Plan, Step, every_step, w
 from foldrun.workspace.resolving import load_plan
 
 MOST_RUNS = 5
-# A run that found nothing to do says nothing about what an item costs.
+# Runs that made no model call and had no items are left out, since they say nothing about an item's cost.
 _RUNS = (
     "SELECT n, id, started_at, status FROM runs WHERE flow = ? AND listed = 1 AND status != 'running' "
     "AND (input > 0 OR cost > 0 OR EXISTS (SELECT 1 FROM steps WHERE run = n AND fan_out IS NOT NULL)) "
     "ORDER BY n DESC"
 )
-# An item that was skipped before it began has no state, and no reply.
+# Skipped items count only if they had begun. One that was skipped before that has an empty state and no
+# reply.
 _ITEMS_DONE = (
     "SELECT key FROM steps WHERE run = ? AND fan_out = ? "
     "AND (status = 'completed' OR (status = 'skipped' AND state != '{}'))"
@@ -40,7 +41,7 @@ class EarlierRun(Struct, frozen=True):
     started_at: float
     is_test: bool
     measured: Measured
-    steps: set[str]  # the ids of those that its flow had, if it completed and so reached them all
+    steps: set[str]  # the ids of its flow's steps; empty unless the run completed
     edited: dict[Span, int]  # the steps whose prompt has changed since, and by how many bytes it has grown
 
     def is_like(self, step: Step) -> bool:
@@ -101,7 +102,7 @@ class EarlierCosts:
             spec, sources = journal.spec(run_id), journal.sources(run_id)
             if spec.target != plan.target or spec.replay:
                 continue
-            with suppress(UserError):  # today's foldrun refuses its files
+            with suppress(UserError):  # skip a run whose stored files this version of foldrun rejects
                 then = plan
                 if sources != plan.sources:
                     then, _ = load_plan(plan.root, spec.target, sources=sources)
@@ -127,7 +128,8 @@ class EarlierCosts:
         for group in self._plan.flow.groups:
             for step in group.steps:
                 if (now := self._now.get(step.span)) and now.count and step.each and not step.each.new:
-                    # As in `of_step`. A run from before an edit still has replies for the steps ahead of it.
+                    # Prefer runs with the step's current prompts, as `of_step` does. Failing that, use older
+                    # runs: their replies still serve the steps before the edited one.
                     ran = [run for run in self.runs if run.measured.top.steps.get(step.id, Node()).items]
                     runs = [run for run in ran if run.is_like(step)] or ran
                     answered = {mark for run in runs for mark in self._answered(run, step)}
@@ -168,7 +170,8 @@ def _edited(then: Plan, now: Plan) -> dict[Span, int]:
 
     before: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for step, text in prompts(then):
-        before[step.span.path, step.id].append(text)  # a fold's part has the id of its step
+        # A list, because a fold's partial step has the same id as the fold step.
+        before[step.span.path, step.id].append(text)
     edited: dict[Span, int] = {}
     for step, text in prompts(now):
         if text not in (old := before[step.span.path, step.id]):
@@ -183,7 +186,8 @@ def _combined(parts: Sequence[ProjectedPart | None], *, by_items: bool) -> StepC
     shares = [weight / sum(weights) * len(ran) / len(parts) for weight in weights]
     each = [part.total for part in ran]
     mean = added(figures.times(share) for figures, share in zip(each, shares, strict=True))
-    # A small sample's own doubt is not held against the runs that measured more.
+    # Use the smallest margin, so that one small sample's uncertainty does not widen an estimate that larger
+    # runs support.
     margin = min(figures.margin for figures in each)
     costs = [
         figures.cost for figures, weight in zip(each, weights, strict=True) if 4 * weight >= max(weights)

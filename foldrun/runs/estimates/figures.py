@@ -12,7 +12,7 @@ from foldrun.diagnostics import Span
 from foldrun.journal.records import Estimate, StepEstimate
 from foldrun.workspace.plan import AgentStep, BaseStep, Step, tools_of, with_inner_steps
 
-GUESS = 0.25  # how far off, as a share, a cost may be that was worked out from bytes and not measured
+GUESS = 0.25  # the relative error assumed for a cost that is estimated from byte counts
 
 
 class Figures(Struct, frozen=True):
@@ -20,14 +20,16 @@ class Figures(Struct, frozen=True):
 
     cost: float = 0
     margin: float = 0  # the cost is likely within this much either way; infinite if that is not known
-    upside: float = 0  # and this much more, if a list that was taken to stay as it is grows with the items
-    downside: float = 0  # or this much less, if one that was taken to grow does not
+    # Extra cost if a list whose length was assumed to be fixed does grow with the number of items.
+    upside: float = 0
+    # Cost saved if a list that was assumed to grow does not.
+    downside: float = 0
     unpriced: float = 0  # calls whose cost is not known
     calls: float = 0
     batchable: float = 0  # the part of the cost that a batch API could take
-    batched: float = 0  # the part of that whose steps ask for it
+    batched: float = 0  # the part of `batchable` from steps that are set to use batches
     answered: float = 0  # the part of the cost that earlier runs have replies for
-    reused: float = 0  # the part of that whose steps ask for them
+    reused: float = 0  # the part of `answered` from steps that have `reuse:`
     sent_to: float = 0  # the items for which an outward tool is called
     low_sent_to: float = 0
     high_sent_to: float = 0
@@ -50,7 +52,8 @@ def margin_of_mean(values: Sequence[float], whole: float, *, is_sample: bool) ->
     if count < 2:
         return inf
     free = count - 1
-    student = 1.96 + 2.37 / free + 3.2 / free**2 + 5.2 / free**4  # within 1% of Student's t
+    # Approximates Student's t for a 95% interval, to within 1%.
+    student = 1.96 + 2.37 / free + 3.2 / free**2 + 5.2 / free**4
     return student * stdev(values) * sqrt(1 / count + (-1 if is_sample else 1) / whole)
 
 
@@ -58,7 +61,8 @@ def sent_to_range(items: Sequence[Figures], whole: float, *, is_sample: bool) ->
     """The fewest and the most that are sent to, of `whole` items like these."""
     unseen = max(0, whole - len(items)) if is_sample else whole
     margin = whole * margin_of_mean([item.sent_to for item in items], whole, is_sample=is_sample)
-    margin = max(margin, 3 * unseen / len(items))  # what none of n items did, 3 in n others may still do
+    # The rule of three: an outcome seen in none of n items may still occur in up to 3/n of the others.
+    margin = max(margin, 3 * unseen / len(items))
     low = whole * fmean(item.low_sent_to for item in items) - margin
     high = whole * fmean(item.high_sent_to for item in items) + margin
     most = whole * max(1, *(item.high_sent_to for item in items))
@@ -69,7 +73,7 @@ def slope_of(sizes: Sequence[int], values: Sequence[float]) -> float | None:
     """How much a value grows for each byte of its item, if size explains most of how the values differ."""
     try:
         is_clear = len(sizes) >= 5 and correlation(sizes, values) > 0.8
-    except StatisticsError:  # one of them does not vary
+    except StatisticsError:  # the sizes or the values are all equal
         return None
     return linear_regression(sizes, values).slope if is_clear else None
 

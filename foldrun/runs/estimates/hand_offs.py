@@ -13,7 +13,7 @@ from foldrun.journal.keys import StepKey
 from foldrun.runs.estimates.measure import Listing, Node
 from foldrun.workspace.plan import Fold, HandoffScope, Step, ToolStep
 
-TAGS = 40  # bytes round each reply in a hand-off
+TAGS = 40  # the bytes of markup around each reply in a hand-off
 
 
 class HandOffSize(Struct, frozen=True):
@@ -24,9 +24,9 @@ class HandOffSize(Struct, frozen=True):
     size: float = 0
     seen_replies: float = 0
     replies: float = 0
-    growth: float = 1  # how many times as many items the whole run would find in it
-    doubt: float = 0  # the margin of `size`, as a share of it
-    # The most and the least by which `growth` may have to be multiplied.
+    growth: float = 1  # the number of items that it holds in the whole run, divided by the number seen
+    doubt: float = 0  # the relative uncertainty of `size`
+    # The uncertainty of `growth`: the true value lies between `growth * may_shrink` and `growth * may_grow`.
     may_grow: float = 1
     may_shrink: float = 1
     answered: float = 0  # the share of it that a run could take from earlier runs
@@ -123,7 +123,7 @@ def label_size(listing: Listing, longer: float, *, is_row: bool) -> float:
 class FoldWork(Struct):
     calls: int = 1
     material: float = 0  # the bytes that all its calls are given
-    waves: int = 1  # of calls that run at once
+    waves: int = 1  # how many sets of parallel calls run one after another
 
 
 def fold_work(given: HandOffSize, fold: Fold, node: Node, width: int) -> tuple[FoldWork, FoldWork]:
@@ -134,7 +134,9 @@ def fold_work(given: HandOffSize, fold: Fold, node: Node, width: int) -> tuple[F
         done, before = FoldWork(material=size), replies + size
         while True:
             shares = ceil(replies / fold.size if fold.size else size / (node.window or size or 1))
-            if not 1 < shares < before:  # the last call takes it all, or another level would be no smaller
+            # Stop when one call can take everything, or when another level would not reduce the number of
+            # calls.
+            if not 1 < shares < before:
                 return done
             replies, size, before = shares, shares * part, shares
             done.calls += shares

@@ -27,7 +27,7 @@ from foldrun.workspace.plan import (
 
 
 class ItemsNow(Struct, frozen=True):
-    marks: list[bytes]  # one for each item, to tell it by; see `mark_of_file`
+    marks: list[bytes]  # an identifier for each item; see `mark_of_file`
     size: int  # of them all, in bytes
     is_certain: bool  # no step can change them before the fan-out is reached
     answered: float = 0  # the share of them that earlier runs have replies for
@@ -77,7 +77,7 @@ def _files(each: FanOut, policy: PathPolicy) -> Items:
     from foldrun.engine.steps.files import file_items, listed_file
 
     paths = files_in(each.path or "", policy).paths
-    # Only its content tells whether a file is new.
+    # Files are read and hashed only for `each: new`, which recognises a file by its content.
     files = [
         listed_file(path, policy) if each.new else ListedFile(path, size=policy.readable(path).stat().st_size)
         for path in paths
@@ -98,7 +98,8 @@ def _rows(each: FanOut, policy: PathPolicy) -> Items:
 
 def _policy(plan: Plan, step: BaseStep) -> PathPolicy:
     root, workdir = real(plan.root), step.workplace.workdir
-    run = root / ".foldrun/runs/none"  # a run's outputs/ and inputs/ begin empty
+    # A placeholder for the run's folder, since a new run's outputs/ and inputs/ are empty.
+    run = root / ".foldrun/runs/none"
     return PathPolicy(
         root=root,
         library=plan.library and real(plan.library),

@@ -20,18 +20,18 @@ from foldrun.runs.estimates.rates import Rates
 from foldrun.runs.preflight import providers_foreseen
 from foldrun.workspace.plan import AgentStep, FlowStep, Plan, Step, every_step, with_inner_steps
 
-MOST_NESTED_FLOWS = 10_000  # that are looked into, since their number can multiply at every level
+MOST_NESTED_FLOWS = 10_000  # the most nested flows examined; their number can multiply at every level
 
 
 class ItemCount(Struct, frozen=True):
     step: str
     source: str
     count: int  # after `new` and `max:`
-    certain: bool  # no step can change them before they are read, so the bounds count them
+    certain: bool  # no step can change the items before they are read, so the plan's bounds use `count`
 
 
 class Likely(Estimate, kw_only=True):
-    runs: tuple[str, ...] = ()  # those that it comes from, newest first
+    runs: tuple[str, ...] = ()  # the earlier runs that the estimate is based on, newest first
     # The first prompt of each step that is sure to run, without hand-offs, tools or files:
     prompt_tokens: int = 0
     prompts_usd: float | None = None
@@ -75,7 +75,8 @@ def _journal_of(plan: Plan, stack: ExitStack) -> tuple[ReadOnlyJournal | None, l
 def _likely(
     plan: Plan, journal: ReadOnlyJournal | None, rates: Rates, now: Mapping[Span, ItemsNow]
 ) -> Likely:
-    # A table that is empty now may be filled by an earlier step, and then earlier runs tell its size.
+    # An empty table that an earlier step may fill is left out here, so its size is estimated from earlier
+    # runs.
     now_known = {span: items for span, items in now.items() if items.is_certain or items.count}
     steps = list(_reached(plan, now_known))
     earlier = None
@@ -90,7 +91,7 @@ def _likely(
         else _unmeasured(step, now_known.get(step.span))
         for step, cost in costs
     ]
-    # A total that left a whole step out would be taken for the run's.
+    # No total is given if some step has no estimate, since it would be mistaken for the whole run's cost.
     unknown = [estimate.step for estimate in estimates if not estimate.measured and estimate.cost_usd is None]
     if not (earlier and earlier.runs):
         likely = Likely(steps=estimates)

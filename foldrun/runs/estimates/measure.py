@@ -36,8 +36,8 @@ class Call(Struct):
     model: str
     usage: Usage | None
     cost: float | None  # at list price
-    is_own: bool  # the step's own model made it, not a judge's, a colleague's or a rescuer's
-    # Only for the call that filled the cache: what it would have used had the cache been full.
+    is_own: bool  # made by the step's own model, not by a judge, a colleague or an `on-fail` agent
+    # Set only for the call that wrote the prompt cache: its usage if it had read from the cache instead.
     warm: Usage | None = None
 
 
@@ -63,8 +63,8 @@ class Node(Struct):
     tools: set[str] = set()  # the names of those that it called
     seconds: float = 0
     reply: int = 0  # in bytes
-    part_replies: list[int] = []  # of a fold
-    window: int | None = None  # the bytes in a share of `fold: true`
+    part_replies: list[int] = []  # the sizes in bytes of a fold's partial replies
+    window: int | None = None  # the bytes given to each call under `fold: true`
     listing: Listing | None = None
     items: dict[int, "Node"] = {}
     steps: dict[str, "Node"] = {}  # of the flow that it called, by id
@@ -115,15 +115,18 @@ class Measured:
             return
         sizes, most_records = listing.sizes, len(self._records) + MOST_RECORDS
         by_size, bands = sorted(range(len(sizes)), key=sizes.__getitem__), min(len(sizes), MOST_READ)
-        # In steps of the golden ratio, so that the bands read so far cover the sizes evenly at any point.
+        # Items are sorted by size and split into bands, and one item is read from each. Ordering the bands by
+        # the golden ratio spreads them evenly over the sizes, even if reading stops early.
         order = sorted(range(bands), key=lambda band: band * 0.6180339887 % 1)
-        # Not each band's middle, which could fall on every fifth row of a table that repeats in fives.
+        # Each band's item is chosen at random. Always taking the middle one could bias the sample if the
+        # table's rows follow a repeating pattern.
         choose, total = Random(0).randrange, len(sizes)
         places = [by_size[choose(total * band // bands, total * (band + 1) // bands)] for band in order]
         for read, at in enumerate(places):
             if read >= FEWEST_READ and len(self._records) > most_records:
                 break
-            # All that lies in item 7, and nothing of item 70: its keys go on with anything but a digit.
+            # Read the keys under item 7 but not those under item 70. The two ranges cover every key in which
+            # the item's number is followed by something other than a digit.
             item = key.for_item(at + 1)
             self._read(_BETWEEN, item, f"{item}0")
             self._read(_BETWEEN, f"{item}:", item + _LAST)
@@ -198,7 +201,8 @@ class Measured:
                 shared = prompt.shared and self._text(prompt.shared)
                 tokens += call.usage.input
                 size += len(f"{opening.system}{shared}{prompt.text}".encode())
-        # No tokenizer is outside this range, so the provider has counted something else.
+        # Real tokenizers give 0.1 to 1 tokens a byte. Outside that range the provider's count is not of this
+        # text alone, so the usual ratio is used.
         return tokens / size if size and 0.1 <= tokens / size <= 1 else USUAL_TOKENS_A_BYTE
 
     def _first(self, step: str, kind: str) -> str:

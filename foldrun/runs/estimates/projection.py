@@ -61,11 +61,11 @@ class ProjectedPart(Struct, frozen=True, kw_only=True):
     figures: Figures
     once: float = 0  # dollars for filling a cache, which do not grow with the items
     seconds: float = 0
-    # For each limit on what runs at once, such as the provider's: the seconds of work, over its width.
+    # For each concurrency limit, such as the provider's: the seconds of work divided by that limit.
     load: dict[str, float] = {}
     output: HandOffSize
     items: float | None = None
-    measured: int = 1  # items
+    measured: int = 1  # how many items were measured
 
     @property
     def total(self) -> Figures:
@@ -93,7 +93,8 @@ class Projector:
         self._is_sample, self._now, self._edited = now is None, now or {}, edited or {}
         self._saved: dict[str, HandOffSize] = {}  # by path
         self._unsure: set[Span] = set()  # the steps whose table or folder an earlier step may write
-        self._repaid: set[Span] = set()  # the steps whose earlier replies an edit has made useless
+        # Steps that must pay again, since an edit prevents reusing their replies.
+        self._repaid: set[Span] = set()
         self.notes: dict[str, None] = {}
         self.seen: set[Span] = set()  # the steps that ran
 
@@ -117,7 +118,7 @@ class Projector:
     def _step(self, step: Step, node: Node, history: History, in_item: bool) -> ProjectedPart | None:
         """None if it had no items, or has become or ceased to be a fan-out since the run."""
         if step.each:
-            # The steps for an item that follow an edited one are handed another reply, so they pay too.
+            # An edited step cannot reuse its replies. Nor can the item's later steps, whose input changes.
             inner = (each.span for each in with_inner_steps(step))
             repaid = list(dropwhile(lambda span: span not in self._edited, inner))
             self._repaid.update(repaid)
@@ -144,7 +145,8 @@ class Projector:
         outputs = [part.output for group in (groups if step.is_pipeline else groups[-1:]) for part in group]
         figures = added(part.figures for part in parts)
         if not any(part.items is not None and part.figures.high_sent_to for part in parts):
-            figures = _with_sends(figures, figures.sent_to > 0)  # several sends, to one item
+            # An item counts once, however many sends it has.
+            figures = _with_sends(figures, figures.sent_to > 0)
         return ProjectedPart(
             figures=figures,
             once=sum(part.once for part in parts),
@@ -174,7 +176,7 @@ class Projector:
         edited = times * self._cost_of_more(step, node, self._edited.get(step.span, 0) * tokens, is_shared)
         cost = max(0, cost * times + more + edited)
         batchable = cost * self._batchable_share(step, 1 if in_item else 1 - 1 / shares)
-        # `_step` cuts this to the share of the items that have replies.
+        # Assume here that every item has a reusable reply. `_step` scales this to the share that do.
         answered = cost if in_item and step.span not in self._repaid else 0
         figures = Figures(
             cost=cost,
@@ -230,7 +232,8 @@ class Projector:
         figures = self._scaled(step, parts, list(nodes.values()), sizes, whole, mean_size, source)
         seconds, load = self._time(step, parts, whole)
         outputs, larger = [part.output for part in parts], mean_size - fmean(sizes)
-        # Longer items may get longer replies, and go with them in the hand-off.
+        # Longer items make the hand-off longer in two ways: their replies may be longer, and each reply is
+        # labelled with its item.
         longer = (slope_of(sizes, [each.size for each in outputs]) or 0) * larger
         seen_label = hand_offs.label_size(listing, 0, is_row=is_pipeline(step))
         label = hand_offs.label_size(listing, mean_size - fmean(all_sizes), is_row=is_pipeline(step))
@@ -265,7 +268,8 @@ class Projector:
             loads.append(self._load(step, usual * len(parts)))
         load = {name: work * whole / len(parts) for name, work in _merged(loads).items()}
         busiest = max(load.values(), default=0)
-        # Unless items go one by one, the first goes alone to fill the cache and the last ends alone.
+        # One item's usual time is added, since the first item runs alone to fill the prompt cache and the
+        # last finishes alone. The total is capped at the time for running all items one by one.
         return min(max(busiest, *(part.seconds for part in parts)) + usual, whole * usual), load
 
     def _items_of(
@@ -281,7 +285,7 @@ class Projector:
         if not source and (now := self._now.get(step.span)):
             return now.count, now.size / (now.count or 1), HandOffSize(answered=now.answered)
         if not source and step.span in self._unsure:
-            # An earlier step may have written it, from all that came before.
+            # An earlier step may write this table or folder, so it may grow as much as any earlier output.
             source = HandOffSize(may_grow=max([1, *(out.growth for group in history for out in group)]))
         source = source or HandOffSize()
         whole, most = (count + listing.dropped) * source.growth, each.max or inf

@@ -32,7 +32,8 @@ class Rates(Pricing):
             return 0
         used, model = call.warm or call.usage, self.model_of(step, call)
         if not (tariff := model and self.tariff(model)):
-            # With no price to go by, a token of output is taken to cost what five of input do.
+            # The model's prices are unknown, so derive one from the call's cost, assuming that an output
+            # token costs five times as much as an input token.
             return tokens * (call.cost or 0) / max(1, used.input + 5 * used.output)
         more = max(round(tokens), -used.input)
         cached = max(0, used.cache_read + more) if is_shared and used.cache_read else used.cache_read

@@ -23,11 +23,13 @@ def whole_run(run: Run, *, is_parked: bool) -> Estimate:
         notes.append("the sample waits at a gate, and what lies beyond that is not counted yet")
     steps = [step_estimate(step, part.total, part.items, part.measured) for step, part in parts]
     estimate = total_of(steps, (part.total for _, part in parts), notes)
-    estimate.reuse_saves_usd = None  # a few items cannot tell, and `plan` looks at them all
+    # A sample is too small to estimate reuse. `foldrun plan` does that from all items.
+    estimate.reuse_saves_usd = None
     if spec.batch:  # the provider decides how long a batch takes
         return estimate
     estimate.seconds = _seconds(groups)
-    # The sample shows only that the provider takes as many calls at once as the sample made.
+    # The high estimate assumes no more parallel calls than the sample had, since the provider has not been
+    # seen to accept more.
     estimate.high_seconds = _seconds(Projector(measured, rates, widest=spec.sample).steps(plan.flow))
     return estimate
 
