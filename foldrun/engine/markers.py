@@ -15,9 +15,9 @@ from foldrun.messages import Json
 from foldrun.patterns import lazy_pattern
 from foldrun.workspace.plan import Marker
 
-# Headings, quotes, bullets, list numbers, emphasis, code ticks and emoji: anything but a word.
+# What may precede a marker on its line: anything but a word, such as a bullet, a quote mark or an emoji.
 _DECORATION = r"(?:[^\w\n]|_|\d{1,9}[.)](?=[ \t]))*?"
-# What may follow a marker on its line. "DONE?" and "~~DONE~~" do not assert it, so ? and ~ may not.
+# What may follow a marker on its line: any sign but ? and ~, since "DONE?" and "~~DONE~~" do not say done.
 _CLOSING = r"(?:[^\w\n?~]|_)*"
 _WORD_START, _WORD_END = r"(?<![^\W_])(?<![^\W_][_-])", r"(?![^\W_])(?![_-][^\W_])"
 _NEGATION = lazy_pattern(r"(?<![^\W_])(?:no|not(?:[\s*_]+an?)?)[ \t*_`\"'“‘\[-]+\Z", re.IGNORECASE)

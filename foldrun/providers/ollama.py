@@ -41,7 +41,7 @@ async def require_uncut(
     # The window is None if Ollama has unloaded the model since it replied.
     window = windows.get(name) or windows.get(f"{name}:latest")
     if window and usage.input + usage.output > window:
-        # When a reply fills the window, the start of the prompt is dropped to make room.
+        # When a reply fills the window, Ollama drops the start of the prompt, so the reply is not trusted.
         raise Fault("overflow", f"with its reply it passed the window of {window:,} tokens", hint=HINT)
     probe = msgspec.json.encode(_probe(request))
     if window and len(probe) + TEMPLATE_TOKENS <= window and b'"images"' not in probe:

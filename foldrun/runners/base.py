@@ -108,7 +108,7 @@ class Runner(Struct, frozen=True, kw_only=True):
     resumes: bool = False
     forks: bool = False
     steers: bool = False  # it takes messages while it works
-    # It signals ToolCalled and ModelReplied, so foldrun can count its calls and turns.
+    # True if the CLI's output shows each tool call and model reply, so that foldrun can count them.
     reports_work: bool = False
     reports_cost: bool = False
     version_arguments: tuple[str, ...] = ("--version",)

@@ -90,8 +90,8 @@ class LocalHost:
         self._run.warn(text)
 
     def holds_back(self, job: Job) -> bool:
-        # Runs and recordings of format 1 did not hold outward steps back and may already have sent, so they
-        # keep that behaviour.
+        # An outward tool step is skipped if the group before it only failed. Version 0.1.0 ran it anyway, so
+        # its runs and recordings (format 1) still do, or their record would lose a call that was made.
         is_old = self._run.spec.format == 1 or self._run.reads_loosely
         return isinstance(job.step, ToolStep) and job.step.tool.outward and not is_old
 

@@ -51,7 +51,7 @@ class EvalCase(Struct, frozen=True, kw_only=True):
     task: Prose | None
     inputs: tuple[Setting, ...]
     given: tuple[Setting, ...]
-    # The value is a Verify for a check of the result, and text for any other assertion.
+    # One setting for each assertion. Its value is text, or a parsed check for one such as `contains:`.
     expect: tuple[Setting, ...]
 
 

@@ -39,8 +39,8 @@ def draft_plan(lookup: Lookup, agents: AgentResolver, target: str) -> Plan:
     entry, name = _find_target(lookup, target)
     flows = FlowResolver(lookup, agents)
     flow = flows.resolve(entry) if entry.kind == "flow" else flows.of_agent(entry)
-    # The target is recorded under the definition's own name, unless looking up that name would find a
-    # different file.
+    # The run records the flow's or agent's own name. If a resume would find another file by that name, it
+    # records the name that the user typed.
     if workspace.find(entry.kind, entry.name) == [entry]:
         name = entry.name
     return plan_around(lookup, agents, f"{entry.kind}:{name}", flow)
