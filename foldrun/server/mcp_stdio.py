@@ -104,7 +104,9 @@ class _FlowServer:
                 with redirect_stdout(sys.stderr):
                     await server.run(incoming, outgoing, options)
         except* BrokenPipeError:
-            pass  # the client has gone while it was being answered
+            # The client has gone while it was being answered. The SDK's buffer for it fails once more when it
+            # is freed, which Python 3.13 and later would print as a traceback.
+            sys.unraisablehook = lambda _: None
         finally:
             announcer.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
