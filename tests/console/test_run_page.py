@@ -2,9 +2,11 @@
 
 import re
 import zipfile
+from contextlib import closing
 
 import pytest
 
+from foldrun.journal.store import Journal
 from support.batches import BatchModel
 from support.browser import serious_faults, sign_in
 from support.model import Reply, call
@@ -218,3 +220,14 @@ def test_a_fan_out_in_a_fan_out_counts_its_own_items(project, model, sign_in_lin
     page.locator("#steps summary").last.click()
     page.get_by_role("link", name="Item 1").click()
     expect(page.locator("#steps .counts")).to_have_text("1 completed, 1 failed")
+
+
+def test_a_duration_leaves_out_the_day_that_the_run_lay_failed(project, model, sign_in_link, page):
+    model.on("writer", REFUSED, "fine")
+    project.run("1. [[writer]]\n", code=1)
+    with closing(Journal(project.root)) as journal:
+        journal.db.change("UPDATE runs SET started_at = started_at - 90000, ended_at = ended_at - 90000")
+        journal.db.change("UPDATE events SET at = at - 90000")
+    open_run(page, sign_in_link, project.drive("resume", "last"))
+    expect(page.locator("#duration dd")).to_have_text(re.compile(r"^[\d.]+s$"))
+    expect(page.locator("#pauses dd")).to_have_text("1d01h failed")
