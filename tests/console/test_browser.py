@@ -78,10 +78,12 @@ def test_a_question_is_answered_and_a_fan_out_paged(project, model, sign_in_link
     expect(page.get_by_role("alert")).to_contain_text("no text to answer")
     page.get_by_role("textbox", name="Answer").fill("The seventh")
     page.get_by_role("button", name="Answer").click()
-    page.get_by_role("link", name="main").click()
+    page.get_by_role("heading", name="sender needs").get_by_role("link").click()
     page.wait_for_url("**/console/runs/*")
     page.get_by_role("button", name="Stop").click()
+    expect(page.locator("#status")).to_have_text("stopped")
     page.get_by_role("button", name="Resume").click()
+    expect(page.locator("#status")).to_have_text("waiting")
     page.get_by_role("button", name="Reject").click()
     expect(page.locator("#status")).to_have_text("failed")
     assert "The seventh" in model.of("editor")[0].conversation
