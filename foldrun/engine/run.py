@@ -28,6 +28,7 @@ from foldrun.engine.job import Failed, Job
 from foldrun.engine.ledgers import Ledgers
 from foldrun.engine.memory_limit import MemoryLimit
 from foldrun.engine.models import Candidate, Models
+from foldrun.engine.stored_files import holds_only_own_files
 from foldrun.journal.earlier_runs import EarlierRuns
 from foldrun.journal.events import Answered, Attached, Body, Failure, Heard, Items, Lost, Note, Ran, Retry
 from foldrun.journal.records import Activity, Download, Notice, RunStatus, StepChanged, StepRecord, Watcher
@@ -126,6 +127,8 @@ class Run:
         of_flow = not (self.spec.fresh or replay or stand_in)
         runs = EarlierRuns(log.journal, log.number, self.spec.reuses)
         self.earlier = Earlier(runs, self.spec.redo_from, of_flow=of_flow)
+        # This is decided before any step starts, since a script may go on to change a person's new file.
+        self.finds_only_own_files = bool(runs.ids) and holds_only_own_files(self.plan.root, runs)
         recorder = Recorder(self.mask) if self.spec.record else None
         given = Given(stand_in) if stand_in else None
         self.ledgers = Ledgers(log, self.plan.flow, self.spec)

@@ -1,14 +1,14 @@
 """What earlier runs recorded, found by the digest of the request."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import groupby
-from typing import Generic, NamedTuple
+from typing import Generic, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
-from foldrun.journal.database import HIGHEST, marks
+from foldrun.journal.database import HIGHEST, Row, marks
 from foldrun.journal.events import B, Items, Returned
 from foldrun.journal.items import levels_of
 from foldrun.journal.keys import StepKey
@@ -25,6 +25,18 @@ _SELECT = (
 )
 # "skipped" counts as completed: a skipped step has results only if it ran and then met its `skip-if`.
 _COMPLETED = ("completed", "skipped")
+_RUN_SPAN = (
+    "SELECT started_at, coalesce(ended_at, (SELECT at FROM events WHERE run = n ORDER BY seq DESC LIMIT 1), "
+    "started_at) FROM runs WHERE n = ?"
+)
+# A tool, script or check ran between its result and the step's event before that. A coding CLI ran from each
+# of its own events to the next.
+_COMMAND_SPANS = (
+    "SELECT began, at FROM (SELECT kind, at, lag(at) OVER step AS began, lag(kind) OVER step AS earlier "
+    "FROM events WHERE run = ? WINDOW step AS (PARTITION BY step ORDER BY seq)) AS pairs "
+    "WHERE began IS NOT NULL AND (kind IN ('result', 'script', 'check') OR earlier IN ('session', 'doing'))"
+)
+Spans: TypeAlias = list[tuple[float, float]]  # Unix times, in order and with no overlap
 
 
 class _Row(NamedTuple):
@@ -183,6 +195,17 @@ class EarlierRuns:
         items = self.journal.last_event(self._run, fan_out, Items)
         return frozenset(items.ids() if items else ())
 
+    def spans_of_runs(self) -> Spans:
+        """When the lineage's runs, this one included, began and ended."""
+        return self._spans(_RUN_SPAN)
+
+    def spans_of_commands(self) -> Spans:
+        """When their tools, scripts, checks and coding CLIs were running."""
+        return self._spans(_COMMAND_SPANS)
+
+    def _spans(self, sql: str) -> Spans:
+        return _merged(row for run in (*self.ids, self._run) for row in self.journal.db.rows(sql, run))
+
     def writes(self, digest: str, version: str) -> "FileWrites":
         """They are read again if the file's `version` is unknown, since another worker may have made it."""
         writes = self._writes.setdefault(digest, FileWrites())
@@ -198,6 +221,16 @@ class EarlierRuns:
         """One of this run's own, which may not be on disk yet."""
         if writes := self._writes.get(digest):
             writes.add(returned)
+
+
+def _merged(spans: Iterable[Row]) -> Spans:
+    merged: Spans = []
+    for began, ended in sorted(spans):
+        if merged and began <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(ended, merged[-1][1])
+        else:
+            merged.append((began, ended))
+    return merged
 
 
 class FileWrites:

@@ -57,6 +57,58 @@ def by_turn(*replies):
     return lambda request: replies[len(request.tool_results)]
 
 
+FILLS_STORAGE = {
+    "nothing": "2. [[editor]]",
+    "a script": "2. [[log]]",
+    "Write": "2. [[writer]]",
+    "save": "2. [[editor]]\n   save: storage/own.md",
+    "a check": "2. [[editor]]\n   verify: echo x >> state/own.txt",
+}
+
+
+@pytest.mark.parametrize("filler", FILLS_STORAGE)
+def test_a_persons_first_stored_file_is_a_change_and_the_runs_own_is_not(project, model, filler):
+    project.script("log", "open('state/own.txt', 'a').write('x')")
+    project.agent("writer", "tools: [write]")
+    model.on("writer", lambda r: "done" if r.tool_results else write("storage/own.txt", "x"))
+    look = call("open_document", name="storage/rate.txt")
+    model.on("scout", lambda r: r.tool_results[0] if r.tool_results else look if r.tools else "NO-RATE")
+    project.run(f"1. [[scout]]\n{FILLS_STORAGE[filler]}\n")
+    for _ in range(2):
+        assert rerun(project).step("scout")["result"] == "NO-RATE" and not model.requests
+
+    project.write("storage/rate.txt", "SEVEN")
+    run = rerun(project)
+    assert "SEVEN" in run.step("scout")["result"]
+    assert "ran scout: there is now a file for it to open" in run.record["notes"]
+    assert "SEVEN" in rerun(project).step("scout")["result"] and not model.requests
+
+
+def test_a_file_that_arrives_during_a_run_or_from_another_flow_is_a_change(project, model):
+    def adds_a_file(request):
+        project.write("storage/rate.txt", "SEVEN")
+        return "done"
+
+    project.script("log", "print('logged')")
+    model.on("editor", adds_a_file)
+    project.run("1. [[scout]]\n2. [[log]]\n3. [[editor]]\n")
+    assert not rerun(project).step("scout")["reused"]
+
+    (project.root / "storage/rate.txt").unlink()
+    first = project.run("1. [[scout]]\n").record["id"]
+    project.flow("1. [[writer]]\n   save: storage/rate.md\n", "fetch")
+    project.drive("run", "fetch")
+    assert not project.drive("rerun", first).step("scout")["reused"]
+
+
+def test_allowing_open_document_again_is_a_change(project, model):
+    project.write("knowledge/rates.md", "SEVEN")
+    project.agent("scout", "disallowed-tools: [open_document]")
+    project.run("1. [[scout]]\n")
+    project.agent("scout")
+    assert not rerun(project).step("scout")["reused"]
+
+
 def test_reuse_writes_outputs_and_missing_storage_again_but_never_state(project, model):
     project.agent("writer", "tools: [files]")
     writes = [write(f"{place}/a.txt", "NEW") for place in ("outputs", "storage", "state", "memory")]

@@ -55,8 +55,8 @@ WRAP_UP = "You have reached a limit and can call no more tools. Report what you 
 
 
 # These tools are offered or not depending on the workspace's files, which a run itself adds to. They are left
-# out of the request's digest, so that a rerun can still reuse replies. With `reuse:` they count, since a
-# reply may be out of date once there is a file to open.
+# out of the conversation's digest, and reply_reuse.py decides when gaining `open_document` matters. With
+# `reuse:` they always count.
 _UNSTEADY_TOOLS = ("open_document", "remember")
 
 
@@ -282,13 +282,14 @@ class Conversation:
             return opened, decode(log.text(opened.opening), Opening), memory
         active.compare(key, lambda: model_parts(tools.model) | tools.parts() | system.parts)
         steady = [spec for spec in tools.specs if active.reuse or spec.name not in _UNSTEADY_TOOLS]
+        denied = [name for name in _UNSTEADY_TOOLS if name in tools.agent.grants.denied]
         # Steps with `reuse:` are not told the date. This marker gives them a different digest, so they never
         # reuse a reply to a prompt that had a date.
         undated = () if active.date else ("undated",)
         prompt = _digest_of(log.id, system.steady, *undated)
         opened = Opened(
             log.keep(_as_stored(system.text, encode(tools.specs))),
-            f"{prompt} {_digest_of(log.id, encode([steady, tools.web_search]))}",
+            f"{prompt} {_digest_of(log.id, encode([steady, tools.web_search, *denied]))}",
             system.memory and log.keep(system.memory),
         )
         active.log.write(key, opened)

@@ -87,7 +87,7 @@ async def reply_to(
     """`in_batch` queues the call for a batch, or else makes the direct call that it is given."""
 
     async def perform() -> Answered | Failed:
-        active.not_reused(lambda: why_not_reused(active))
+        active.not_reused(lambda: why_not_reused(active, request))
         return await (in_batch(directly) if in_batch else directly())
 
     async def directly() -> Answered | Failed:

@@ -1,7 +1,7 @@
 """When a reply that an earlier run paid for may answer a model call."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -10,12 +10,7 @@ from foldrun.engine.run import ActiveStep
 from foldrun.journal.earlier_runs import EarlierRuns, Recorded, index_entry
 from foldrun.journal.events import Answered, Opened, Reused
 from foldrun.journal.stored import digest, encode
-from foldrun.messages import (
-    Assistant,
-    ModelRequest,
-    Reply,
-    Usage,
-)
+from foldrun.messages import Assistant, ModelRequest, Reply, Usage
 from foldrun.workspace.plan import CliStep, ModelChoice
 
 GIVEN = "given"  # used as the model's name for a reply that an eval supplied
@@ -47,6 +42,7 @@ class ReplyRequest(EffectRequest[Answered]):
         self.who, self.memory = who, memory
         self._active, self._content, self._models, self._sent = active, content, models, sent
         self._item_id = active.job.item_id if item_id is None else item_id
+        self._can_open = not sent or any(tool.name == "open_document" for tool in sent[1].tools)
         self.answered_by = ""
 
     def given(self, stand_in: StandIn) -> Answered | None:
@@ -54,13 +50,28 @@ class ReplyRequest(EffectRequest[Answered]):
         return None if text is None else Answered(Reply(Assistant(text), "done", Usage()), GIVEN, 0.0)
 
     def reused(self, earlier: EarlierRuns) -> Found[Answered] | None:
-        for model in self._models() if self._content else ():
-            request = self._digest(model)
+        for request in self._equal_requests() if self._content else ():
             for found in earlier.find(request, Answered, self._active.log.key, self._item_id):
                 if found.completed and self._memory_has_only_grown(earlier, found):
                     memory = found.value.memory and earlier.text(found.run, found.value.memory)
                     return taken(found, self._copied(found, memory), request, self._item_id)
         return None
+
+    def _equal_requests(self) -> Iterator[str]:
+        """The digests of this request, and of those that differ only in having `open_document` or not."""
+        for model in self._models():
+            yield self._digest(model)
+            # A reply made without the tool is out of date if there is now someone else's file to open.
+            if self._sent and (not self._can_open or self._active.run.finds_only_own_files):
+                yield self._digest(model, not self._can_open)
+
+    def lacked_a_file(self, earlier: EarlierRuns) -> bool:
+        """Whether this request was answered before, when there was nothing to open."""
+        if not self._can_open or self._active.run.finds_only_own_files:
+            return False
+        requests = (self._digest(model, can_open=False) for model in self._models())
+        step = self._active.log.key
+        return any(any(earlier.find(request, Answered, step, self._item_id)) for request in requests)
 
     def reused_from_flow(self, earlier: EarlierRuns) -> Found[Answered] | None:
         active, batches = self._active, self._active.run.batches
@@ -91,8 +102,9 @@ class ReplyRequest(EffectRequest[Answered]):
     def entry(self, result: Answered | None) -> str | None:
         return index_entry(self._digest(self.answered_by), self._item_id) if self._content else None
 
-    def _digest(self, model: str) -> str:
-        return digest(self._content + model, 12)
+    def _digest(self, model: str, can_open: bool | None = None) -> str:
+        can_open = self._can_open if can_open is None else can_open
+        return digest(f"{self._content}{model}{'' if can_open else ' with nothing to open'}", 12)
 
     def _memory_has_only_grown(self, earlier: EarlierRuns, found: Recorded[Answered]) -> bool:
         if not found.value.memory:
@@ -133,13 +145,15 @@ def rewritten(message: Assistant, change: Callable[[str], str]) -> Assistant:
     return message
 
 
-def why_not_reused(active: ActiveStep) -> str:
+def why_not_reused(active: ActiveStep, request: ReplyRequest) -> str:
     """For the summary only: it compares the step with the one that had its key in the run before."""
     run, record = active.run, active.row.record
     if not run.spec.reuses:
         return "nothing could be reused"
     if isinstance(step := active.job.step, CliStep):
         return "its coding CLI may write" if step.may_write else "its prompt or the files it can read changed"
+    if request.lacked_a_file(run.earlier.runs):
+        return "there is now a file for it to open"
     if record.reused:
         return "a tool's result or a check changed"
     journal, before = run.log.journal, next(iter(run.earlier.runs.ids), 0)
