@@ -70,8 +70,8 @@ def is_value(marker: str, data: Json) -> bool:
 def is_flag(marker: str, data: Json) -> bool:
     """Whether a JSON result says yes under the marker's name, as in `{"spam": true}`."""
     fields = data.items() if isinstance(data, dict) else ()
-    names = {f"{start}{_squeezed(marker)}" for start in ("", "is", "has")}
-    return any(_spelling(value) in ("true", "yes") and _squeezed(name) in names for name, value in fields)
+    affirmed = (_squeezed(name) for name, value in fields if _spelling(value) in ("true", "yes"))
+    return any(name == f"{start}{_squeezed(marker)}" for name in affirmed for start in ("", "is", "has"))
 
 
 def is_clear(marker: str, reply: str) -> bool:

@@ -99,4 +99,4 @@ def without_thinking(text: str) -> str:
 
 def defused(text: str) -> str:
     """Breaks the tags that foldrun puts round replies and people's words, so that no reply can forge one."""
-    return _OWN_TAG.sub(r"<\\", text)
+    return _OWN_TAG.sub(r"<\\", text) if "<" in text else text

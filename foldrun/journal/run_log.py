@@ -44,12 +44,25 @@ class PendingCommit:
     def __init__(self, opened_at: float) -> None:
         self.opened_at = opened_at
         self.events: list[Row] = []
-        self.steps: dict[str, Row] = {}
+        self.steps: dict[str, StepRow] = {}
+        self.step_rows: list[Row] = []
         self.statements: list[Statement] = []
         self.inserts: list[tuple[str, Sequence[Row]]] = []
         self.waiters: list[asyncio.Future[None]] = []
         self.cost = 0.0
         self.unpriced = self.input = self.output = self.cached = 0
+
+    def sealed(self, run: int) -> "PendingCommit":
+        """Encodes each step once, however often it was saved, before another thread takes the batch."""
+        self.step_rows = [
+            (run, key, row.position, row.fan_out, row.record.agent, row.record.status, *_encoded(row))
+            for key, row in self.steps.items()
+        ]
+        return self
+
+
+def _encoded(row: StepRow) -> tuple[str, str]:
+    return encode(row.record), encode(row.state)
 
 
 class Writer:
@@ -107,7 +120,7 @@ class Writer:
         batch, self._open = self._open, None
         try:
             if batch:
-                self._thread.submit(self._commit, batch).result()
+                self._thread.submit(self._commit, batch.sealed(self._run)).result()
         finally:
             self._thread.shutdown()
             self._db.close()
@@ -127,7 +140,7 @@ class Writer:
     def _start(self) -> None:
         assert self._open is not None
         self._last_start = self._loop.time()
-        self._committing, self._open, self._timer = self._open, None, None
+        self._committing, self._open, self._timer = self._open.sealed(self._run), None, None
         commit = self._loop.run_in_executor(self._thread, self._commit, self._committing)
         commit.add_done_callback(self._done)
 
@@ -161,7 +174,7 @@ class Writer:
         if not owned or (self.guard and not self._db.run(self.guard)):
             raise JournalError("another process has taken this run over")
         self._db.insert(_EVENT, batch.events)
-        self._db.insert(_STEP, list(batch.steps.values()))
+        self._db.insert(_STEP, batch.step_rows)
         for statement in batch.statements:
             self._db.run(statement)
         for sql, rows in batch.inserts:
@@ -193,10 +206,7 @@ class RunLog:
 
     def save(self, row: StepRow) -> None:
         record = row.record
-        self.writer.batch().steps[record.key] = (
-            *(self.number, record.key, row.position, row.fan_out, record.agent),
-            *(record.status, encode(record), encode(row.state)),
-        )
+        self.writer.batch().steps[record.key] = row
         if row.fan_out is None:
             if len(self._recent) >= RECENT_STEPS:
                 self._recent.clear()

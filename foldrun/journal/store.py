@@ -245,15 +245,13 @@ class Journal:
         takeovers = (row for row in others if not StepKey(row.record.key).last.is_pick)
         return [*filter(None, [self.step(run, key)]), *takeovers]
 
-    def plainly_completed(self, run: int, fan_out: str) -> set[str]:
-        """The keys of the instances that completed and left the flow nothing to act on."""
-        sql = "SELECT key, state FROM steps WHERE run = ? AND fan_out = ? AND status = 'completed'"
-        states = ((key, _state.decode(state)) for key, state in self.db.rows(sql, run, fan_out))
-        return {key for key, state in states if not (state.again or state.stops or state.picks)}
-
-    def count_skipped(self, run: int, fan_out: str) -> int:
-        sql = "SELECT COUNT(*) FROM steps WHERE run = ? AND fan_out = ? AND status = 'skipped'"
-        return int(self.db.value(sql, run, fan_out))
+    def plainly_finished(self, run: int, fan_out: str) -> Iterator[tuple[StepKey, bool]]:
+        """The instances that left the flow nothing to act on, and whether each was skipped by a rule."""
+        sql = "SELECT key, status, state FROM steps WHERE run = ? AND fan_out = ? AND status IN (?, ?)"
+        for key, status, stored in self.db.rows(sql, run, fan_out, "completed", "skipped"):
+            state = _state.decode(stored)
+            if (status == "completed" or state.skips) and not (state.again or state.stops or state.picks):
+                yield StepKey(key), status == "skipped"
 
     def latest_step(self, run: int, agent: str, first: str, before: str) -> StepRow | None:
         """The agent's last step between those positions that has a reply."""

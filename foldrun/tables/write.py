@@ -38,8 +38,8 @@ def write_table(file: Path, columns: Sequence[str], rows: Iterable[Mapping[str, 
     writer(file, columns, ([row.get(column) for column in columns] for row in rows))
 
 
-def _open(file: Path, encoding: str = "utf-8") -> TextIO:
-    return file.open("w", encoding=encoding, errors="backslashreplace", newline="")
+def _open(file: Path) -> TextIO:
+    return file.open("w", encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def _json(value: Json) -> str:
@@ -54,7 +54,8 @@ def cell_text(value: Json) -> str:
 
 def _guarded(value: Json) -> str:
     """A number such as -1e5 starts like a formula, so only text gets an apostrophe before it."""
-    text = _INNER_FORMULA.sub(lambda found: f"{found[0]}'", cell_text(value))
+    if ";" in (text := cell_text(value)) or "\n" in text or "\r" in text:  # far quicker than the pattern
+        text = _INNER_FORMULA.sub(lambda found: f"{found[0]}'", text)
     return f"'{text}" if isinstance(value, str) and _FORMULA.match(value) else text
 
 
@@ -68,7 +69,8 @@ def unguarded(cell: str) -> str:
 
 def _write_csv(file: Path, columns: Sequence[str], rows: _Rows) -> None:
     # Without the byte order mark, Excel reads the file in the system's code page.
-    with _open(file, "utf-8-sig") as out:
+    with _open(file) as out:
+        out.write("\ufeff")
         # A row with a semicolon or tab is quoted, or Excel could split there and run the rest as a formula.
         plain, quoted = csv.writer(out), csv.writer(out, quoting=csv.QUOTE_ALL)
         for row in chain([columns], rows):

@@ -450,6 +450,8 @@ class Marker(Struct, frozen=True):
 
 
 def markers_of(group: Group) -> list[Marker]:
+    if not any(step.case or step.when for step in group.steps):
+        return []
     place = f"{group.steps[0].span.path} {group.number}"
     cases = [Marker(s.case, "case", place) for s in group.steps if s.case and "case" not in s.commands]
     return cases + [Marker(s.when, "when") for s in group.steps if s.when and "when" not in s.commands]

@@ -1,7 +1,7 @@
 """Runs the walker's steps in this process."""
 
 import asyncio
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -41,13 +41,13 @@ class LocalHost:
                 return await self._run_whole(job)
         return await self._run_whole(job)
 
-    async def _run_whole(self, job: Job) -> Outcome:
+    def _run_whole(self, job: Job) -> Awaitable[Outcome]:
         step = job.step
         if isinstance(step, AgentStep) and step.fold:
             from foldrun.engine.steps.fold import run_fold
 
-            return await run_fold(self._run, job, step, step.fold, self.run_one, self._fan_out)
-        return await (self._fan_out(job, step.each) if step.each else self.run_one(job))
+            return run_fold(self._run, job, step, step.fold, self.run_one, self._fan_out)
+        return self._fan_out(job, step.each) if step.each else self.run_one(job)
 
     async def run_one(self, job: Job) -> Outcome:
         return await attempts.run_step(self._run, job, self.body())

@@ -71,14 +71,15 @@ class _Walk:
         self, flow: Flow, host: Host, frame: Frame, results: GroupResults | None, passed: GateResult | None
     ) -> None:
         self._host, self._frame, self._passed = host, frame, passed
-        self.always = groups_with(flow, always=True)
-        self._groups = groups_with(flow, always=False) if self.always else flow.groups
+        has_always = any(step.always for step in flow.steps)
+        self.always = groups_with(flow, always=True) if has_always else ()
+        self._groups = groups_with(flow, always=False) if has_always else flow.groups
         self._results = results
         self._inherited = results.depth if results else 0
         self._markers = markers_sought(self._groups, frame.markers)
         self._visits = 0
         self._has_new_items = False
-        self._rounds: Counter[int] = Counter()
+        self._rounds = [0] * len(self._groups)
         self._before: dict[int, GroupResults | None] = {}  # by group index: the results that it was handed
         self._began: dict[int, str] = {}  # by group index: the position of its latest visit
         self._last_work: dict[str, ResultRef] = {}  # by step id
@@ -194,8 +195,9 @@ class _Walk:
     def _jobs(self, index: int) -> list[Job]:
         self._visits += 1
         self._rounds[index] += 1
-        self._began[index] = self._position(0)
-        return [self._job(index, place, step) for place, step in enumerate(self._groups[index].steps)]
+        jobs = [self._job(index, place, step) for place, step in enumerate(self._groups[index].steps)]
+        self._began[index] = jobs[0].position
+        return jobs
 
     def _job(self, index: int, place: int, step: Step) -> Job:
         round_, repeat = self._rounds[index], self._loops.get(index)

@@ -186,13 +186,12 @@ def _feedback(row: StepRow) -> str:
 
 async def _attempt(active: ActiveStep, body: StepWork) -> Done | Failed:
     job, replay = active.job, active.run.replay
-    timeout = None if replay else job.step.timeout
+    has_timeout = job.step.timeout and not replay
     room = active.run.resources.memory_limit.hold(size) if (size := size_of_files(active)) else nullcontext()
     try:
         # Memory for the step's files is reserved before the timeout starts, so waiting for it does not use up
         # the step's time.
-        async with room, asyncio.timeout(timeout and timeout - active.row.state.worked) as clock:
-            active.clock = clock
+        async with room, _clock(active) if has_timeout else nullcontext() as active.clock:
             ending = await body(active)
             if replay and replay.has(job.key, f"{active.attempt}/verify{len(job.step.verify)}"):
                 raise Drift(f"the recording has a check of {job.key} that is gone", RECORD_AGAIN)
@@ -218,10 +217,14 @@ async def _attempt(active: ActiveStep, body: StepWork) -> Done | Failed:
     except UserError as error:
         return Failed(str(error), "paused")
     except OSError as error:
-        if clock.expired():
+        if active.clock and active.clock.expired():
             return _timed_out(active, job)
         where = f": {error.filename}" if error.filename else ""
         return Failed(f"{error.strerror or error}{where}", "paused")
+
+
+def _clock(active: ActiveStep) -> asyncio.Timeout:
+    return asyncio.timeout((active.job.step.timeout or 0) - active.row.state.worked)
 
 
 def _timed_out(active: ActiveStep, job: Job) -> Failed:

@@ -153,12 +153,12 @@ class Instances:
     async def run(self, body: StepWork) -> Outcome:
         run, job, total = self._run, self._job, len(self._items)
         done = self._finished_earlier()
-        self._completed = len(done)
+        self._skipped = sum(done.values())
+        self._completed = len(done) - self._skipped
         outermost = job.frame.fan_out == job.key
         # An eval needs the size of nested fan-outs too, to assign its given replies to the items.
         if outermost or run.stand_in:
-            skipped = run.log.journal.count_skipped(run.log.number, job.key) if run.log.resumed else 0
-            run.watch(FanOutBegan(str(job.key), job.step.name, job.step.group, total, len(done) + skipped))
+            run.watch(FanOutBegan(str(job.key), job.step.name, job.step.group, total, len(done)))
         waiting = (index for index in range(1, total + 1) if job.key.for_item(index) not in done)
         async with asyncio.TaskGroup() as workers:
             width = min(self.width(), total - len(done))
@@ -180,11 +180,11 @@ class Instances:
             run.watch(FanOutEnded(str(job.key), *counts, is_batched))
         return outcome
 
-    def _finished_earlier(self) -> set[str]:
-        """The instances that completed before a resume. One query finds them all, to keep a resume quick."""
+    def _finished_earlier(self) -> dict[StepKey, bool]:
+        """The instances that finished before a resume, and whether each was skipped."""
         log = self._run.log
-        keys = log.journal.plainly_completed(log.number, self._job.key) if log.resumed else set()
-        return {key for key in keys if not StepKey(key).last.is_takeover}
+        finished = log.journal.plainly_finished(log.number, self._job.key) if log.resumed else ()
+        return {key: is_skipped for key, is_skipped in finished if not key.taken_over}
 
     def width(self) -> int:
         if self._stages:

@@ -36,6 +36,8 @@ class Handoffs:
         self._opened: tuple[Sequence[ResultRef], str] = ((), "")
 
     async def for_job(self, job: Job) -> Handoff:
+        if job.results is None:
+            return Handoff("", "")
         previous = latest(job.results)
         texts: list[tuple[GroupResults, str]] = []
         # The hand-off goes back to the last group that produced a result. Later groups that only failed are
