@@ -56,21 +56,25 @@ class CostRange(Struct, frozen=True):
 
     prompt: float
     worst: float  # dollars for the prompt plus the longest reply allowed
+    is_capped: bool = False  # the user set that length, so the worst case is not far-fetched
 
 
 class CallEstimate:
     """What the next call of one step may cost, going by that step's own calls so far."""
 
     def __init__(self) -> None:
-        self._calls, self._beyond_prompt, self._dearest = 0, 0.0, 0.0
+        self._answers, self._beyond_prompt, self._dearest = 0, 0.0, 0.0
 
     def of(self, price: CostRange) -> float:
+        if price.is_capped:
+            return max(price.worst, self._dearest)
         likely = max(self._dearest, price.prompt + self._beyond_prompt)
-        # After n calls, there is a 1 in n + 1 chance that the next costs more than any so far. So at least
-        # that fraction of the worst case is reserved, however cheap the first calls were.
-        return max(likely, min(price.worst, likely * MARGIN), price.worst / (self._calls + 1))
+        # After n whole conversations, there is a 1 in n + 1 chance that the next has a dearer call than any
+        # so far. So at least that fraction of the worst case is reserved, however cheap those calls were.
+        return max(likely, min(price.worst, likely * MARGIN), price.worst / (self._answers + 1))
 
-    def learn(self, price: CostRange, cost: float) -> None:
-        self._calls += 1
+    def learn(self, price: CostRange, cost: float, *, is_last: bool) -> None:
+        """`is_last` if the reply called no tool. A call of a tool says little of the answer's cost."""
+        self._answers += is_last
         self._dearest = max(self._dearest, cost)
         self._beyond_prompt = max(self._beyond_prompt, cost - price.prompt)

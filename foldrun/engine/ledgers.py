@@ -89,9 +89,11 @@ class Ledgers(ResultSource):
         """In a rerun of a flow that has lost its `new`, the ledgers that its earlier runs wrote to."""
         journal, found = self._log.journal, []
         for number in self._earlier(tuple(self._spec.reuses)).ids:
-            if takings := [taking for taking in seen.takings(journal.db, number) if taking.digest]:
+            if takings := seen.takings(journal.db, number):
+                found.append(seen.ledger(self._flow.name))
+            if takings := [taking for taking in takings if taking.digest]:
                 since = seen.ledger(self._flow.name, f"since {takings[0].since}")
-                found += [seen.ledger(self._flow.name), since, _of_set(self._flow, takings)]
+                found += [since, _of_set(self._flow, takings)]
         return list(dict.fromkeys(found))
 
 

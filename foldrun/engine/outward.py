@@ -33,7 +33,7 @@ DIFFERENT = (
     "without sending, answer with a result. Rejecting makes the call fail."
 )
 RENAMED = (
-    "This has already been sent through {old}, which the flow no longer uses. Approve to send it through "
+    "A call has already gone out through {old}, which the flow no longer uses. Approve to send this through "
     "{tool} as well, or answer to give the step a result without sending."
 )
 NOT_SENT = Ran(False)
@@ -236,12 +236,14 @@ class _History:
         )
 
     def _went_another_way(self, entry: Entry) -> bool:
-        """Whether the same was sent through a tool that has since been renamed or replaced."""
+        """Whether the item had a call through a tool that has since been renamed or replaced."""
         send, flow = entry.send, self._active.run.plan.flow
         if entry.tool == self._call.tool or not (entry.may_have_gone_out and send.declared and flow.groups):
             return False
         in_use = (tool.name for step in every_step(flow) for tool in tools_of(step))
-        return self._sends_the_same(send) and send.declared not in in_use
+        return send.declared not in in_use and (
+            send.occurrence >= self._occurrence or self._sends_the_same(send)
+        )
 
     def _is_another_ask(self, send: Send) -> bool:
         """Whether the call came from another `ask` of the same agent in a program.

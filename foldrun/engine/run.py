@@ -28,7 +28,7 @@ from foldrun.engine.job import Failed, Job
 from foldrun.engine.ledgers import Ledgers
 from foldrun.engine.memory_limit import MemoryLimit
 from foldrun.engine.models import Candidate, Models
-from foldrun.engine.stored_files import holds_only_own_files
+from foldrun.engine.stored_files import StoredFiles
 from foldrun.journal.earlier_runs import EarlierRuns
 from foldrun.journal.events import Answered, Attached, Body, Failure, Heard, Items, Lost, Note, Ran, Retry
 from foldrun.journal.records import Activity, Download, Notice, RunStatus, StepChanged, StepRecord, Watcher
@@ -127,8 +127,7 @@ class Run:
         of_flow = not (self.spec.fresh or replay or stand_in)
         runs = EarlierRuns(log.journal, log.number, self.spec.reuses)
         self.earlier = Earlier(runs, self.spec.redo_from, of_flow=of_flow)
-        # This is decided before any step starts, since a script may go on to change a person's new file.
-        self.finds_only_own_files = bool(runs.ids) and holds_only_own_files(self.plan.root, runs)
+        self.stored_files = StoredFiles(self.folder, runs)
         recorder = Recorder(self.mask) if self.spec.record else None
         given = Given(stand_in) if stand_in else None
         self.ledgers = Ledgers(log, self.plan.flow, self.spec)
@@ -226,6 +225,8 @@ class ActiveStep(Effects):
         self.warm_up: WarmUp | None = None  # set if it shares a long prompt with other items
         self.heard: set[str] = set()  # the ids of steering messages
         self.attached: Attached | None = None  # its files, which all of its attempts share
+        # Whether it took a reply that was made with nothing to open. None until there is such a reply.
+        self.ignores_stored_files: bool | None = None
         self.opening_digest = ""  # of its latest system prompt and tools
         self.clock_began = time.monotonic()
         self.clock: asyncio.Timeout | None = None  # enforces the current attempt's timeout

@@ -25,10 +25,6 @@ _SELECT = (
 )
 # "skipped" counts as completed: a skipped step has results only if it ran and then met its `skip-if`.
 _COMPLETED = ("completed", "skipped")
-_RUN_SPAN = (
-    "SELECT started_at, coalesce(ended_at, (SELECT at FROM events WHERE run = n ORDER BY seq DESC LIMIT 1), "
-    "started_at) FROM runs WHERE n = ?"
-)
 # A tool, script or check ran between its result and the step's event before that. A coding CLI ran from each
 # of its own events to the next.
 _COMMAND_SPANS = (
@@ -148,12 +144,14 @@ class EarlierRuns:
     def _was_halted(self, row: _Row) -> bool:
         """Whether a stop, a crash or a budget ended its step's first attempt.
 
-        A copy in a failed step does not count, so a result that causes the failure cannot do so for ever.
+        A copy in a step that failed otherwise does not count, so that a result which causes the failure
+        cannot do so for ever.
         """
         step = self.journal.step(row.run, row.step)
         if step is None or step.record.attempts > 1 or not self._was_cut_off(row):
             return False
-        return row.status != "failed" or (step.state.kind in (None, "budget") and row.original == row.seq)
+        kind = step.state.kind
+        return row.status != "failed" or kind == "budget" or (kind is None and row.original == row.seq)
 
     def _flow_passed(self, found: Recorded[B]) -> bool:
         """A nested flow's steps complete before the checks under the calling step judge their work."""
@@ -181,7 +179,8 @@ class EarlierRuns:
                     statuses += (other.record.status for other in self.journal.instance(row.run, key))
                 completed = any(status in _COMPLETED for status in statuses) or (
                     # If a later run has copied the result, that run's status decides instead.
-                    self._was_halted(row) and sum(other.original == row.original for other in rows) == 1
+                    self._was_halted(row)
+                    and not any(other.original == row.original and other.seq > row.seq for other in rows)
                 )
                 value = decode(row.data, shape)
                 yield Recorded(value, row.run, row.run_id, key, row.key, row.original, row.at, completed)
@@ -195,16 +194,9 @@ class EarlierRuns:
         items = self.journal.last_event(self._run, fan_out, Items)
         return frozenset(items.ids() if items else ())
 
-    def spans_of_runs(self) -> Spans:
-        """When the lineage's runs, this one included, began and ended."""
-        return self._spans(_RUN_SPAN)
-
     def spans_of_commands(self) -> Spans:
-        """When their tools, scripts, checks and coding CLIs were running."""
-        return self._spans(_COMMAND_SPANS)
-
-    def _spans(self, sql: str) -> Spans:
-        return _merged(row for run in (*self.ids, self._run) for row in self.journal.db.rows(sql, run))
+        """When the earlier runs' tools, scripts, checks and coding CLIs were running."""
+        return _merged(row for run in self.ids for row in self.journal.db.rows(_COMMAND_SPANS, run))
 
     def writes(self, digest: str, version: str) -> "FileWrites":
         """They are read again if the file's `version` is unknown, since another worker may have made it."""
@@ -215,6 +207,8 @@ class EarlierRuns:
                 if row.run in self._rank or row.run == self._run:
                     writes.calls[row.run, row.step, row.key] = returned = decode(row.data, Returned)
                     writes.add(returned)
+                    if returned.file and row.run != self._run:
+                        writes.written_by[returned.file.after].add(row.run)
         return writes
 
     def add_write(self, digest: str, returned: Returned) -> None:
@@ -239,6 +233,8 @@ class FileWrites:
     def __init__(self) -> None:
         self.calls: dict[tuple[int, str, str], Returned] = {}  # by run, step and key
         self.versions: set[str] = set()  # every version of the file from before or after one of these calls
+        self.written_by: defaultdict[str, set[int]] = defaultdict(set)  # the earlier runs, by version
+        self.is_rewound = False  # this run has replaced the version that another rerun left
         self.read_at: str | None = None
         self._edited_from: defaultdict[str, set[str]] = defaultdict(set)
         self._built_on: tuple[str | None, set[str]] = (None, set())

@@ -166,6 +166,7 @@ class Returned(Body, frozen=True):
     took: float = 0
     file: FileUse | None = None
     saved: str | None = None  # if the result was truncated: the file in the run's folder with all of it
+    kept: bool = False  # a rerun skipped this write, to keep a person's edit
 
 
 class Ran(Body, frozen=True):

@@ -100,6 +100,13 @@ def was_sent_to(db: Database, lineage: str, item: str) -> bool:
     return any(result is None or decode(result, Ran).passed for (result,) in rows)
 
 
+def last_run_that_sent(db: Database, flow: str) -> str | None:
+    """The flow's newest run that made an outward call, or a rerun of it."""
+    has_sent = "EXISTS (SELECT 1 FROM sends WHERE sends.lineage = runs.lineage)"
+    row = db.row(f"SELECT id FROM runs WHERE flow = ? AND {has_sent} ORDER BY n DESC LIMIT 1", flow)
+    return str(row[0]) if row else None
+
+
 def unknown_item(digest: str) -> str:
     """Stands for the item of a call from format 1 whose run has been pruned."""
     return f"?{digest}"

@@ -24,7 +24,18 @@ _RECORDED = (
     *(events.Attached, events.Window),
 )
 # Fields that differ between two runs with the same conversation, or that only a rerun needs.
-_VOLATILE_FIELDS = ("took", "session", "memory", "reused", "file", "saved", "worst", "batch_saved", "at")
+_VOLATILE_FIELDS = (
+    "took",
+    "session",
+    "memory",
+    "reused",
+    "file",
+    "saved",
+    "worst",
+    "batch_saved",
+    "at",
+    "kept",
+)
 _LINES, _PAIRS, _TEXT = "$lines", "$pairs", "$text"
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from foldrun.diagnostics import UserError
 from foldrun.engine.job import Failed
-from foldrun.journal import control
+from foldrun.journal import control, outward
 from foldrun.journal.batches import ended_with_batches, state_of
 from foldrun.journal.control import AlreadyDriven, run_lock
 from foldrun.journal.events import Checked
@@ -76,6 +76,8 @@ class RunService:
             # Results of its own ancestors are preferred to those of other branches of the lineage.
             related = dict.fromkeys([*ancestors, *journal.lineage(lineage)])
             reusable = [run_id for run_id in related if _may_reuse(journal, run_id, changes.test)]
+            if name.strip().lower() == "last" and not (reusable or changes.test or changes.sample):
+                _require_nothing_sent(journal, parent)
         request = _rerun_request(earlier, changes)
         driver = self._driver_for(request)
         if is_retry:
@@ -254,6 +256,14 @@ def _require_no_open_batch(journal: Journal, run_id: str) -> None:
     if _has_batches(journal, run_id) and journal.summary(run_id).status in NOT_ENDED:
         hint = f"first `foldrun resume {run_id} --wait`, or `foldrun stop {run_id}`"
         raise UserError(f"run {run_id} waits for a batch, whose calls a rerun would pay for again", hint)
+
+
+def _require_nothing_sent(journal: Journal, trial: str) -> None:
+    """After a test or a replay, `last` may well be meant for the real run before it."""
+    if real := outward.last_run_that_sent(journal.db, journal.summary(trial).flow):
+        problem = f"the last run was a test or a replay, so its rerun would repeat what run {real} sent"
+        hint = f"`foldrun rerun {real}` sends nothing twice; to send it all again, `foldrun rerun {trial}`"
+        raise UserError(problem, hint)
 
 
 def _rerun_request(earlier: RunSpec, changes: RunRequest) -> RunRequest:

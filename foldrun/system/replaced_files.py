@@ -12,20 +12,23 @@ def is_agents_own(file: Path, run: RunFolder) -> bool:
     """Whether replacing the file would lose nothing but what agents wrote."""
     if file.is_relative_to(run.path) or not file.exists():
         return True
-    if is_as_agents_left_it(file, run.root):
+    version, run_id = last_write(file, run)
+    if version == files.file_version(file):
         return True
     # One of the run's commands, such as a formatter, may have changed the file after the agent wrote it.
-    return _last_write(file, run.root)[1] == run.id and run.was_running_a_process(file.stat().st_ctime)
+    return run_id == run.id and run.was_running_a_process(file.stat().st_ctime)
 
 
-def is_as_agents_left_it(file: Path, root: Path) -> bool:
-    version, _ = _last_write(file, root)
-    return bool(version) and version == files.file_version(file)
+def last_write(file: Path, run: RunFolder) -> tuple[str, str]:
+    """The version that an agent or `save:` last wrote, and the id of that run. Empty if none has."""
+    mark = _mark(file, run)
+    version, _, run_id = (mark.read_text() if mark.exists() else "").partition(" ")
+    return version, run_id
 
 
 def mark_as_agents_own(file: Path, run: RunFolder) -> None:
     if not file.is_relative_to(run.path):
-        files.write_text(_mark(file, run.root), f"{files.file_version(file)} {run.id}")
+        files.write_text(_mark(file, run), f"{files.file_version(file)} {run.id}")
 
 
 def keep_version(file: Path, run: RunFolder) -> Path:
@@ -37,13 +40,6 @@ def keep_version(file: Path, run: RunFolder) -> Path:
     return copy
 
 
-def _last_write(file: Path, root: Path) -> tuple[str, str]:
-    """The version that an agent last wrote, and the id of its run. Both are empty if none has."""
-    mark = _mark(file, root)
-    version, _, run_id = (mark.read_text() if mark.exists() else "").partition(" ")
-    return version, run_id
-
-
-def _mark(file: Path, root: Path) -> Path:
-    name = os.path.relpath(file, root) if file.is_relative_to(root) else str(file)
-    return root / ".foldrun/written" / files.short_digest(name, 24)
+def _mark(file: Path, run: RunFolder) -> Path:
+    name = os.path.relpath(file, run.root) if file.is_relative_to(run.root) else str(file)
+    return run.root / ".foldrun/written" / files.short_digest(name, 24)

@@ -59,6 +59,22 @@ def test_cheap_calls_of_another_step_or_a_first_item_do_not_open_the_budget(proj
     assert run.record["cost_usd"] < 2
 
 
+def test_cheap_tool_calls_do_not_open_the_budget_to_the_dear_answers_after_them(project, model):
+    project.write("storage/rows.csv", "n\n" + "".join(f"{n}\n" for n in range(100)))
+    look = Reply(calls=call("open_document", name="storage/").calls, usage=(1, 1))
+    model.on("writer", lambda r: Reply("ok", usage=(10, 8000), delay=0.05) if r.tool_results else look)
+    run = project.run("1. [[writer]]\n   each: rows of storage/rows.csv\n", "--budget", 1, code=1)
+    assert 1 <= run.record["cost_usd"] < 1.13
+
+
+def test_with_a_stated_output_limit_only_one_call_can_overshoot(project, model):
+    project.write("storage/rows.csv", "n\n" + "".join(f"{n}\n" for n in range(150)))
+    project.agent("writer", "max-output-tokens: 8000")
+    model.on("writer", *[Reply("ok", usage=(1, 1))] * 50, Reply("ok", usage=(10, 8000), delay=0.05))
+    run = project.run("1. [[writer]]\n   each: rows of storage/rows.csv\n", "--budget", 1, code=1)
+    assert 1 <= run.record["cost_usd"] < 1.13
+
+
 def test_a_roomy_budget_soon_lets_a_fan_out_run_wide(project, model):
     project.write("storage/rows.csv", "n\n" + "".join(f"{n}\n" for n in range(120)))
     model.on("worker", Reply("ok", delay=0.2))

@@ -31,6 +31,42 @@ def test_a_retry_that_would_send_something_else_asks(project, model, poster, ver
     assert project.read("state/sent") == sent
 
 
+@pytest.mark.parametrize("trial", [["--test"], ["--sample", 1], ["--replay", "r.json"]])
+def test_rerun_last_after_a_trial_does_not_repeat_the_real_runs_sends(project, trial):
+    project.script("post", POST_PREVIOUS, "outward: true")
+    project.write("storage/rows.csv", "n\nA\n")
+    flow = "1. [[writer]]\n   each: rows of storage/rows.csv\n2. [[tool:post]]\n"
+    real = project.run(flow, "--record", "r.json").record["id"]
+    tried = project.run(None, *trial).record["id"]
+    refused = project.cli("rerun", "last")
+    assert refused.code == 2 and f"foldrun rerun {real}" in str(refused)
+    project.drive("rerun", real)
+    assert project.read("state/sent").count(";") == 1
+    project.drive("rerun", tried)
+    assert project.read("state/sent").count(";") == 2
+
+
+def test_a_renamed_tool_asks_even_if_the_text_has_changed_too(project, model):
+    project.script("post", POST_PREVIOUS, "outward: true")
+    model.on("writer", "ONE", "TWO")
+    project.run("1. [[writer]]\n2. [[tool:post]]\n")
+    (project.root / "tools/post").rename(project.root / "tools/mail")
+    project.flow("1. [[writer]] — better\n2. [[tool:mail]]\n")
+    (gate,) = project.drive("rerun", "last", code=3).record["waiting"]
+    assert "through post" in gate["question"] and project.read("state/sent") == "ONE;"
+
+
+def test_dropping_new_after_a_run_with_nothing_new_sends_nothing_again(project):
+    project.script("post", POST_PREVIOUS, "outward: true")
+    project.write("storage/rows.csv", "n\nA\n")
+    flow = "1. [[writer]]\n   each: new rows of storage/rows.csv\n2. [[tool:post]]\n   each: results\n"
+    project.run(flow)
+    project.run()
+    project.flow(flow.replace("new ", ""))
+    project.drive("rerun", "last")
+    assert project.read("state/sent") == "RESULT-writer;"
+
+
 def test_reruns_send_nothing_twice_and_ask_before_sending_anything_else(project, model):
     project.script("post", POST_PREVIOUS, "outward: true")
     model.on("writer", "ONE", "ONE", "TWO")

@@ -101,6 +101,57 @@ def test_a_file_that_arrives_during_a_run_or_from_another_flow_is_a_change(proje
     assert not project.drive("rerun", first).step("scout")["reused"]
 
 
+def test_a_mended_scripts_first_file_is_a_change_and_so_is_losing_the_last_file(project, model):
+    look = call("open_document", name="storage/rate.txt")
+    model.on("scout", lambda r: r.tool_results[0] if r.tool_results else look if r.tools else "NO-RATE")
+    project.script("fetch", "print('ok')")
+    first = project.run("1. [[tool:fetch]]\n2. [[scout]]\n").record["id"]
+    project.script("fetch", "open('storage/rate.txt', 'w').write('SEVEN')\nprint('ok')")
+    assert "SEVEN" in project.drive("rerun", first).record["result"]
+
+    project.run("1. [[scout]]\n")
+    (project.root / "storage/rate.txt").unlink()
+    assert rerun(project).record["result"] == "NO-RATE"
+
+
+def test_a_write_is_made_again_for_the_flows_own_script_but_not_over_a_persons_edit(project, model):
+    project.agent("writer", "tools: [write]")
+    model.on("writer", write("storage/a.txt", "draft"), "done")
+    project.script("sign", "open('storage/a.txt', 'a').write('+signed')")
+    project.run("1. [[writer]]\n2. [[tool:sign]]\n")
+    for _ in range(2):
+        assert rerun(project).step("writer")["reused"] and project.read("storage/a.txt") == "draft+signed"
+    project.write("storage/a.txt", "MINE")
+    for _ in range(2):
+        assert rerun(project).step("writer")["reused"] and project.read("storage/a.txt").startswith("MINE")
+
+
+def test_undoing_a_change_brings_back_the_state_that_went_with_it(project, model):
+    project.agent("writer", "tools: [write]")
+
+    def answer(request):
+        texts = ["first", re.search("word-.", request.conversation)[0]]
+        turn = len(request.tool_results)
+        return write("state/a.txt", texts[turn]) if turn < 2 else "done"
+
+    model.on("writer", answer)
+    project.run("1. [[writer]] — word-A\n")
+    for word in ("word-B", "word-A", "word-B"):
+        project.flow(f"1. [[writer]] — {word}\n")
+        rerun(project)
+        assert project.read("state/a.txt") == word
+    assert not model.requests
+
+
+def test_reruns_that_a_budget_cuts_short_each_go_on_where_the_last_one_stopped(project, model):
+    project.write("storage/a.txt", "A")
+    looks = [call("open_document", name="storage/a.txt", offset=0)] * 4
+    model.on("writer", lambda r: [*looks, "done"][len(r.tool_results)])
+    project.run("1. [[writer]]\n", "--budget", 1.5 * DOLLARS_PER_CALL, code=1)
+    project.drive("rerun", "last", code=1)
+    assert project.drive("rerun", "last").record["result"] == "done" and len(model.requests) == 5
+
+
 def test_allowing_open_document_again_is_a_change(project, model):
     project.write("knowledge/rates.md", "SEVEN")
     project.agent("scout", "disallowed-tools: [open_document]")

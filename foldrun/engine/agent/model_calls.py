@@ -87,7 +87,7 @@ async def reply_to(
     """`in_batch` queues the call for a batch, or else makes the direct call that it is given."""
 
     async def perform() -> Answered | Failed:
-        active.not_reused(lambda: why_not_reused(active, request))
+        active.not_reused(lambda: why_not_reused(active))
         return await (in_batch(directly) if in_batch else directly())
 
     async def directly() -> Answered | Failed:
@@ -167,7 +167,8 @@ async def _within_budgets(
         await active.log.commit(f"{key}/in-flight", InFlight(key, price().worst))
         if isinstance(answered := await call(), Answered):
             is_in_flight = False  # recording the reply is enough to show that the call ended
-            estimate.learn(price(), cost := answered.cost or answered.worst)
+            cost = answered.cost or answered.worst
+            estimate.learn(price(), cost, is_last=not answered.reply.message.calls)
         return answered
     finally:
         if is_in_flight:
@@ -272,7 +273,7 @@ def _worst_usage(candidate: Candidate, request: ModelRequest, reported: Usage | 
 
 def _price(candidate: Candidate, request: ModelRequest) -> CostRange:
     worst, cost = _worst_usage(candidate, request), partial(candidate.endpoint.cost, candidate.model)
-    return CostRange(cost(Usage(worst.input)) or 0, cost(worst) or 0)
+    return CostRange(cost(Usage(worst.input)) or 0, cost(worst) or 0, is_capped=bool(request.output_cap))
 
 
 def _spent(active: ActiveStep, budget: Budget) -> Failed:

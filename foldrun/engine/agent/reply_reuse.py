@@ -1,7 +1,8 @@
 """When a reply that an earlier run paid for may answer a model call."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from itertools import product
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from foldrun.journal.stored import digest, encode
 from foldrun.messages import Assistant, ModelRequest, Reply, Usage
 from foldrun.workspace.plan import CliStep, ModelChoice
 
+OPEN_DOCUMENT = "open_document"
 GIVEN = "given"  # used as the model's name for a reply that an eval supplied
 
 
@@ -42,7 +44,7 @@ class ReplyRequest(EffectRequest[Answered]):
         self.who, self.memory = who, memory
         self._active, self._content, self._models, self._sent = active, content, models, sent
         self._item_id = active.job.item_id if item_id is None else item_id
-        self._can_open = not sent or any(tool.name == "open_document" for tool in sent[1].tools)
+        self._can_open = not sent or any(tool.name == OPEN_DOCUMENT for tool in sent[1].tools)
         self.answered_by = ""
 
     def given(self, stand_in: StandIn) -> Answered | None:
@@ -50,28 +52,25 @@ class ReplyRequest(EffectRequest[Answered]):
         return None if text is None else Answered(Reply(Assistant(text), "done", Usage()), GIVEN, 0.0)
 
     def reused(self, earlier: EarlierRuns) -> Found[Answered] | None:
-        for request in self._equal_requests() if self._content else ():
+        # A run's own files give agents `open_document`, so the same request may have been made without it.
+        with_or_without = (self._can_open, not self._can_open) if self._sent else (True,)
+        for model, could_open in product(self._models() if self._content else (), with_or_without):
+            request = self._digest(model, could_open)
             for found in earlier.find(request, Answered, self._active.log.key, self._item_id):
-                if found.completed and self._memory_has_only_grown(earlier, found):
+                is_usable = found.completed and self._memory_has_only_grown(earlier, found)
+                if is_usable and (could_open == self._can_open or self._suits_todays_files(found.value)):
                     memory = found.value.memory and earlier.text(found.run, found.value.memory)
                     return taken(found, self._copied(found, memory), request, self._item_id)
         return None
 
-    def _equal_requests(self) -> Iterator[str]:
-        """The digests of this request, and of those that differ only in having `open_document` or not."""
-        for model in self._models():
-            yield self._digest(model)
-            # A reply made without the tool is out of date if there is now someone else's file to open.
-            if self._sent and (not self._can_open or self._active.run.finds_only_own_files):
-                yield self._digest(model, not self._can_open)
-
-    def lacked_a_file(self, earlier: EarlierRuns) -> bool:
-        """Whether this request was answered before, when there was nothing to open."""
-        if not self._can_open or self._active.run.finds_only_own_files:
-            return False
-        requests = (self._digest(model, can_open=False) for model in self._models())
-        step = self._active.log.key
-        return any(any(earlier.find(request, Answered, step, self._item_id)) for request in requests)
+    def _suits_todays_files(self, then: Answered) -> bool:
+        """For a reply that was made before the agent gained or lost `open_document`."""
+        if not self._can_open:
+            return all(call.name != OPEN_DOCUMENT for call in then.reply.message.calls)
+        # This is decided once for a step, since its own tools may write files between its turns.
+        if (active := self._active).ignores_stored_files is None:
+            active.ignores_stored_files = active.run.stored_files.are_all_leftovers()
+        return active.ignores_stored_files
 
     def reused_from_flow(self, earlier: EarlierRuns) -> Found[Answered] | None:
         active, batches = self._active, self._active.run.batches
@@ -145,14 +144,14 @@ def rewritten(message: Assistant, change: Callable[[str], str]) -> Assistant:
     return message
 
 
-def why_not_reused(active: ActiveStep, request: ReplyRequest) -> str:
+def why_not_reused(active: ActiveStep) -> str:
     """For the summary only: it compares the step with the one that had its key in the run before."""
     run, record = active.run, active.row.record
     if not run.spec.reuses:
         return "nothing could be reused"
     if isinstance(step := active.job.step, CliStep):
         return "its coding CLI may write" if step.may_write else "its prompt or the files it can read changed"
-    if request.lacked_a_file(run.earlier.runs):
+    if active.ignores_stored_files is False:
         return "there is now a file for it to open"
     if record.reused:
         return "a tool's result or a check changed"

@@ -89,15 +89,23 @@ class ToolRequest(EffectRequest[Returned]):
             return None
         is_edit = not self._tool.content
         holds_it = now == use.after or (is_edit and now != use.before and use.after in writes.built_on(now))
-        if holds_it or (self._env.policy.keeps_state(file) and not run.spec.test):
+        if holds_it:
             return self._answering(returned)
+        if self._env.policy.keeps_state(file) and not run.spec.test:
+            # State is kept, unless it came from another rerun whose replies this one does not take.
+            writers = writes.written_by.get(now)
+            writes.is_rewound |= bool(writers and then.run not in writers and not is_edit)
+            return None if writes.is_rewound else self._answering(returned)
         # A file's mtime can lag the clock a little. A change made just after the run began may then be
         # mistaken for a person's earlier edit, which is the safe mistake: the file is kept.
         if not now or now in writes.versions or file.stat().st_mtime >= run.began_at:
             return None
+        # The flow's own script may have changed the file. That script runs again, and needs the same start.
+        if not (is_edit or returned.kept) and run.stored_files.was_left_by_a_command(file):
+            return None
         step = self._active.job.step.name
         self._active.note(f"{use.path} has changed since {step} wrote it, so it was not written again")
-        return self._answering(returned)
+        return self._answering(replace(returned, kept=True))
 
     def _answering(self, returned: Returned) -> Returned:
         return replace(returned, result=replace(returned.result, call_id=self._call.id), took=0)
