@@ -1,4 +1,4 @@
-"""A person's files survive an agent's `Write`, and a test run."""
+"""A person's files survive an agent's `Write` and `Edit`, and a test run."""
 
 import pytest
 
@@ -26,6 +26,19 @@ def test_write_keeps_each_version_of_a_persons_and_none_of_its_own(project, mode
     project.write("storage/leads.csv", "second")
     project.run()
     assert kept(project) == ["first", "second"]
+
+
+@pytest.mark.parametrize("front", ["", "workdir: ."])
+def test_edit_keeps_a_persons_version_unless_the_file_is_the_workdirs(project, model, front):
+    project.agent("writer", f"tools: [files]\n{front}")
+    paths = ["storage/leads.csv", *(["src/leads.csv"] if front else [])]
+    for path in paths:
+        project.write(path, f"mine in {path}")
+    edits = [call("Edit", file_path=path, old_string="mine", new_string="its") for path in paths]
+    model.on("writer", *edits, write("new"), "done")
+    assert len(project.run("1. [[writer]]\n").record["notes"]) == 1
+    assert [project.read(path) for path in paths] == ["new", "its in src/leads.csv"][: len(paths)]
+    assert kept(project) == ["mine in storage/leads.csv"]
 
 
 @needs_sandbox

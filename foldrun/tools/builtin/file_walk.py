@@ -18,8 +18,13 @@ from foldrun.system.paths import PathPolicy, real
 _ANY_NAME = "\x01"  # no file has this name, so a rule that matches it matches every name
 
 
-def files_in(starts: Sequence[Path], policy: PathPolicy) -> Iterator[tuple[str, str]]:
-    """Each file's full path, and its path from the start that it is under. Starts may overlap."""
+def files_in(
+    starts: Sequence[Path], policy: PathPolicy, ignored: list[str] | None = None
+) -> Iterator[tuple[str, str]]:
+    """Each file's full path, and its path from the start that it is under. Starts may overlap.
+
+    The files and folders that an ignore rule hides are added to `ignored`.
+    """
     never_ignored = {str(place) for place in (*policy.document_folders, policy.root / "outputs")}
     # Asking the policy about every file is slow. An ordinary file has its folder's access unless a rule names
     # it, so the names in rules are collected here.
@@ -48,6 +53,8 @@ def files_in(starts: Sequence[Path], policy: PathPolicy) -> Iterator[tuple[str, 
                 name, path = entry.name, entry.path
                 slash = "/" if entry.is_dir(follow_symlinks=False) else ""
                 if ignores and path not in never_ignored and _is_ignored(ignores, path + slash, name + slash):
+                    if ignored is not None and path not in tracked:
+                        ignored.append(path)
                     continue
                 special = name[0] == "." or name.casefold() in ruled or entry.is_symlink() or may_be_key(name)
                 if special and (name == ".git" or not policy.access(real(Path(path)))):

@@ -119,7 +119,7 @@ def write_tool(step_env: StepEnvironment) -> Tool:
             raise UserError(f"{name} is a folder", "name a file in it")
         refuse_mask(content, step_env)
         data = _content(arguments)
-        save(file, name, data, step_env, keep_old=True)
+        save(file, name, data, step_env)
         return Output(f"Wrote {len(data)} bytes to {name}.")
 
     return Tool(
@@ -153,11 +153,19 @@ def edit_tool(step_env: StepEnvironment) -> Tool:
             raise _not_found(step_env.secrets.mask(content), old, name)
         if len(spans) > 1 and not arguments.get("replace_all"):
             raise _ambiguous(content, spans, name)
-        save(file, name, _encoded(_replaced(content, spans, new, step_env.secrets), encoding, name), step_env)
+        data = _encoded(_replaced(content, spans, new, step_env.secrets), encoding, name)
+        save(file, name, data, step_env, keep_old=not _is_given_to_edit(file, step_env))
         places = "1 place" if len(spans) == 1 else f"{len(spans)} places"
         return Output(f"Edited {name} in {places}.")
 
     return Tool(spec=_EDIT, run=run, file=target)
+
+
+def _is_given_to_edit(file: Path, step_env: StepEnvironment) -> bool:
+    """A workdir is there to be edited, so its files need no copy. Those of storage/ do, even inside it."""
+    policy = step_env.policy
+    in_workdir = policy.workdir is not None and file.is_relative_to(policy.workdir)
+    return in_workdir and not any(map(file.is_relative_to, policy.document_folders))
 
 
 def refuse_mask(text: str, step_env: StepEnvironment) -> None:
@@ -168,7 +176,7 @@ def refuse_mask(text: str, step_env: StepEnvironment) -> None:
         )
 
 
-def save(file: Path, name: str, data: bytes, step_env: StepEnvironment, *, keep_old: bool = False) -> None:
+def save(file: Path, name: str, data: bytes, step_env: StepEnvironment, *, keep_old: bool = True) -> None:
     """Replace the file in one step, keeping its mode. `keep_old` first copies a person's version."""
     mode, run = None, step_env.run_folder
     if os.path.lexists(file):
@@ -179,7 +187,7 @@ def save(file: Path, name: str, data: bytes, step_env: StepEnvironment, *, keep_
     is_own = is_agents_own(file, run)
     if keep_old and not is_own and file_version(file) != content_version(data):
         copy, is_own = keep_version(file, run), True
-        run.warn(f"{step_env.name} replaced {name}; the version before is kept as {copy}")
+        run.warn(f"{step_env.name} changed {name}; the version before this change is kept as {copy}")
     try:
         with replacing(file) as draft:
             if mode is not None:

@@ -10,6 +10,7 @@ from threading import Event
 
 from foldrun.diagnostics import UserError
 from foldrun.messages import Json
+from foldrun.system.paths import real
 from foldrun.system.step_environment import StepEnvironment
 from foldrun.tools.base import Output, Tool, flag, spec, text
 from foldrun.tools.builtin.file_walk import files_in, name_of
@@ -104,10 +105,10 @@ def glob_tool(step_env: StepEnvironment) -> Tool:
 
 
 def grep_tool(step_env: StepEnvironment) -> Tool:
-    def rows(arguments: dict[str, Json], abandoned: Event) -> Iterator[str]:
+    def rows(arguments: dict[str, Json], abandoned: Event, ignored: list[str]) -> Iterator[str]:
         ignore_case = bool(arguments.get("ignore_case") or arguments.get("-i"))  # models also use grep's flag
         pattern = TimedPattern(arguments["pattern"], ignore_case=ignore_case)
-        for file in _files(step_env, arguments.get("path", ""), arguments.get("glob", "")):
+        for file in _files(step_env, arguments.get("path", ""), arguments.get("glob", ""), ignored):
             name = ""
             # Secrets are masked before the search, or an agent could guess one from which patterns match.
             for at, line in _matching_lines(pattern, searchable_blocks(file, step_env.secrets, abandoned)):
@@ -115,13 +116,18 @@ def grep_tool(step_env: StepEnvironment) -> Tool:
                 yield f"{name}:{at}:{line}"
 
     async def run(arguments: dict[str, Json]) -> Output:
-        found = await in_thread(lambda abandoned: _first(rows(arguments, abandoned), MOST_LINES))
+        ignored: list[str] = []
+        found = await in_thread(lambda abandoned: _first(rows(arguments, abandoned, ignored), MOST_LINES))
+        if not found and any(step_env.policy.access(real(Path(path))) for path in ignored):
+            return Output("No lines match. What git ignores was skipped; give it as `path` to search it.")
         return _listing(sorted(found, key=lambda row: row.partition(":")[0]), MOST_LINES, "lines")
 
     return Tool(spec=_GREP, run=run, read_only=True)
 
 
-def _files(step_env: StepEnvironment, path: str, glob: str) -> Iterator[str]:
+def _files(
+    step_env: StepEnvironment, path: str, glob: str, ignored: list[str] | None = None
+) -> Iterator[str]:
     path, glob = path.strip(), glob.strip().replace("\\", "/")
     if glob.endswith("/"):
         glob += "**"
@@ -130,11 +136,11 @@ def _files(step_env: StepEnvironment, path: str, glob: str) -> Iterator[str]:
     assert fixed
     rest = glob[fixed.end() :] if "/" in glob else f"**/{glob or '*'}"
     if re.search(r"[*?]", path) and not glob:
-        yield from _files(step_env, "", path)
+        yield from _files(step_env, "", path, ignored)
         return
     pattern = None if rest == "**/*" else _glob_pattern(rest)
     seen = set()
-    for file, relative in files_in(_starts(step_env, os.path.join(path, fixed[0])), step_env.policy):
+    for file, relative in files_in(_starts(step_env, os.path.join(path, fixed[0])), step_env.policy, ignored):
         if file not in seen and (pattern is None or pattern.search(relative)):
             seen.add(file)
             yield file

@@ -98,6 +98,15 @@ def test_grep_matches_line_by_line(root, step_env, monkeypatch, streamed):
     assert told(grep_tool, step_env, pattern="TWO$", ignore_case=True, glob="a") == "storage/a:202:two"
 
 
+def test_grep_says_when_it_finds_nothing_but_skipped_something(root, step_env):
+    put(root, ".gitignore", "*.log\n.env\n")
+    put(root, ".env", "A=1")
+    assert told(grep_tool, step_env, pattern="crash") == "No lines match."
+    put(root, "storage/a.log", "crash")
+    assert "git ignores was skipped" in told(grep_tool, step_env, pattern="crash")
+    assert told(grep_tool, step_env, pattern="crash", path="storage/a.log") == "storage/a.log:1:crash"
+
+
 def test_secrets_cannot_be_probed(root, step_env):
     put(root, "storage/a", "x" * 900 + f" key={SECRET} " + "y" * 900)
     assert told(grep_tool, step_env, pattern="key=crm") == "No lines match."
