@@ -13,11 +13,13 @@ from foldrun.system.paths import PathPolicy
 _FLAGS = glob.GLOBSTAR | glob.BRACE | glob.IGNORECASE
 _HIDDEN_ON_WINDOWS = ("thumbs.db", "desktop.ini")
 _UNFINISHED_DOWNLOADS = (".crdownload", ".part", ".partial")
+_HOUSEKEEPING = (".DS_Store", ".git", ".keep", "._", ".~lock")  # dot files that nobody would miss
 
 
 class Matches(Struct, frozen=True):
     paths: list[str]  # as an agent would name them, in name order
     subfolders: int = 0  # how many folders were left out, when the pattern is a folder and not a glob
+    left_out: list[str] = []  # the names of unfinished downloads, and of a folder's dot files
 
 
 def files_in(pattern: str, policy: PathPolicy) -> Matches:
@@ -29,14 +31,17 @@ def files_in(pattern: str, policy: PathPolicy) -> Matches:
     if not wanted and not start.is_dir():
         return Matches([_shown(start, policy)])
     # Raises if the folder cannot be read, where a glob would silently find nothing.
-    os.scandir(start).close()
+    with os.scandir(start) as entries:
+        dotted = [entry.name for entry in entries if not wanted and entry.name[0] == "." and entry.is_file()]
+    left_out = [name for name in dotted if not name.startswith(_HOUSEKEEPING)]
     names = glob.glob(wanted or "*", flags=_FLAGS | glob.MARK, root_dir=start)
     files = [name for name in names if not name.endswith(os.sep) and not _is_hidden(name)]
     if not wanted.casefold().endswith(_UNFINISHED_DOWNLOADS):
+        left_out += [name for name in files if name.casefold().endswith(_UNFINISHED_DOWNLOADS)]
         files = [name for name in files if not name.casefold().endswith(_UNFINISHED_DOWNLOADS)]
     files.sort(key=lambda name: PurePath(name).parts)
     subfolders = 0 if wanted else sum(name.endswith(os.sep) for name in names)
-    return Matches([_shown(start / name, policy) for name in files], subfolders)
+    return Matches([_shown(start / name, policy) for name in files], subfolders, sorted(left_out))
 
 
 def from_root(shown: str) -> str:

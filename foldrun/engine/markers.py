@@ -6,6 +6,7 @@ it meant, such as a script's output.
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from functools import lru_cache
@@ -15,6 +16,7 @@ from foldrun.messages import Json
 from foldrun.patterns import lazy_pattern
 from foldrun.workspace.plan import Marker
 
+GUARDS = ("stop-if", "skip-if")
 # What may precede a marker on its line: anything but a word, such as a bullet, a quote mark or an emoji.
 _DECORATION = r"(?:[^\w\n]|_|\d{1,9}[.)](?=[ \t]))*?"
 # What may follow a marker on its line: any sign but ? and ~, since "DONE?" and "~~DONE~~" do not say done.
@@ -29,11 +31,24 @@ _AFTER_CLEAR = lazy_pattern(rf"{_EMPHASIS}(?:[.!。！]{_EMPHASIS})?")
 _UNTICKED = lazy_pattern(r"\[\s*\]")
 # Two ways to deny a marker from another line: a "No" on the line after it, as in a form, and a line such as
 # "It is not:" before it or before its list.
-_ANSWERED_NO = lazy_pattern(
-    r"[\W_]*+(?:no|none|nothing|false|n/a|nein|non|não|nee|nej|nie|нет|否|不是|无|いいえ|なし|아니요)[\W_]*+",
+_NO = (
+    r"(?:[\W_]*+(?:no|none|nothing|false|n/a|nein|non|não|nee|nej|nie|нет|否|不是|无|いいえ|なし|아니요"
+    r"|no(?:t|ne) (?:detected|found|present|applicable))|[ \t*_-]*+[❌✗✘✖🚫⛔👎])[\W_]*+"
+)
+_ANSWERED_NO = lazy_pattern(_NO, re.I)
+_OPENS_DENIAL = lazy_pattern(
+    r"(?:^[\W_]*+(?:not|ruled out)[\W_]*+"
+    r"|(?:(?<!\bor)\snot|ruled out|excluded|eliminated|not applicable|n[o'’]t apply)[*_]*:[\s*_]*+)$",
     re.I,
 )
-_OPENS_DENIAL = lazy_pattern(r"(?:^[\W_]*+not[\W_]*+|(?<!\bor)\snot[*_]*:[\s*_]*+)$", re.I)
+_REJECTS = lazy_pattern(
+    r"[\W_]*+(?:(?:overall|final|verdict|decision)[\W_]++)*+(?:rejected|fail|failed)[\W_]*+", re.I
+)
+_YES = lazy_pattern(
+    r"[\W_]*+(?:yes|true|correct|ja|oui|sí|sim|tak|да|是的?|はい|네|예)\b[\s*_.!。！]*+", re.I
+)
+_SAYS_NONE = lazy_pattern(r"[\W_]*+none[*_ \r]*+(?:[\n.,:—–-]|$)", re.I)
+_HEADING = lazy_pattern(r"\s*+(#++(?=\s)|\*\*(?=[^*.!]++\*\*\s*+$))")
 _LIST_ITEM = lazy_pattern(r"\s*+(?:[-*+•]|\d{1,9}[.)])\s")
 _FENCE = lazy_pattern(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
 # Scripts that put no space between words, or that join particles to them: Thai to Myanmar, Khmer, and CJK.
@@ -64,7 +79,10 @@ def stands_alone(marker: str, reply: str) -> bool:
 def is_value(marker: str, data: Json) -> bool:
     """Whether a JSON result, or one of its top-level values, equals the marker."""
     values = data.values() if isinstance(data, dict) else data if isinstance(data, list) else [data]
-    return any(_spelling(value) == marker.casefold() for value in values)
+    return any(
+        _spelling(value) == marker.casefold() or (isinstance(value, str) and _is_alone(marker, value))
+        for value in values
+    )
 
 
 def is_flag(marker: str, data: Json) -> bool:
@@ -76,7 +94,13 @@ def is_flag(marker: str, data: Json) -> bool:
 
 def is_clear(marker: str, reply: str) -> bool:
     """Whether it stands alone on a line, outside code fences and unticked boxes, and is not denied."""
-    return any(_is_alone(marker, line) for line in _undenied_lines(reply))
+    return _lines_after_clear(marker, reply) is not None
+
+
+def approves(marker: str, reply: str) -> bool:
+    """Whether it is clear, and no verdict such as `Overall: REJECTED` comes after it."""
+    later = _lines_after_clear(marker, reply)
+    return later is not None and not any(map(_REJECTS.fullmatch, later))
 
 
 def doubts(markers: Sequence[Marker], reply: str, *, any_case: bool) -> list[Marker]:
@@ -96,8 +120,18 @@ def doubts(markers: Sequence[Marker], reply: str, *, any_case: bool) -> list[Mar
     return found
 
 
+def open_guards(asked: Sequence[Marker], answer: str) -> list[Marker]:
+    """The guards that a second answer neither gives nor rules out, such as SPAM in "It is spam"."""
+    prose = "\n".join(line for line in answer.split("\n") if not any(_is_alone(m.text, line) for m in asked))
+    any_case = not _SAYS_NONE.match(answer)
+    guards = (marker for marker in asked if marker.option in GUARDS and not is_clear(marker.text, answer))
+    return [m for m in guards if _YES.match(prose) or _mentions(m.text, prose, any_case=any_case)]
+
+
 def one_a_line(markers: Sequence[Marker], reply: str) -> str:
-    """An answer that is only markers with commas between them, as if each had its own line."""
+    """A second answer as lines of markers, if it is a list with commas or a bare yes to a single guard."""
+    if len(markers) == 1 and markers[0].option in GUARDS and _YES.fullmatch(reply):
+        return markers[0].text
     parts = re.split(r"[,;，、\n]", reply)
     only_markers = all(not part.strip() or any(_is_alone(m.text, part) for m in markers) for part in parts)
     return "\n".join(parts) if only_markers else reply
@@ -112,14 +146,38 @@ def _prose_lines(reply: str) -> Iterator[str]:
             yield line
 
 
-def _undenied_lines(reply: str) -> Iterator[str]:
+def _lines_after_clear(marker: str, reply: str) -> list[str] | None:
+    """The lines after the last one that clearly gives the marker, or None if none does."""
+    if not _mention(marker, re.IGNORECASE).search(reply):
+        return None
     lines = [line for line in _prose_lines(reply) if line.strip()]
-    denied = False
-    for line, below in pairwise([*lines, ""]):
-        if not denied and not _ANSWERED_NO.fullmatch(below):
-            yield line
+    pairs = list(pairwise([*lines, ""]))
+    sections = Counter(_section_mark(line, below) for line, below in pairs)
+    given_at, denied = None, False
+    for at, (line, below) in enumerate(pairs):
+        if _is_alone(marker, line):
+            # "## PASS" above its reason is a verdict. One heading of several, or one that is not spelt as the
+            # marker is, only names the subject of its section.
+            mark = _section_mark(line, below)
+            is_title = mark and (sections[mark] > 1 or (mark != "**" and marker not in line))
+            if not (denied or is_title or _ANSWERED_NO.fullmatch(below)):
+                given_at = at
+        elif denial := _denial(marker).search(line):
+            if not any(map(str.isalpha, line[: denial.start()])):
+                return None
+            given_at = None  # inside a sentence it may tell of an earlier round, so a later marker wins
         list_goes_on = denied and _LIST_ITEM.match(line) and _LIST_ITEM.match(below)
         denied = bool(list_goes_on or _OPENS_DENIAL.search(line))
+    return None if given_at is None else lines[given_at + 1 :]
+
+
+def _section_mark(line: str, below: str) -> str:
+    """The `##` of a heading that has text under it, or the `**` of a bold line that has a list under it."""
+    if not (below and (heading := _HEADING.match(line))):
+        return ""
+    if heading[1] == "**":
+        return "**" if _LIST_ITEM.match(below) else ""
+    return "" if below.lstrip().startswith(f"{heading[1]} ") else heading[1]
 
 
 def _is_alone(marker: str, line: str) -> bool:
@@ -147,6 +205,17 @@ def _mention(marker: str, flags: re.RegexFlag) -> re.Pattern[str]:
     start = rf"(?<!{_LETTER})(?<!{_LETTER}[_-])" if re.match(_LETTER, marker) else ""
     end = rf"(?![_-]?{_LETTER})" if re.match(_LETTER, marker[-1:]) else ""
     return re.compile(start + _word(marker) + end, flags)
+
+
+@lru_cache(256)
+def _denial(marker: str) -> re.Pattern[str]:
+    """`NOT APPROVED` or `Approved: no`. In another letter case the marker must end its clause."""
+    word = _word(marker)
+    negated = rf"(?:{word}{_WORD_END}|(?i:{word})[*_`]*+\s*+(?:[.,;:!—–]|$))"
+    return re.compile(
+        rf"(?i:(?<![^\W_])not|n['’]t)[ *_`]++(?i:(?:an?|yet) [*_`]*+)?{negated}"
+        rf"|(?i:{_WORD_START}{word}[*_`]*+:{_NO}$)"
+    )
 
 
 @lru_cache(256)

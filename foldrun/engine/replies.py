@@ -72,29 +72,52 @@ def _parse(text: str) -> Json:
     try:
         return msgspec.json.decode(text.strip().removeprefix("\ufeff"))
     except msgspec.DecodeError:
-        if (fenced := _last_fence(text)) is None:
+        if not (fences := _json_fences(text)):
             raise
-        return msgspec.json.decode(fenced)
+        return msgspec.json.decode(fences[-1])
 
 
-def _last_fence(text: str) -> str | None:
-    """The last `json` fence, or else the last one that names no language."""
-    found: dict[str, str] = {}
+def has_several_values(text: str) -> bool:
+    """Whether the reply has fences of JSON that differ in more than their spacing."""
+    if "```" not in text and "~~~" not in text:
+        return False
+    fences = (fence for fence in _json_fences(text) if isinstance(read_value(fence, None), Done))
+    return len({"".join(fence.split()) for fence in fences}) > 1
+
+
+def _json_fences(text: str) -> list[str]:
+    """The `json` fences, or else those that name no language."""
+    found: dict[str, list[str]] = {}
     at = 0
     while opening := _FENCE.search(text, at):
         # The closing fence must end its line. A JSON string cannot contain a raw line break, so backticks
         # inside one are never mistaken for it.
         closing = re.compile(re.escape(opening[1]) + r"[ \t\r]*$", re.MULTILINE).search(text, opening.end())
-        found[opening[2].lower()] = text[opening.end() : closing.start() if closing else None]
+        inside = text[opening.end() : closing.start() if closing else None]
+        found.setdefault(opening[2].lower(), []).append(inside)
         at = closing.end() if closing else len(text)
-    return found.get("json", found.get(""))
+    return found.get("json", found.get("", []))
 
 
 def without_thinking(text: str) -> str:
     """Open models put their reasoning in a `<think>` block at the start of the reply."""
+    if _opens_unmarked_thinking(text):
+        return text.partition("</think>")[2].lstrip()
     while text.lstrip().startswith("<think>"):
         text = text.partition("</think>")[2].lstrip()
     return text
+
+
+def _opens_unmarked_thinking(text: str) -> bool:
+    """DeepSeek-R1's chat template puts `<think>` in the prompt, so the reply has only the closing tag.
+
+    A reply that is about the tag has it inside a line or a code fence, after a colon, or after `<think>`.
+    """
+    before, tag, after = text.partition("</think>")
+    if not tag or before.rpartition("\n")[2] or after.partition("\n")[0].strip():
+        return False
+    is_fenced = before.count("```") % 2 or before.count("~~~") % 2
+    return not (is_fenced or "<think>" in before or before.rstrip().endswith((":", "：")))
 
 
 def defused(text: str) -> str:

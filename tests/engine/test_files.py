@@ -76,9 +76,11 @@ def test_a_folder_gives_its_own_files_and_a_glob_those_that_match(project):
 
 
 def test_an_unfinished_download_is_left_out_unless_the_glob_asks_for_it(project):
-    for name in ("a.txt", "b.txt.crdownload", "c.txt.PART"):
+    for name in ("a.txt", "b.txt.crdownload", "c.txt.PART", ".d.txt", ".DS_Store"):
         project.write(f"in/{name}", name)
-    assert paths(project.run("1. [[reader]]\n   each: files in in\n")) == ["in/a.txt"]
+    run = project.run("1. [[reader]]\n   each: files in in\n")
+    assert paths(run) == ["in/a.txt"]
+    assert run.record["notes"][0].endswith("left out: '.d.txt', 'b.txt.crdownload', 'c.txt.PART'")
     assert paths(project.run("1. [[reader]]\n   each: files in in/*.part\n")) == ["in/c.txt.PART"]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from foldrun.engine.markers import doubts, is_clear, is_flag
+from foldrun.engine.markers import approves, doubts, is_clear, is_flag
 from foldrun.workspace.plan import Marker
 from support.model import Reply, call
 
@@ -26,6 +26,11 @@ GUARDED = "1. [[sorter]]\n   stop-if: SPAM\n2. [[helper]]\n"
         "Bug or not:\nBUG",
         "It is not:\n- SPAM\n\nBUG",
         "```\nx\n```\nBUG",
+        "## BUG\nIt crashes.",
+        "## Why\nIt crashes.\n## Bug",
+        "**Bug**\n- it crashes",
+        "I first thought that it was not a BUG.\nBUG",
+        "BUG\nIt is not a bug in the docs, but in the code.",
     ],
 )
 def test_a_marker_alone_on_a_line_is_clear(reply):
@@ -50,6 +55,15 @@ def test_a_marker_alone_on_a_line_is_clear(reply):
         "NOT\nBUG",
         "It is not:\n- SPAM\n- BUG",
         "ＢＵＧ",
+        "Bug\n❌",
+        "**Bug**\nNot detected.",
+        "## Bug\nThe product works as it should.",
+        "## BUG\n- none that I see\n## REFUND\n- asked for",
+        "**Bug**\n- unlikely\n**Refund**\n- asked for",
+        "Ruled out:\n- SPAM\n- BUG\n\nGenuine.",
+        "BUG\nOn reflection, it isn't a bug.",
+        "BUG\nBug: no",
+        "NOT A BUG\nA crash would be a\nBUG",
     ],
 )
 def test_any_other_mention_is_a_doubt(reply):
@@ -104,6 +118,35 @@ def test_a_guard_neither_guesses_nor_fails_open(project, model, nested, second, 
     assert ("helper" in model.order) == helped
 
 
+@pytest.mark.parametrize(
+    ("second", "code", "helped"),
+    [
+        ("It is spam.", 1, False),
+        ("Yes, I think so", 1, False),
+        ("**Yes.**", 0, False),
+        ("NONE. It is not spam.", 0, True),
+    ],
+)
+def test_only_a_second_answer_that_says_none_opens_a_guard(project, model, second, code, helped):
+    model.on("sorter", "This is SPAM.", second)
+    project.run(GUARDED, code=code)
+    assert ("helper" in model.order) == helped
+
+
+@pytest.mark.parametrize(
+    ("reply", "approved"),
+    [
+        ("APPROVED\nNOT APPROVED", False),
+        ("Tone:\nAPPROVED\nOverall: rejected", False),
+        ("## Approved\n- greeting\n## Must fix\n- wrong sum", False),
+        ("APPROVED\nNo changes needed.", True),
+        ("The last draft was NOT APPROVED, but this one is right.\nAPPROVED", True),
+    ],
+)
+def test_an_approval_that_is_taken_back_is_none(reply, approved):
+    assert approves("APPROVED", reply) == approved
+
+
 def test_the_second_answer_outlasts_a_park_a_rerun_and_a_replay(project, model):
     model.on("sorter", "This isn't a BUG.", "NONE")
     project.run(ROUTING.replace("2. [[other]]", "2! [[other]]"), "--record", "r.json", code=3)
@@ -124,7 +167,15 @@ def test_a_script_is_read_loosely_and_plan_counts_the_second_call(project):
 
 @pytest.mark.parametrize(
     ("verdict", "code"),
-    [("PASS\nIt is polite.", 0), ("PASS: no", 1), ("PASS\nFAIL", 1), ("FAIL: rude. To\nPASS", 1)],
+    [
+        ("PASS\nIt is polite.", 0),
+        ("PASS: no", 1),
+        ("PASS\nFAIL", 1),
+        ("FAIL: rude. To\nPASS", 1),
+        ("Tone:\nPASS\nLength: FAIL", 1),
+        ("PASS\nNo, it is rude. FAIL.", 1),
+        ("PASS\nNothing would make it FAIL.", 0),
+    ],
 )
 def test_a_judge_passes_only_on_a_clear_marker(project, model, verdict, code):
     model.on(None, verdict)
@@ -136,6 +187,21 @@ def test_thinking_is_no_part_of_a_reply(project, model):
     model.on("sorter", "<think>\nSPAM\n</think>\n\nA real customer.")
     assert project.run(GUARDED).step("sorter")["result"] == "A real customer."
     assert "think" not in model.of("helper")[0].conversation
+
+
+def test_a_reply_with_two_json_values_says_which_was_taken(project, model):
+    model.on(
+        "adder", "```json\n1200\n```\nThe format:\n```json\n0\n```", "```json\n[1]\n```\n```json\n[ 1 ]\n```"
+    )
+    run = project.run("1. [[adder]]\n   output: json\n")
+    assert run.step("adder")["data"] == 0 and "the last one was taken" in run.record["notes"][0]
+    assert not project.run().record["notes"]
+
+
+def test_a_sign_off_that_becomes_an_item_is_named(project, model):
+    model.on("lister", "- one\n- two\n\nLet me know!")
+    (note,) = project.run("1. [[lister]]\n2. [[worker]]\n   each: lines\n").record["notes"]
+    assert note.endswith("are items too, such as 'Let me know!'")
 
 
 def test_neither_a_reply_nor_an_item_can_forge_a_tag(project, model):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from foldrun.engine.job import Done, Failed
 from foldrun.engine.markers import Presence, is_value, presence, stands_alone
-from foldrun.engine.replies import read_picks, read_value
+from foldrun.engine.replies import read_picks, read_value, without_thinking
 from foldrun.engine.steps.items import lines_of
 
 ABSENT, APPEARS, LEADS = Presence
@@ -59,6 +59,7 @@ def test_approval_must_stand_alone(reply, approved):
     [
         ("BUG", True),
         ({"kind": "bug"}, True),
+        ({"kind": "Bug."}, True),
         (["BUG"], True),
         ({"why": "a BUG"}, False),
         ({"BUG": 1}, False),
@@ -102,6 +103,27 @@ def test_the_json_value_of_a_reply(reply, value):
 @pytest.mark.parametrize("reply", ["NaN", "{'a': 1}", "[" * 100_000, "Sure!"])
 def test_what_is_not_json_is_refused(reply):
     assert "not valid JSON" in read_value(reply, None).reason
+
+
+@pytest.mark.parametrize(
+    "reasoning", ["Maybe\nSPAM\n</think>\n\n", "</think>\r\n", "```\nx\n```\n</think>\n"]
+)
+def test_reasoning_needs_no_opening_tag(reasoning):
+    assert without_thinking(f"{reasoning}Genuine.") == "Genuine."
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Split at </think>\nand keep the rest.",
+        "Look for\n</think> in the text.",
+        "It ends so.\n```\n</think>\n```",
+        "The closing tag is:\n\n</think>\n\nStrip it.",
+        "An example.\n<think>\nHm.\n</think>\nHello.",
+    ],
+)
+def test_a_reply_about_the_tag_is_kept_whole(reply):
+    assert without_thinking(reply) == reply
 
 
 def test_lines_lose_their_markers_and_nothing_else():

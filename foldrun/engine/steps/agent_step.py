@@ -15,7 +15,7 @@ from foldrun.engine.agent.tool_calls import AgentTools
 from foldrun.engine.agent.warm_up import WarmUp
 from foldrun.engine.effects import EffectRequest, Effects
 from foldrun.engine.job import Done, Failed, Job
-from foldrun.engine.markers import Presence, doubts, is_clear, one_a_line, presence
+from foldrun.engine.markers import GUARDS, Presence, doubts, is_clear, one_a_line, open_guards, presence
 from foldrun.engine.run import ActiveStep, Run, environment_of
 from foldrun.engine.steps.files import given_files
 from foldrun.engine.steps.first_message import Briefing, first_message, make_briefing
@@ -143,9 +143,9 @@ async def _with_markers(active: ActiveStep, conversation: Conversation, done: Do
         return replace(answer, report=done.text)
     answer = one_a_line(asked, answer)
     found |= _clear_markers(asked, answer)
-    if unclear := doubts(asked, answer, any_case=False):
+    if unclear := doubts(asked, answer, any_case=False) + open_guards(asked, answer):
         words = ", ".join(dict.fromkeys(marker.text for marker in unclear))
-        if any(marker.option in ("stop-if", "skip-if") for marker in unclear):
+        if any(marker.option in GUARDS for marker in unclear):
             return Failed(
                 f"asked twice, it left unclear whether {words} applies: {answer[:200]!r}", report=done.text
             )

@@ -11,8 +11,8 @@ from foldrun.diagnostics import UserError
 from foldrun.engine.agent.model_calls import charge_calls_in_flight
 from foldrun.engine.effects import RECORD_AGAIN, Drift, NotRecorded
 from foldrun.engine.job import FINAL_CAUSES, Done, Failed, Job
-from foldrun.engine.markers import Presence, is_clear, is_flag, is_value, stands_alone
-from foldrun.engine.replies import read_picks, read_value
+from foldrun.engine.markers import Presence, approves, is_flag, is_value, stands_alone
+from foldrun.engine.replies import has_several_values, read_picks, read_value
 from foldrun.engine.run import ActiveStep, Run, new_row, worktree_of
 from foldrun.engine.steps.files import size_of_files
 from foldrun.engine.steps.handoff import presence_in
@@ -258,6 +258,8 @@ def complete(active: ActiveStep, done: Done) -> None:
     record, state, step = active.row.record, active.row.state, job.step
     record.status, record.result, record.data = "completed", done.text, done.data
     state.markers = (_flags(active, done) | (done.markers or {})) or None
+    if step.json and not isinstance(step, FlowStep) and has_several_values(done.text):
+        active.note(f"a reply of {step.name} has JSON fences that differ, and the last one was taken")
     if step.steer:
         _tell_peer(active, job, step.steer, done.text)
     if step.loop and (until := step.loop.until) and not _approves(active, until, done):
@@ -304,7 +306,7 @@ def _tell_peer(active: ActiveStep, job: Job, agent: str, reply: str) -> None:
 
 
 def _approves(active: ActiveStep, marker: str, done: Done) -> bool:
-    is_given = stands_alone if active.run.reads_loosely else is_clear
+    is_given = stands_alone if active.run.reads_loosely else approves
     return (active.job.step.json and is_value(marker, done.data)) or is_given(marker, done.text)
 
 

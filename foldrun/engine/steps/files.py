@@ -35,6 +35,9 @@ async def listed_files(active: ActiveStep, pattern: str, most: int) -> Items:
     if found.subfolders:
         deeper = f"{pattern.rstrip('/')}/**"
         active.note(f"the folders inside {pattern} were left out; `files in {deeper}` takes their files too")
+    if names := found.left_out:
+        shown = ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if names[5:] else "")
+        active.note(f"hidden or unfinished files in {pattern} were left out: {shown}")
     files = []
     # Files are read 50 at a time, so that Ctrl-C can take effect in between.
     for first in range(0, len(paths := found.paths[:most]), 50):

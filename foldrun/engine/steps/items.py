@@ -85,6 +85,9 @@ async def _gather(active: ActiveStep, each: FanOut) -> Items:
             values += lines_of(rest)
             if lead_in:
                 active.note(f"left out the line above the list from {record.agent}: {lead_in[:200]!r}")
+            if strays := _outside_list(rest):
+                shown = ", ".join(repr(line[:200]) for line in strays[:3])
+                active.note(f"lines outside the list from {record.agent} are items too, such as {shown}")
     else:
         sources = _nearest_json(job)
         values = [value for ref in sources for value in await _array(run, ref)]
@@ -109,6 +112,13 @@ def split_lead_in(reply: str) -> tuple[str, str]:
     first, _, rest = reply.strip().partition("\n")
     introduces = first.rstrip("*_ \r").endswith((":", "：")) and not _LIST_MARKER.match(first)
     return (first.strip(), rest) if introduces and _LIST_MARKER.match(rest.lstrip()) else ("", reply)
+
+
+def _outside_list(reply: str) -> list[str]:
+    """The lines with no list marker, such as a sign-off, in a reply that is mostly a list."""
+    plain = [line for line in reply.split("\n") if not _LIST_MARKER.match(line.strip())]
+    strays = lines_of("\n".join(plain))
+    return strays if 2 * len(strays) <= len(lines_of(reply)) else []
 
 
 def lines_of(reply: str) -> list[str]:
