@@ -55,6 +55,7 @@ class Grid(Struct, frozen=True):
     unit: str = "line"  # the word for a row in messages: "line", or "row" for a sheet
     delimiter: str = ""
     hidden: Container[int] = ()  # the rows that a sheet does not show
+    hidden_columns: Container[int] = ()  # counted from 0, as a row's cells are
 
 
 def rows_of(lines: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:

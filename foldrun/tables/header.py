@@ -20,6 +20,13 @@ _USUAL_NAMES = re.compile(
     r"|nome|naam|vorname|nachname|anrede|prénom|apellido|correo|cognome"
     r"|имя|название|город|姓名|名称|公司|名前|氏名|会社名|이름"
 )
+# What a server sends in place of a file, and a failed download saves under the file's name.
+_SERVER_ERROR = re.compile(
+    r"error(?::| \d).*|(?:.*\W)?(?:(?:access|permission) denied|forbidden|unauthori[sz]ed|not found"
+    r"|bad (?:request|gateway)|too many requests|limit exceeded|(?:service|temporarily) unavailable"
+    r"|server error|gateway time-?out|(?:session|token|link) (?:has )?expired)(?:[.,:!].*)?",
+    re.I,
+)
 
 
 def find_header(rows: list[Row], notes: Notes) -> int:
@@ -28,6 +35,12 @@ def find_header(rows: list[Row], notes: Notes) -> int:
     if at + 1 < len(rows) and _is_above_header(rows[at], rows[at + 1], rows[at + 2 :]):
         at += 1
     header, below = rows[at], rows[at + 1 :]
+    may_be_prose = len(header.cells) == 1 or not (below or usual_names(header))
+    if may_be_prose and _SERVER_ERROR.fullmatch(header.values[0][:200]):
+        raise UserError(
+            f"it seems to be an error message, not a table: {excerpt(header)}",
+            f"export or download it again; if it is a table, {_NAME_THEM}",
+        )
     if value := _value_in(header, below):
         raise UserError(
             f"it seems to have no header: {notes.unit} {header.line} holds the value {value!r}",
@@ -48,7 +61,7 @@ def header_position(rows: list[Row]) -> int:
         if header.extent < 2 or any(_is_title(header, row) for row in below[: _MOST_TITLE_ROWS - 1]):
             continue
         is_centred = header.filled == 1 and not header.at(0)
-        if is_centred and below and below[0].filled > 1 and _all_words(below[0]):
+        if is_centred and below and below[0].filled > 1 and all_words(below[0]):
             continue  # a title over the middle of the table
         is_table = header.after_gap or 2 * sum(row.extent > 1 for row in below) > len(below)
         if not below and at == 1:
@@ -58,7 +71,7 @@ def header_position(rows: list[Row]) -> int:
     return 0
 
 
-def _all_words(row: Row) -> bool:
+def all_words(row: Row) -> bool:
     return all(re.search(r"[^\W\d]", value) and not kind_of(value) for value in row.values)
 
 
@@ -83,7 +96,7 @@ def _are_periods(row: Row) -> bool:
 
 def _is_title(row: Row, below: Row) -> bool:
     """Whether a row of several values, such as "Exported:,2027-01-02", is a title to a row below it."""
-    if not _all_words(below):
+    if not all_words(below):
         return False
     labelled = row.values[0].endswith(":") and not below.values[0].endswith(":")
     is_sentence = row.spaced and not below.spaced and below.filled > 1
@@ -95,10 +108,10 @@ def _is_title(row: Row, below: Row) -> bool:
 
 def _is_above_header(first: Row, second: Row, rest: list[Row]) -> bool:
     """Whether `first` is a title, such as "Report,Q3", or has the names of groups of columns."""
-    if not rest or not _all_words(second) or len(set(second.values)) < max(second.filled, first.filled):
+    if not rest or not all_words(second) or len(set(second.values)) < max(second.filled, first.filled):
         return False
     names = usual_names(second)
-    is_header_itself = usual_names(first) and first.filled == second.filled and _all_words(first)
+    is_header_itself = usual_names(first) and first.filled == second.filled and all_words(first)
     if is_header_itself or names <= usual_names(first):
         return False
     return (
@@ -134,7 +147,7 @@ def _refuse_ambiguous_header(header: Row, below: list[Row], unit: str) -> None:
     else:
         # Merged cells above the real header leave several columns without a name.
         names_more = first.filled >= header.filled + 2 and first.extent <= len(header.cells)
-        is_ambiguous = names_more and _all_words(first)
+        is_ambiguous = names_more and all_words(first)
         fix = "name each of its columns"
     if is_ambiguous:
         raise UserError(
@@ -149,10 +162,15 @@ def _is_plainly_header(header: Row, below: list[Row]) -> bool:
     columns = [(header.at(at), [row.at(at) for row in below]) for at in range(len(header.cells))]
     if any(name and name in values for name, values in columns):
         return any(same_names(row, header.cells) for row in below)
-    return 2 * usual_names(header) >= header.filled or all(
-        not name or (name.islower() and (len(name) == 1 or not any(map(str.islower, values))))
+    unlike_values = [
+        name.islower() and (len(name) == 1 or not any(map(str.islower, values)))
         for name, values in columns
-    )
+        if name
+    ]
+    # Data has words such as "Email" too, so one or two usual names among others count only in lower case.
+    is_lower_case = any(unlike_values) and "".join(header.cells).islower()
+    usual = usual_names(header)
+    return all(unlike_values) or usual >= header.filled / (2 if is_lower_case or usual > 2 else 1)
 
 
 def same_names(row: Row, names: Sequence[str]) -> bool:

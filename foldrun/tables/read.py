@@ -97,6 +97,8 @@ def _records(grid: Grid, columns: Sequence[str], notes: Notes) -> Iterator[dict[
     unnamed = {column for column, name in enumerate(header) if not name.strip()}
     used = {at for row in below() for at in unnamed if row.at(at)} if unnamed else set()
     names = column_names(header, used)
+    if hidden := [name for column, name in names.items() if column in grid.hidden_columns]:
+        notes.add(f"read the hidden {'column' if len(hidden) == 1 else 'columns'} {', '.join(hidden)} too")
     for row in DataRows(below, header, notes):
         # A hidden row is an error: the filter may select the wanted rows or be left on by mistake, and a
         # wrong guess either way does harm.
@@ -111,8 +113,10 @@ def _records(grid: Grid, columns: Sequence[str], notes: Notes) -> Iterator[dict[
             if grid.delimiter:
                 hint = f"put quotes around a value that holds {grid.delimiter!r}, or {hint}"
             raise UserError(f"{grid.unit} {row.line} has {row.extent} values, but {names_in} {width}", hint)
-        cells = row.cells + [""] * (width - len(row.cells))
-        yield {name: _tidy(cells[column]) for column, name in names.items()}
+        cells = row.cells if len(row.cells) >= width else row.cells + [""] * (width - len(row.cells))
+        is_plain = (text := "".join(cells)).isascii() and "\n" not in text
+        tidy: Callable[[str], str] = str.strip if is_plain else _tidy  # the same result, sooner
+        yield {name: tidy(cells[column]) for column, name in names.items()}
 
 
 def _above_data(top: list[Row], columns: Sequence[str], notes: Notes) -> int:

@@ -17,6 +17,7 @@ from foldrun.diagnostics import UserError
 from foldrun.tables.cells import Grid, Notes, rows_of
 
 MOST_UNPACKED = 250_000_000  # bytes
+_LAST_COLUMN = 16_384
 MOST_CELLS = 10_000_000  # in the rectangle that the values span, since calamine allocates all of it
 _AS_CSV = "save the sheet as CSV"
 _PERCENT_FORMATS = {"9": "0%", "10": "0.00%"}  # built in, so a workbook does not list them
@@ -44,18 +45,21 @@ def sheet_grid(file: Path, wanted: str | None, notes: Notes) -> Grid:
             sheet = book.get_sheet_by_name(name, load_merged_cells=True)
     except (*_DAMAGED, RuntimeError) as error:
         raise UserError(f"it is not a readable .xlsx workbook: {error}", "save it again as .xlsx") from None
-    grid = Grid(lambda: rows_of(_cells(sheet, scan)), unit="row", hidden=scan.hidden)
+    left = sheet.start[1] if sheet.start else 0
+    columns = {column - left - 1 for column in scan.hidden_columns}
+    grid = Grid(lambda: rows_of(_cells(sheet, scan)), "row", hidden=scan.hidden, hidden_columns=columns)
     notes.unit = grid.unit
     return grid
 
 
 class _SheetScan:
-    """What calamine does not tell of a sheet: its size before it is loaded, its formats and hidden rows."""
+    """What calamine does not tell of a sheet: its size before it is loaded, its formats, what is hidden."""
 
     def __init__(self, archive: ZipFile, part: str, formats: dict[str, str]) -> None:
         self.rows = self.columns = self._row = self._column = 0
         self.uncalculated = ""
         self.hidden: set[int] = set()
+        self.hidden_columns: set[int] = set()  # counted from 1
         self.formats: dict[int, dict[int, str]] = {}  # number formats by column and row, counted from 1
         self._styles = formats
         self._cell: dict[str, str] = {}  # the attributes of the cell that is being read
@@ -89,6 +93,9 @@ class _SheetScan:
             self._lacks_result = (self._lacks_result or tag == "f") and not is_text
             if code := self._styles.get(self._cell.get("s", "")):
                 self.formats.setdefault(self._column, {})[self._row] = code
+        elif tag == "col" and (attributes.get("hidden") in ("1", "true") or attributes.get("width") == "0"):
+            first, last = max(int(attributes["min"]), 1), min(int(attributes["max"]), _LAST_COLUMN)
+            self.hidden_columns.update(range(first, last + 1))
         elif tag == "extLst":
             # This section's formulas belong to validation rules. Treating them as text keeps them from being
             # reported as uncalculated.

@@ -48,6 +48,8 @@ def test_a_table_as_people_save_it(tmp_path, saved):
     ("saved", "expected"),
     [
         ("a,b\n", []),
+        ("Denied claims\n", []),
+        ("error\n", []),
         ("firm\nAcme, Inc\nZenith\nx; y\n", [{"firm": "Acme, Inc"}, {"firm": "Zenith"}, {"firm": "x; y"}]),
         ("title\nA | B\nC | D\n", [{"title": "A | B"}, {"title": "C | D"}]),
         ("price\n1,5\n2,5\n", [{"price": "1,5"}, {"price": "2,5"}]),
@@ -78,6 +80,12 @@ def test_odd_shapes(tmp_path, saved, expected):
         (b"\xd0\xcf\x11\xe0\x00", "an .xls workbook, or has a password"),
         ("name,city\nAnn\0,Oslo\n", "line 2 is not text"),
         ("", "it is empty"),
+        ("Access denied\n", "an error message, not a table: Access denied"),
+        ("404: Not Found", "an error message"),
+        ("Session expired, please sign in\n", "an error message"),
+        ("id,name,body\n1,Al,x\n2,Bo,y\n\nagent,open,closed\nZed,3,4\nYan,1,2\n", "another table .* line 5"),
+        ("id,name,body\n1,Al,crash\nid,body,name\n2,hi,Bo\n", "line 3 .* in another order"),
+        ("name,city\nAl,Ulm\nCITY,NAME\nGraz,Bo\n", "line 3 .* in another order"),
         ("<!DOCTYPE html>\n<p>Sign in</p>", "a web page"),
         (" \n,,\n", "it is empty"),
         ("Acme,10\nQuill,20\n", "no header: line 1 holds the value '10'.*columns:"),
@@ -138,6 +146,10 @@ def test_a_row_that_is_no_data_is_left_out_and_named(tmp_path, saved, note):
         ("Leads\nname\nAnn\n", 2, "kept line 2"),
         ("name,town,staff\nAnn,Graz,1\nSouth,,\nBo,Rome,2\nCy,Rome,2\n", 4, "kept line 3 (South)"),
         ("Acme\nQuill\n", 1, "took line 1 (Acme) as the header"),
+        ("company,amount\nAcme,10\nQuill,20\nTotal,99\n", 3, "kept line 4 (Total, 99)"),
+        ("subject,body\nLogin,broken\nGenerated on export is wrong,\n", 2, "kept line 3"),
+        ("subject,body\nLogin,broken\nPage 12 does not load,\n", 2, "kept line 3"),
+        ("name,body,tag\nAl,crash\non start,high\nBo,hi,low\n", 3, "may be one row with the next"),
     ],
 )
 def test_a_row_in_doubt_is_named(tmp_path, saved, count, note):
@@ -157,6 +169,20 @@ def test_a_row_in_doubt_is_named(tmp_path, saved, count, note):
 def test_plain_data_draws_no_note(tmp_path, saved):
     values, notes = values_and_notes(tmp_path, saved)
     assert (len(values), notes) == (2, "")
+
+
+def test_rows_saved_without_their_empty_last_cells_are_read_and_named(tmp_path):
+    values, notes = values_and_notes(tmp_path, "id,name,note\n1,Al\n2,Bo,hi\n3,Cy\n4,Di,yo\n")
+    assert values == [["1", "Al", ""], ["2", "Bo", "hi"], ["3", "Cy", ""], ["4", "Di", "yo"]]
+    assert "fewer values than columns on line 2 (1, Al), line 4 (3, Cy)" in notes
+
+
+@pytest.mark.parametrize(
+    "rest", ["B,(4)\nTotal,6", "B,20\nAverage,15", "B,20\nTotal,2", 'B,"1,200.40"\nTotal,"1,210"']
+)
+def test_a_total_that_the_numbers_bear_out_is_left_out(tmp_path, rest):
+    values, notes = values_and_notes(tmp_path, f"company,amount\nA,10\n{rest}\n")
+    assert len(values) == 2 and "left out line 4" in notes
 
 
 @pytest.mark.parametrize("saved", ["Acme;10\nQuill;20\n", "Firm,10k\nAcme,10\nQuill,20\n"])
@@ -279,7 +305,14 @@ def test_no_row_is_dropped_in_silence(tmp_path_factory, lines):
         ("name\n" + "".join(f"SOURCE-{n}\n" for n in range(40)), None),
         ("Vorname;Nachname;Ort\nAnn;Meier;Ulm\nBo;Roth;Kiel\n", None),
         ('name,address\nAnn,"1 High St\nLeeds, UK"\nBo,Hull\n', None),
-        ("name,email\nAnn,a@example.com\n\nproduct,price\nPen,2\n", "the header of another table"),
+        ("name,city\nAnn,Oslo\n\nagent,shift\nZed,Late\n", "line 4 (agent, shift) as data, though it"),
+        ("name,staff\nAnn,1\nBo,2\n\nCy,3\nDi,4\n", None),
+        ("name,staff\nAnn,1\n\nBo,pending\nCy,3\n", "the header of another table"),
+        ("id,name,body\n1,Al,crash\nid,name,town\n2,Bo,Ulm\n", "the header of another table"),
+        ("id,name,body\n1,Al,crash\n2,B", "line 3 (2, B) as data, though it may be cut off"),
+        ("id,name,body,\n1,Al,crash\n2,Bo,hi\n", None),
+        ("Email,Password\nLogin,Cannot log in\nBilling,Charged twice\n", "took line 1"),
+        ("name,prio\nAl,high\nBo,low\n", None),
         ('name,size\nEd,4\nAnn,"5\nBo,6\nCy,7"\nDi,8\n', "a stray quote"),
     ],
 )

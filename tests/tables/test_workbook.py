@@ -72,6 +72,15 @@ def test_titles_totals_and_merged_cells(book):
     assert all(part in notes for part in ("left out row 3", "left out row 8 (Total, 3)"))
 
 
+def test_hidden_columns_are_read_and_named(book):
+    sheet = sheet_of(book, "S", [None, "town", "cost", "margin", "staff"], [None, "Graz", 1, 2, 3])
+    sheet.set_column("C:D", None, None, {"hidden": True})
+    sheet.set_column("G:XFD", None, None, {"hidden": True})
+    rows, notes = read(book)
+    assert rows == [{"town": "Graz", "cost": "1", "margin": "2", "staff": "3"}]
+    assert notes == "t.xlsx: read the hidden columns cost, margin too"
+
+
 def test_a_hidden_data_row_is_refused(book):
     sheet = sheet_of(book, "S", ["town", "staff"], ["Graz", 1], ["Linz", 2])
     sheet.set_row(2, None, None, {"hidden": True})
