@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from foldrun.catalog.key_files import KEY_FILES, KEY_FOLDERS
+from foldrun.catalog.key_files import KEY_FILES, KEY_FOLDERS, KEY_PATHS
 from foldrun.messages import Json
 from foldrun.runners.base import WRITE_TOOLS, CliCall, CommandLine, GrantedServer, Runner
 from foldrun.runners.output import (
@@ -105,7 +105,8 @@ def _permissions(call: CliCall) -> dict[str, list[str]]:
             # `cwd` holds only links. A path through one must be allowed both as written and as resolved.
             allow.append(f"Edit({_pattern(call.cwd)}/*/**)")
     hidden = [_pattern(path) for top in call.hidden for path in _all_but(top, granted, call)]
-    hidden += [f"{_pattern(folder)}/**/{name}" for folder in granted for name in (*KEY_FILES, *KEY_FOLDERS)]
+    keys = (*KEY_FILES, *KEY_PATHS, *KEY_FOLDERS)
+    hidden += [f"{_pattern(folder)}/**/{name}" for folder in granted for name in keys]
     # Every run's scratch/ folder holds secrets. This pattern hides them all, even for runs that start after
     # the hidden paths above were listed.
     hidden.append(f"{_pattern(call.scratch.parent.parent.parent)}/*/{call.scratch.parent.name}")

@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from foldrun.catalog.key_files import KEY_FILES, KEY_FOLDERS
+from foldrun.catalog.key_files import KEY_FILES, KEY_FOLDERS, KEY_PATHS
 from foldrun.diagnostics import UserError
 from foldrun.messages import Json, Usage
 from foldrun.runners.base import READ_TOOLS, WRITE_TOOLS, CliCall, CommandLine, GrantedServer, Runner
@@ -143,7 +143,7 @@ def _folders(call: CliCall) -> dict[str, Json]:
                 beside = (entry for entry in call.entries(parent) if not hidden.is_relative_to(entry))
                 rules = dict.fromkeys(beside, "read") | rules
     tops = [folder for folder in granted if not any(parent in granted for parent in folder.parents)]
-    keys = (*KEY_FILES, *(f"{folder}/*" for folder in KEY_FOLDERS))
+    keys = (*KEY_FILES, *KEY_PATHS, *(f"{folder}/*" for folder in KEY_FOLDERS))
     return {
         ":minimal": "read",
         **{str(path): access for path, access in rules.items()},

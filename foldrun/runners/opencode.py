@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
-from foldrun.catalog.key_files import KEY_FILES, KEY_FOLDERS
+from foldrun.catalog.key_files import KEY_FILES, KEY_FOLDERS, KEY_PATHS
 from foldrun.messages import Json
 from foldrun.runners.base import (
     PROVIDER_VARIABLES,
@@ -82,7 +82,7 @@ def _permissions(call: CliCall) -> dict[str, Json]:
         rules |= {_tool_name(server, tool): "deny" for tool in server.denied}
     rules |= {PERMISSIONS[tool]: "allow" for tool in call.tools if tool in PERMISSIONS}
     if "read" in rules:
-        rules["read"] = {"*": "allow", **{f"*{name}": "deny" for name in KEY_FILES}}
+        rules["read"] = {"*": "allow", **{f"*{name}": "deny" for name in (*KEY_FILES, *KEY_PATHS)}}
         rules["read"] |= {f"*{folder}/*": "deny" for folder in KEY_FOLDERS}
     folders = {f"{folder}/*": "allow" for folder in call.granted_folders}
     return rules | {"external_directory": {"*": "deny", **folders}}

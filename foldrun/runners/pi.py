@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from foldrun.catalog.key_files import KEY_FILES, KEY_FOLDERS, TEMPLATES
+from foldrun.catalog.key_files import KEY_FILES, KEY_FOLDERS, KEY_PATHS, TEMPLATES
 from foldrun.messages import Json
 from foldrun.runners.base import (
     PROVIDER_VARIABLES,
@@ -45,6 +45,7 @@ function access(path) {
   const isNamed = (pattern, name) => new RegExp(pattern, "i").test(name);
   const isSecret =
     (isNamed(GIVEN.keyFiles, basename(path)) && !isNamed(GIVEN.templates, basename(path))) ||
+    isNamed(GIVEN.keyPaths, path.split(sep).slice(-2).join("/")) ||
     path.split(sep).some((name) => isNamed(GIVEN.keyFolders, name));
   const steersGit = /[\\/]\.git([\\/]|$)/i.test(path);
   return Math.min(under(String), under((text) => text.toLowerCase()), isSecret ? 0 : steersGit ? 1 : 2);
@@ -109,7 +110,8 @@ def _extension(call: CliCall) -> str:
         "rules": rules,
         "servers": {server.name: _server(server) for server in call.servers},
     }
-    for key, globs in (("keyFiles", KEY_FILES), ("keyFolders", KEY_FOLDERS), ("templates", TEMPLATES)):
+    lists = {"keyFiles": KEY_FILES, "keyPaths": KEY_PATHS, "keyFolders": KEY_FOLDERS, "templates": TEMPLATES}
+    for key, globs in lists.items():
         given[key] = "|".join("^" + glob.replace(".", r"\.").replace("*", ".*") + "$" for glob in globs)
     return f"const GIVEN = {json.dumps(given)};{EXTENSION}"
 

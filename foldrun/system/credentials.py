@@ -9,18 +9,19 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
-from foldrun.catalog.key_files import KEY_FILES, KEY_FOLDERS, POSSIBLE_KEYS, TEMPLATES
+from foldrun.catalog.key_files import KEY_FILES, KEY_FOLDERS, KEY_PATHS, POSSIBLE_KEYS, TEMPLATES, TOKEN_FILES
 from foldrun.patterns import lazy_pattern
 
 _SECRET_NAME = lazy_pattern(
-    r"(SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?)(_|\d*$)|(KEY|TOKEN|COOKIE)\d*$|_(KEY|TOKEN)_"
-    r"|(^|_)(PASS|PW|PAT|PIN|(PIN|PASS)_?CODE|AUTH|SALT)$|_PWD$"
+    r"(SECRET|PASSWOR[DT]|PASSWD|PASSPHRASE|CREDENTIALS?|CREDS|KENNWORT|WACHTWOORD|MOT_?DE_?PASSE"
+    r"|CONTRASE[NÑ]A)(_|\d*$)|(KEY|TOKEN|COOKIE)\d*$|_(KEY|TOKEN)_"
+    r"|(^|_)(PASS|PW|PAT|PIN|(PIN|PASS)_?CODE|AUTH|SALT|CRED|SECRETS|SENHA|MDP|HASLO|PAROL)$|_PWD$"
 )
 # A variable whose name ends in one of these words holds a setting and not a secret, such as TOKEN_FILE or
-# SHEET_ID.
+# SHEET_ID. A session's id is an exception, since it signs its holder in.
 _SETTING_NAME = lazy_pattern(
-    r"(^|_)(ID|NAME|MODEL|PATH|DIR|FILE|HOST|EMAIL|REGION|BUCKET|VERSION|SHA|COMMIT|BASE_URL|ENDPOINT"
-    r"|TYPE|HEADER|PREFIX|LIMIT|TTL|COUNT|BUDGET|SIZE|LENGTH|DAYS|SECONDS"
+    r"(^|_)((?<!SESSION_)ID|NAME|MODEL|PATH|DIR|FILE|HOST|EMAIL|REGION|BUCKET|VERSION|SHA|COMMIT|BASE_URL"
+    r"|ENDPOINT|TYPE|HEADER|PREFIX|LIMIT|TTL|COUNT|BUDGET|SIZE|LENGTH|DAYS|SECONDS"
     r"|FIELD|COLUMN|(PROJECT|SORT|PRIMARY|PARTITION|CACHE|PUBLIC)_KEY)$"
 )
 _ORDINARY = lazy_pattern(
@@ -28,6 +29,12 @@ _ORDINARY = lazy_pattern(
     r"|postgres|ollama",
     re.IGNORECASE,
 )
+# A vendor's prefix marks a key, whatever its variable is called and however plain the rest looks.
+_PREFIXED_KEY = lazy_pattern(
+    r"(?:[sr]k_(?:live|test)_|whsec_|gh[opsu]_|github_pat_|glpat-|xox[abps]-)[\w-]{8,}"
+    r"|(?:sk-(?:[a-z]+-)?|gsk_|hf_)[A-Za-z\d]{16}[\w-]*"
+)
+_TOKEN_FIELD = rb'(?i)"(?:(?:access|refresh|id)_?)?token"\s*:\s*"[^"]'
 _LOGIN = lazy_pattern(r"(?:^|://)([^\s/:@]*):([^\s/]+)@")
 # A named part of a URL, of a connection string or of a JSON object.
 _PARAMETER = lazy_pattern(
@@ -42,6 +49,7 @@ _ASSIGNMENT = lazy_pattern(
 _BARE_PASSWORD = lazy_pattern(
     r"(?:(?<!\S)password[ \t]+(?![=:])|^[^\s:#]+:[\d*]+:[^\s:]+:[^\s:]+:)(\S+)", re.M
 )
+_POSSIBLE_NAMES = (*KEY_FILES, *KEY_FOLDERS, *POSSIBLE_KEYS, *map(os.path.basename, KEY_PATHS))
 _MOST_KEY_BYTES = 2**16
 _GIT_CREDENTIAL = lazy_pattern(
     r"https?://(?P<login>[^\s/\"]+)@|^\s*(?:extraheader|\w*(?:token|pass|password))\s*=(?P<value>.*)"
@@ -57,7 +65,7 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 def may_be_key(name: str) -> bool:
     """A quick test of a file's or folder's name. For a file that passes it, `is_key_file` decides."""
-    return bool(_any_of(*KEY_FILES, *KEY_FOLDERS, *POSSIBLE_KEYS).match(name))
+    return bool(_any_of(*_POSSIBLE_NAMES).match(name))
 
 
 def may_be_key_path(path: str) -> bool:
@@ -65,14 +73,18 @@ def may_be_key_path(path: str) -> bool:
 
 
 def has_key_name(path: str) -> bool:
-    """Whether KEY_FILES or KEY_FOLDERS matches the path, as they do a template such as .env.example."""
+    """Whether the lists of names match the path, as they do a template such as .env.example."""
     *folders, name = path.split("/")
+    if "/".join([*folders[-1:], name]) in KEY_PATHS:
+        return True
     return bool(_any_of(*KEY_FILES).match(name)) or any(folder in KEY_FOLDERS for folder in folders)
 
 
 def is_key_file(file: Path, content: bytes | None = None) -> bool:
     """The name decides, or else the content, which is read from the disk unless it is given."""
     if any(part.casefold() in KEY_FOLDERS for part in file.parts):
+        return True
+    if "/".join(file.parts[-2:]).casefold() in KEY_PATHS:
         return True
     if _any_of(*KEY_FILES).match(file.name):
         return not _any_of(*TEMPLATES).match(file.name)
@@ -81,6 +93,8 @@ def is_key_file(file: Path, content: bytes | None = None) -> bool:
     if content is None and os.path.isfile(file):
         with suppress(OSError), file.open("rb") as opened:
             content = opened.read(2**15)
+    if _any_of(*TOKEN_FILES).match(file.name) and re.search(_TOKEN_FIELD, content or b""):
+        return True
     return bool(re.search(rb"-----BEGIN [A-Z ]*PRIVATE KEY", content or b""))
 
 
@@ -104,6 +118,8 @@ def passwords_in(url: str) -> Iterator[str]:
 def secrets_in(name: str, value: str) -> Iterator[str]:
     """The parts of a variable's value that are secret, going by its name and by how the value looks."""
     yield from passwords_in(value)
+    if _PREFIXED_KEY.fullmatch(value):
+        yield value
     for key, *spellings in _PARAMETER.findall(value):
         if (is_secret_name(key) or key.upper() == "PWD") and not is_ordinary(part := "".join(spellings)):
             yield part

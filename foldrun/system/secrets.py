@@ -174,6 +174,17 @@ class Secrets:
         self._protect_undeclared()
         return mask(text, self._long_patterns)
 
+    def variables_in(self, text: str) -> list[str]:
+        """The names of the variables whose secrets `mask` finds in the text."""
+        self._protect_undeclared()
+        names = {
+            name
+            for name, value in (*self._dotenv_lines(), *os.environ.items())
+            for secret in self._protected & {value.strip(), *credentials.secrets_in(name, value)}
+            if mask(text, patterns_of(secret)) != text
+        }
+        return sorted(names)
+
     def contains_mask(self, text: str) -> bool:
         """Whether saving `text` would put a mask where a secret's value was."""
         self._protect_undeclared()
@@ -211,8 +222,8 @@ class Secrets:
         if self._has_searched:
             return
         found: list[str] = []
-        for name, value in self._dotenv.items():
-            found += credentials.secrets_in(name, value or "")
+        for name, value in self._dotenv_lines():
+            found += credentials.secrets_in(name, value)
         for name, value in os.environ.items():
             if name.upper().endswith("_PROXY"):
                 found += credentials.passwords_in(value)
@@ -223,6 +234,15 @@ class Secrets:
         self.protect_git_config(self._root / ".git/config")
         self.protect_key_files(self._root)
         self._has_searched = True
+
+    def _dotenv_lines(self) -> Iterator[tuple[str, str]]:
+        """Every value in .env. One that is commented out, or set again further down, may still be valid."""
+        yield from ((name, value) for name, value in self._dotenv.items() if value)
+        if text := dotenv_text(self._root):
+            from dotenv.parser import parse_stream
+
+            for line in re.findall(r"^[# \t]*+((?:export )?\w++ *=.*)", text, re.M):
+                yield from ((b.key, b.value) for b in parse_stream(StringIO(line)) if b.key and b.value)
 
     @cached_property
     def _dotenv(self) -> dict[str, str | None]:

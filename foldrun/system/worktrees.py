@@ -17,7 +17,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from foldrun.catalog.key_files import KEY_FILES, KEY_FOLDERS
+from foldrun.catalog.key_files import KEY_FILES, KEY_FOLDERS, KEY_PATHS
 from foldrun.diagnostics import UserError
 from foldrun.system import files
 from foldrun.system.credentials import split_git_config
@@ -224,7 +224,8 @@ def _snapshot(folder: Path, repository: Path) -> None:
     """Make a repository whose one commit holds the folder as it is, without keys or runs."""
     _git_or_fail(repository, "init", "--quiet", "--bare", "--template=")
     there: tuple[str | Path, ...] = ("--git-dir", repository, "--work-tree", folder)
-    files.write_text(repository / "info/exclude", "\n".join([".foldrun", *KEY_FILES, *KEY_FOLDERS, ""]))
+    keys = (*KEY_FILES, *KEY_FOLDERS, *(f"**/{path}" for path in KEY_PATHS))
+    files.write_text(repository / "info/exclude", "\n".join([".foldrun", *keys, ""]))
     _git_or_fail(folder, *there, "add", "--all")
     settings = ("user.name=foldrun", "user.email=", "commit.gpgSign=false")
     _git_or_fail(folder, *there, "commit", "--quiet", "--allow-empty", "-m", "Snapshot", settings=settings)

@@ -18,6 +18,10 @@ KEYS = [
     "id_work",
     "tls.pem",
     "deploy_key",
+    ".env copy",
+    "#.env#",
+    ".streamlit/secrets.toml",
+    ".docker/config.json",
 ]
 
 
@@ -29,6 +33,13 @@ KEYS = [
         ("DSN=\"host=db password='two words'\"", "two words"),
         ("ODBC=Server=db;Uid=app;Pwd={Win;ter27};", "Win;ter27"),
         ('LOGIN={"user": "app", "password": "Winter27"}', "Winter27"),
+        ("CREDS=Vole-dell-14", "Vole-dell-14"),
+        ("DB_PASSWORT=Igel-wald-77", "Igel-wald-77"),
+        (f"SESSION_ID={'9f8a' * 8}", "9f8a" * 8),
+        ("STRIPE=sk_live_" + "abcdefghijklmnop", "sk_live_" + "abcdefghijklmnop"),
+        ("# OLD_TOKEN=Weasel-crag-66  # until May", "Weasel-crag-66"),
+        ("#export DB_PASSWORD='two words'", "two words"),
+        ("API_KEY=the-first\nAPI_KEY=the-second", "the-first"),
         ("PIN_CODE=998123", "998123"),
         ("apikey='open sesame'", "open sesame"),
         (f"CRM={SECRET}", SECRET),
@@ -49,6 +60,7 @@ def test_ordinary_values_are_not_masked(tmp_path):
         "STAGE=production\nLLM=claude-haiku-4-5-20251001\nSITE=https://example.com/v1\nSORT_KEY=amount\n"
         f"SHEET_ID={SECRET}\nPOSTGRES_PASSWORD=postgres\nTOKEN_FILE=/etc/token\nFIRM='Acme Corporation'\n"
         "KEY_ACCOUNTS=Acme\nMAX_TOKEN_COUNT=5000\n"
+        "SESSION_ID=morning\n# API key: create one first\n# VERBOSE=always\nLOCALE=sk-SK\nCREDS_FILE=a.json\n"
     )
     put(tmp_path, ".env", text)
     assert Secrets(tmp_path).mask(text) == text
@@ -66,22 +78,24 @@ def test_an_unused_key_and_a_proxys_password_are_masked(tmp_path, monkeypatch, n
 def keys(project):
     for name in KEYS:
         project.write(name, PRIVATE_KEY)
-    for name in (".env.example", "ca.pem", "id_work.pub"):
+    project.write("state/token.json", f'{{"refresh_token":\n"{SECRET}"}}')
+    for name in (".env.example", "ca.pem", "id_work.pub", ".docker/Dockerfile", "config.json", "token.json"):
         project.write(name, "dummy, public\n")
 
 
 def test_the_file_tools_do_not_reach_key_files(project, model, keys):
     project.agent("writer", "tools: [read]")
-    reads = [call("Read", file_path=f"workspace/{name}") for name in KEYS]
+    reads = [call("Read", file_path=f"workspace/{name}") for name in (*KEYS, "state/token.json")]
     model.on("writer", *reads, call("Grep", pattern="dummy", path="workspace", output_mode="content"), "done")
     project.run("1. [[writer]]\n")
     assert SECRET not in model.requests[-1].conversation
-    assert model.requests[-1].conversation.count("dummy, public") == 3
+    assert model.requests[-1].conversation.count("dummy, public") == 6
 
 
 @needs_sandbox
 def test_a_confined_command_does_not_reach_key_files(project, keys):
-    assert sh(step_env_in(project.root), f"grep -rh ^dummy {project.root}").stdout == "dummy, public\n" * 3
+    found = sh(step_env_in(project.root), f"grep -rhE '^\"?dummy' {project.root}").stdout
+    assert found == "dummy, public\n" * 6
 
 
 def test_a_recordings_outputs_are_masked(project):
