@@ -35,6 +35,47 @@ def test_an_empty_table_fails_and_a_resume_reads_it_again(project, model):
     assert items(project.drive("resume", "last")) == [{"name": "Acme"}]
 
 
+def test_a_table_with_no_rows_does_not_lose_the_one_saved_before(project):
+    flow(project, "storage/t.csv", "save: outputs/o.csv")
+    project.write("storage/t.csv", "name\nAcme\n")
+    project.drive("run", "main")
+    saved = project.read("outputs/o.csv")
+    project.write("storage/t.csv", "name\n")
+    [note] = project.drive("run", "main").record["notes"]
+    assert "Acme" in saved and "Acme" not in project.read("outputs/o.csv")
+    assert project.read(note.rpartition(" is at ")[2]) == saved
+    assert project.drive("run", "main").record["notes"] == []
+
+
+@pytest.mark.parametrize("use", ["   save: outputs/o.csv\n", "2. [[tool:send]]\n", "2. [[writer]]\n"])
+def test_a_row_that_masking_alters_is_not_saved_or_acted_on(project, model, use):
+    project.write(".env", "DB_PASSWORD=support\nADMIN_PASSWORD=12345\nOTHER_KEY=unrelated\n")
+    project.write("storage/t.csv", "id,to\n1,ann@example.com\n12345,support@example.com\n")
+    project.script("send", "print('sent')")
+    project.agent("writer", "tools: [send]")
+    flow(project)
+    ran = project.run(project.read("flows/main.md") + use, code=1)
+    assert "row 2 holds the secret in ADMIN_PASSWORD and DB_PASSWORD" in ran.record["error"]
+    assert "support" not in str(ran) and not model.requests
+
+
+def test_a_row_that_only_a_model_reads_is_masked_and_named(project):
+    project.write(".env", "ADMIN_PASSWORD=12345\n")
+    project.write("storage/t.jsonl", '{"id": 12345, "n": 2}\n')
+    flow(project, "storage/t.jsonl")
+    ran = project.drive("run", "main")
+    assert items(ran) == [{"id": "[masked secret]", "n": 2}]
+    assert "row 1 holds the secret in ADMIN_PASSWORD" in ran.record["notes"][0]
+
+
+def test_a_scripts_item_that_masking_altered_is_not_acted_on(project):
+    project.write(".env", "DB_PASSWORD=support\n")
+    project.script("fetch", "print('ann@example.com\\nsupport@example.com')")
+    project.script("send", "print('sent')")
+    ran = project.run("1. [[tool:fetch]]\n2. [[tool:send]]\n   each: lines\n", code=1)
+    assert "tool:fetch: item 2 holds a secret" in ran.record["error"]
+
+
 def test_columns_and_encoding(project):
     (project.root / "storage").mkdir(exist_ok=True)
     (project.root / "storage/t.csv").write_bytes("华为技术,5\n".encode("gbk"))

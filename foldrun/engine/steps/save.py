@@ -41,6 +41,9 @@ async def save_items(run: Run, job: Job) -> Failed | None:
             _keep_earlier_table(run, job, save.path)
             with _replacing(run, save.path) as draft:
                 write_table(draft, rows.columns, rows)
+                # The source may be empty only because a download failed.
+                if next(iter(rows), None) is None and _differs(run.folder.root / save.path, draft):
+                    _keep_table(run, save.path, "no rows, since there were no items")
         except JournalError:
             raise
         except (UserError, OSError) as error:
@@ -111,11 +114,15 @@ def _keep_earlier_table(run: Run, job: Job, path: str) -> None:
         _keep_table(run, path)
 
 
-def _keep_table(run: Run, path: str) -> None:
-    """No later run makes the rows of finished items again, so the table that holds them is kept."""
+def _differs(file: Path, draft: Path) -> bool:
+    return file.is_file() and files.file_digest(file) != files.file_digest(draft)
+
+
+def _keep_table(run: Run, path: str, gets: str = "only the rows of this run's new items") -> None:
+    """Keeps a table whose rows no later run may make again."""
     if not run.spec.test and (file := run.folder.root / path).is_file() and not file.is_symlink():
         kept = keep_version(file, run.folder).relative_to(run.folder.root)
-        run.warn(f"save: {path} gets only the rows of this run's new items; the table before it is at {kept}")
+        run.warn(f"save: {path} gets {gets}; the table before it is at {kept}")
 
 
 @contextmanager
