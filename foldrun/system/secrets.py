@@ -185,6 +185,12 @@ class Secrets:
         }
         return sorted(names)
 
+    def may_match_by_chance(self, text: str) -> bool:
+        """Whether a mask in the text may stand for a word or number that only happens to equal a secret."""
+        self._protect_undeclared()
+        plain = (s for s in self._protected if len(s) < 2 * SHORT and (s.isalpha() or s.isdigit()))
+        return any(MASK in text or mask(text, patterns_of(secret)) != text for secret in plain)
+
     def contains_mask(self, text: str) -> bool:
         """Whether saving `text` would put a mask where a secret's value was."""
         self._protect_undeclared()

@@ -24,7 +24,8 @@ _IS_TOTAL = re.compile(rf"(?:{_TOTAL}) ?[:：]?", re.I)
 _ONLY_A_TOTAL = re.compile(r"sub|grand|zwischen|小|소", re.I)  # labels that no firm or product has
 _SAYS_TOTAL = re.compile(rf"(?:{_TOTAL})(?!\w).{{0,40}}|.{{0,40}} (?:sub)?total:?", re.I)
 _FOOTER = re.compile(
-    r"(?:(?:report )?(?:generated|exported|printed|created|downloaded)(?: (?:on|at)\b.*\d| by\b| from\b|:| \d)"
+    r"(?:(?:report )?(?:generated|exported|printed|created|downloaded)"
+    r"(?: (?:on|at)\b.*\d| by\b| from\b|:| \d)"
     r"|(?:source|notes?):|page \d++(?! (?!of )[a-z])|\(?\d+ (?:rows?|records?)\b|end of (?:report|file|list)"
     r"|©|copyright )",
     re.I,

@@ -76,6 +76,12 @@ def step(found, tmp_path):
         ("misnamed-file", "AGENTS.md.txt", LOCAL),
         ("misspelt-key", "AGENTS.md", LOCAL.replace("provider", "provder")),
         ("misspelt-key", MAIN, front("buget: 1", STEP)),
+        ("misspelt-key", MAIN, front("budget_usd: 1", STEP)),
+        ("misspelt-key", MAIN, front("max_cost: $0.50", STEP)),
+        ("misspelt-key", MAIN, front("require_approval: true", STEP)),
+        ("misspelt-key", "AGENTS.md", front("provider:\nbase_url: http://localhost:8000/v1")),
+        ("misspelt-option", MAIN, f"{STEP}   stop-if spam\n"),
+        ("misspelt-option", MAIN, f"{STEP}   when BUG\n"),
         ("misplaced-key", MAIN, front("provider: ollama", STEP)),
         ("misplaced-key", MAIN, f"{STEP}   provider: ollama\n"),
         ("unenforced-key", AGENT, front("permissionMode: plan")),
@@ -93,6 +99,15 @@ def test_a_slip_refuses_a_new_run_but_not_one_that_has_begun(found, tmp_path, ru
         checked_plan(tmp_path, "main")
     plan, _ = load_plan(tmp_path, "flow:main", sources={AGENT: "Works.\n", MAIN: STEP, path: text})
     assert [step.name for group in plan.flow.groups for step in group.steps] == ["a"]
+
+
+def test_a_teams_own_field_is_no_slip(found):
+    fields = "budget_owner: Ann\napproval_date: 2026-03-01\nthinking_budget: 1024\ncost: 3"
+    assert found({MAIN: front(fields, STEP)}) == ["note unknown-key"] * 4
+
+
+def test_an_option_with_a_no_break_hyphen_is_the_option(step):
+    assert step({MAIN: f"{STEP}   stop\u2011if: SPAM\n"}).stop_if == "SPAM"
 
 
 def test_a_schema_file_in_a_pipeline_is_held_to_the_rule(found):
@@ -158,7 +173,7 @@ def test_what_is_no_slip_passes(found, path, text):
     "test",
     [
         *("score > 7", "score>=7", 'status == "ok"', "score is above 7", "rows of storage/x.csv"),
-        *("bug, crash", "退款、投诉", "SPAM  # junk mail"),
+        *("bug, crash", "退款、投诉", "SPAM  # junk mail", "[SPAM, ABUSE]"),
         *("BUG or CRASH", "BUG, CRASH", "not SPAM", "contains: BUG", "outputs/a.md exists", "$.ok"),
     ],
 )

@@ -68,6 +68,15 @@ def test_a_row_that_only_a_model_reads_is_masked_and_named(project):
     assert "row 1 holds the secret in ADMIN_PASSWORD" in ran.record["notes"][0]
 
 
+def test_a_real_key_in_a_row_is_masked_and_the_run_goes_on(project):
+    project.write(".env", "SHOP_KEY=k8Jq2mZ7pL4xW9vB\nDB_PASSWORD=support\n")
+    project.write("storage/t.csv", "text\nmy key is k8Jq2mZ7pL4xW9vB\n")
+    flow(project, "storage/t.csv", "save: outputs/o.csv")
+    ran = project.drive("run", "main")
+    assert "my key is [masked secret]" in project.read("outputs/o.csv")
+    assert "row 1 holds the secret in SHOP_KEY" in ran.record["notes"][0]
+
+
 def test_a_scripts_item_that_masking_altered_is_not_acted_on(project):
     project.write(".env", "DB_PASSWORD=support\n")
     project.script("fetch", "print('ann@example.com\\nsupport@example.com')")

@@ -4,7 +4,6 @@ from itertools import islice, takewhile
 from pathlib import Path
 from threading import Event
 
-from msgspec.json import decode
 from msgspec.structs import replace
 
 from foldrun.diagnostics import UserError
@@ -13,9 +12,9 @@ from foldrun.engine.job import Failed, Job, groups_of, work_of
 from foldrun.engine.run import ActiveStep, Run, environment_of
 from foldrun.engine.steps.files import listed_files, with_files_of_today
 from foldrun.engine.steps.handoff import replies_of
+from foldrun.engine.steps.masked_items import masked_items
 from foldrun.journal.database import JournalError
 from foldrun.journal.events import Failure, Items, ResultRef
-from foldrun.journal.stored import encode
 from foldrun.messages import Json
 from foldrun.patterns import lazy_pattern
 from foldrun.tools.content import in_thread
@@ -91,12 +90,10 @@ async def _gather(active: ActiveStep, each: FanOut) -> Items:
     else:
         sources = _nearest_json(job)
         values = [value for ref in sources for value in await _array(run, ref)]
-    kept = _masked(run, values[:most])
-    return _checked(Items(kept, len(values) - len(kept), [str(ref.key) for ref in sources]), each)
-
-
-def _masked(run: Run, values: list[Json]) -> list[Json]:
-    return values if (masked := run.mask(plain := encode(values))) == plain else list(decode(masked))
+    items = Items(values[:most], max(len(values) - most, 0), [str(ref.key) for ref in sources])
+    names = ", ".join(ref.agent for ref in sources)
+    are_data = any(ref.agent.startswith("tool:") for ref in sources)
+    return _checked(masked_items(run, job, items, names, are_data=are_data), each)
 
 
 def _checked(items: Items, each: FanOut) -> Items:
@@ -152,7 +149,8 @@ async def _rows(run: Run, job: Job, each: FanOut, most: int) -> Items:
         return kept, sum(1 for _ in rows) if len(kept) <= MOST_ITEMS else 0
 
     kept, dropped = await in_thread(read)
-    return Items(_masked(run, kept), dropped, [], notes=[run.mask(text) for text in notes])
+    items = Items(kept, dropped, [], notes=[run.mask(text) for text in notes])
+    return masked_items(run, job, items, path, are_data=False)
 
 
 def _nearest_json(job: Job) -> list[ResultRef]:

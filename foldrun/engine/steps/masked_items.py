@@ -1,4 +1,4 @@
-"""Masks the secrets in a fan-out's items, and keeps an item that this has altered from being used as data."""
+"""Masks the secrets in a fan-out's items. An item that was altered by chance is never used as data."""
 
 from msgspec.structs import replace
 
@@ -23,12 +23,15 @@ def masked_items(run: Run, job: Job, items: Items, source: str, *, are_data: boo
     ]
     if not altered:
         return items
-    first, noun = altered[0], "row" if job.step.each and job.step.each.over == "rows" else "item"
+    by_chance = next((at for at in altered if secrets.may_match_by_chance(encode(items.values[at]))), None)
+    first = altered[0] if by_chance is None else by_chance
+    noun = "row" if job.step.each and job.step.each.over == "rows" else "item"
     names = secrets.variables_in(encode(items.values[first]))
     secret = f"the secret in {' and '.join(names)}" if names else "a secret"
-    more = f" (the first of {len(altered):,})" if len(altered) > 1 else ""
+    more = f" (one of {len(altered):,})" if len(altered) > 1 else ""
     problem = f"{source}: {noun} {first + 1}{more} holds {secret}, which is masked"
-    if user := next(filter(_uses_data, (job.step, *every_step(run.plan.flow))), None):
+    user = next(filter(_uses_data, (job.step, *every_step(run.plan.flow))), None)
+    if user and by_chance is not None:
         raise UserError(
             f"{problem}, so {user.name} would save or act on wrong data",
             "take the secret out of the data; if the match is chance, give the secret a less common value",

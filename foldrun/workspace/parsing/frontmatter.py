@@ -27,6 +27,17 @@ _URL_PASSWORD = re.compile(r"://(?:[^/@:]*:)?([^/@]*)@")
 # Claude Code accepts free text under these keys, even where it is not valid YAML.
 _PROSE_KEYS = ("description", "argument-hint", "when_to_use")
 # A bad value here is an error in any file: ignoring it would allow what the author meant to stop.
+# A pattern for the key, one for its value, and the hint. The value tells `budget_usd: 5` from a team's own
+# field, such as `budget_owner: Ann`.
+_GUARDS_BY_OTHER_NAMES = (
+    (r"^(api|provider)?(baseurl|base)$", r"\S+", "write it as base_url:, indented under provider:"),
+    (
+        r"^(?!cost$)(max|run|total)?(budget|cost|spend)(usd|dollars|limit|cap|max|perrun)*$",
+        r"\$?[\d.]+",
+        "did you mean budget:?",
+    ),
+    (r"approval", r"true|yes|required|always", "write approve: true under the step that should wait"),
+)
 _GUARD_KEYS = ("disallowed-tools", "outward", "disable-model-invocation")
 
 Entries = tuple[tuple[Scalar, Node], ...]
@@ -141,12 +152,12 @@ def settings(kind: DefinitionKind, entries: Entries, foreign: bool, findings: li
         if key and kind in key.places:
             if not is_null(node) and not (isinstance(node, Scalar) and not node.text.strip()):
                 reader.add(key, written.span, node)
-        elif finding := _unused_key(kind, written, foreign):
+        elif finding := _unused_key(kind, written, node, foreign):
             findings.append(finding)
     return Settings.of(reader.written)
 
 
-def _unused_key(kind: DefinitionKind, written: Scalar, foreign: bool) -> Diagnostic | None:
+def _unused_key(kind: DefinitionKind, written: Scalar, value: Node, foreign: bool) -> Diagnostic | None:
     """Skills and foreign files hold other programs' keys, so an unknown key there draws no finding."""
     severity: Severity = "warning" if foreign else "error"
     is_lenient = foreign or kind == "skill"
@@ -168,7 +179,18 @@ def _unused_key(kind: DefinitionKind, written: Scalar, foreign: bool) -> Diagnos
         return Diagnostic("misplaced-key", written.span, message, "indent it under notify:", "warning")
     if meant := keys.near_miss(written.text, kind):
         return Diagnostic("misspelt-key", written.span, message, f"did you mean {meant.name}:?", severity)
+    if kind in ("workspace", "agent", "flow") and (fix := _guard_meant(written, value)):
+        return Diagnostic("misspelt-key", written.span, message, fix, severity)
     return None if is_lenient else Diagnostic("unknown-key", written.span, message, severity="note")
+
+
+def _guard_meant(written: Scalar, value: Node) -> str | None:
+    """A hint, if an unknown key plainly tries to set an address, a budget or a gate."""
+    text = value.text if isinstance(value, Scalar) else ""
+    for names, values, hint in _GUARDS_BY_OTHER_NAMES:
+        if re.search(names, fold(written.text)) and re.fullmatch(values, text, re.IGNORECASE):
+            return hint
+    return None
 
 
 def unenforced_key(written: str, span: Span, severity: Severity) -> Diagnostic:

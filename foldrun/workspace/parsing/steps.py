@@ -32,7 +32,8 @@ _BEFORE_DASH = lazy_pattern(r"([\w :-]{1,60}?)[*_`]*(?: ?[—–]| -+ |: |$)")
 # Colour codes, which text saved from a terminal has, and which would keep a step from being recognised.
 _COLOUR = lazy_pattern(r"\x1b\[[0-9;]*+m")
 _OPTION = lazy_pattern(
-    r"[\s\0]*+(?:[-*+•]\s++)?(?P<open>\*\*|__|`)?(?P<key>[A-Za-z][\w-]{0,24}+(?: [A-Za-z]{1,10}){0,2})"
+    r"[\s\0]*+(?:[-*+•]\s++)?(?P<open>\*\*|__|`)?"
+    r"(?P<key>[A-Za-z][\w\u2010\u2011-]{0,24}+(?: [A-Za-z]{1,10}){0,2})"
     r"(?P<close>\*\*|__|`)?(?:\s*+(?P<sign>[:：=])|\s(?=\S+$))"
 )
 _BREAK = lazy_pattern(r"#{1,6}\s|([-*_])(?: *\1){2,}\s*$|</?(?:details|summary|div|section)\b")
@@ -279,8 +280,10 @@ class _StepBody:
 
     def _lacks_colon(self, key: keys.Key[Any], option: _OptionLine) -> bool:
         # A line with no colon, such as "ask them", is taken for an instruction if its key would accept any
-        # text as a value.
-        is_prose = option.sign is None and _is_valid(key, Scalar(option.value.span, "anything"))
+        # text as a value. No instruction reads "stop-if spam" or "when BUG".
+        is_unlike_words = "-" in option.written or (key.type is keys.MARKER and option.value.text.isupper())
+        takes_any_text = _is_valid(key, Scalar(option.value.span, "anything"))
+        is_prose = option.sign is None and takes_any_text and not is_unlike_words
         if is_prose or not option.written.islower() or not _is_valid(key, option.value):
             return False
         hint = f"write {key.name}: and the value"
