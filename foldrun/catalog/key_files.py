@@ -3,7 +3,7 @@
 KEY_FILES = (
     *(".env", ".env.*", ".env~", ".env-*", ".env_*", "*.env", ".envrc", ".envrc.*", ".dev.vars"),
     *(".env *", "*.env#", "*.env.*#", "*.env~", "*.env.bak", "env.bak"),  # copies, and editors' backups
-    *("secrets.toml", "client_secret*.json", ".dockercfg"),
+    *(".secrets", "secrets.toml", "client_secret*.json", ".dockercfg"),
     *(".npmrc", ".pypirc", ".netrc", "_netrc", ".pgpass", ".git-credentials", "credentials.json"),
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "*.p12", "*.pfx", "*.ppk"),
 )

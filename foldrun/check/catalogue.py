@@ -188,6 +188,9 @@ _WARNINGS = (
      "that variables hold."),
     ("no-web-search", "An agent is granted web search on a provider that has none.",
      "It can fetch pages but not search. Grant `fetch`, add a search tool, or use another provider."),
+    ("not-for-each-item", "A step after a fan-out seems to lack `each: results`.",
+     "Without it, `case:` makes one choice for all the items, and reading the table again brings back the "
+     "rows that `skip-if:` left out."),
     ("nothing-to-batch", "`batch: true` is set where no fan-out calls a model API.",
      "A step that runs once is called directly. Put it on a step with `each:` or `fold:`, or on its flow."),
     ("partial-tool", "A deny list names part of a tool, such as `Bash(rm:*)`.",

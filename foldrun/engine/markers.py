@@ -7,7 +7,7 @@ it meant, such as a script's output.
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from functools import lru_cache
 from itertools import pairwise
@@ -47,6 +47,13 @@ _REJECTS = lazy_pattern(
 _YES = lazy_pattern(
     r"[\W_]*+(?:yes|true|correct|ja|oui|sí|sim|tak|да|是的?|はい|네|예)\b[\s*_.!。！]*+", re.I
 )
+_CONDITION = lazy_pattern(
+    r"[\W_]*+(?:once|provided|pending|subject to|on condition|only (?:if|after))\b", re.I
+)
+_VERDICT = r"(?:overall|final|verdict|decision|conclusion|result|summary|status|recommendation)"
+_NAMES_VERDICT = lazy_pattern(_VERDICT, re.I)
+# What a model puts before the markers when it was asked for them alone.
+_LABEL = lazy_pattern(rf"^[\W_]*+(?:{_VERDICT}|answer|category|label|type)[*_]*+[:：][*_ ]*+", re.I)
 _SAYS_NONE = lazy_pattern(r"[\W_]*+none[*_ \r]*+(?:[\n.,:—–-]|$)", re.I)
 _HEADING = lazy_pattern(r"\s*+(#++(?=\s)|\*\*(?=[^*.!]++\*\*\s*+$))")
 _LIST_ITEM = lazy_pattern(r"\s*+(?:[-*+•]|\d{1,9}[.)])\s")
@@ -78,11 +85,20 @@ def stands_alone(marker: str, reply: str) -> bool:
 
 def is_value(marker: str, data: Json) -> bool:
     """Whether a JSON result, or one of its top-level values, equals the marker."""
-    values = data.values() if isinstance(data, dict) else data if isinstance(data, list) else [data]
     return any(
         _spelling(value) == marker.casefold() or (isinstance(value, str) and _is_alone(marker, value))
-        for value in values
+        for value in _values(data)
     )
+
+
+def value_approves(marker: str, data: Json) -> bool:
+    """Whether one value of a JSON result is the marker, and no other is a verdict such as `REJECTED`."""
+    others = (value for value in _values(data) if isinstance(value, str) and not _is_alone(marker, value))
+    return is_value(marker, data) and not any(map(_REJECTS.fullmatch, others))
+
+
+def _values(data: Json) -> Iterable[Json]:
+    return data.values() if isinstance(data, dict) else data if isinstance(data, list) else [data]
 
 
 def is_flag(marker: str, data: Json) -> bool:
@@ -94,13 +110,19 @@ def is_flag(marker: str, data: Json) -> bool:
 
 def is_clear(marker: str, reply: str) -> bool:
     """Whether it stands alone on a line, outside code fences and unticked boxes, and is not denied."""
-    return _lines_after_clear(marker, reply) is not None
+    return _split_at_clear(marker, reply) is not None
 
 
 def approves(marker: str, reply: str) -> bool:
-    """Whether it is clear, and no verdict such as `Overall: REJECTED` comes after it."""
-    later = _lines_after_clear(marker, reply)
-    return later is not None and not any(map(_REJECTS.fullmatch, later))
+    """Whether it is clear, and is neither taken back further down nor said of one section only."""
+    if (parts := _split_at_clear(marker, reply)) is None:
+        return False
+    above, below = parts
+    if any(map(_REJECTS.fullmatch, below)) or (below and _CONDITION.match(below[0])):
+        return False
+    if not (above and (heading := _HEADING.match(above[-1]))) or _NAMES_VERDICT.search(above[-1]):
+        return True
+    return not any(later[1] == heading[1] for later in map(_HEADING.match, below) if later)
 
 
 def doubts(markers: Sequence[Marker], reply: str, *, any_case: bool) -> list[Marker]:
@@ -120,21 +142,26 @@ def doubts(markers: Sequence[Marker], reply: str, *, any_case: bool) -> list[Mar
     return found
 
 
-def open_guards(asked: Sequence[Marker], answer: str) -> list[Marker]:
-    """The guards that a second answer neither gives nor rules out, such as SPAM in "It is spam"."""
+def doubts_left(asked: Sequence[Marker], answer: str) -> list[Marker]:
+    """The markers that a second answer neither gives nor rules out, such as SPAM in "It is spam"."""
     prose = "\n".join(line for line in answer.split("\n") if not any(_is_alone(m.text, line) for m in asked))
     any_case = not _SAYS_NONE.match(answer)
     guards = (marker for marker in asked if marker.option in GUARDS and not is_clear(marker.text, answer))
-    return [m for m in guards if _YES.match(prose) or _mentions(m.text, prose, any_case=any_case)]
+    open_ = [m for m in guards if _YES.match(prose) or _mentions(m.text, prose, any_case=any_case)]
+    return doubts(asked, answer, any_case=any_case) + open_
 
 
 def one_a_line(markers: Sequence[Marker], reply: str) -> str:
-    """A second answer as lines of markers, if it is a list with commas or a bare yes to a single guard."""
+    """A second answer as lines of markers, if it says no more than `Category: Bug, Urgent` or `Not spam`."""
     if len(markers) == 1 and markers[0].option in GUARDS and _YES.fullmatch(reply):
         return markers[0].text
-    parts = re.split(r"[,;，、\n]", reply)
-    only_markers = all(not part.strip() or any(_is_alone(m.text, part) for m in markers) for part in parts)
-    return "\n".join(parts) if only_markers else reply
+    given = []
+    for part in filter(str.strip, re.split(r"[,;，、\n]", _LABEL.sub("", reply))):
+        bare = re.sub(r"(?i)^[\s*_•-]*not (?:an? )?", "", part)
+        if not (named := [m.text for m in markers if _is_alone(m.text, part) or _is_alone(m.text, bare)]):
+            return reply
+        given += [text for text in named if _is_alone(text, part)]
+    return "\n".join(given)
 
 
 def _prose_lines(reply: str) -> Iterator[str]:
@@ -146,8 +173,8 @@ def _prose_lines(reply: str) -> Iterator[str]:
             yield line
 
 
-def _lines_after_clear(marker: str, reply: str) -> list[str] | None:
-    """The lines after the last one that clearly gives the marker, or None if none does."""
+def _split_at_clear(marker: str, reply: str) -> tuple[list[str], list[str]] | None:
+    """The lines above and below the last one that clearly gives the marker, or None if none does."""
     if not _mention(marker, re.IGNORECASE).search(reply):
         return None
     lines = [line for line in _prose_lines(reply) if line.strip()]
@@ -160,7 +187,7 @@ def _lines_after_clear(marker: str, reply: str) -> list[str] | None:
             # marker is, only names the subject of its section.
             mark = _section_mark(line, below)
             is_title = mark and (sections[mark] > 1 or (mark != "**" and marker not in line))
-            if not (denied or is_title or _ANSWERED_NO.fullmatch(below)):
+            if not (denied or is_title or _is_listed(lines, at) or _is_answered_no(marker, line, below)):
                 given_at = at
         elif denial := _denial(marker).search(line):
             if not any(map(str.isalpha, line[: denial.start()])):
@@ -168,7 +195,21 @@ def _lines_after_clear(marker: str, reply: str) -> list[str] | None:
             given_at = None  # inside a sentence it may tell of an earlier round, so a later marker wins
         list_goes_on = denied and _LIST_ITEM.match(line) and _LIST_ITEM.match(below)
         denied = bool(list_goes_on or _OPENS_DENIAL.search(line))
-    return None if given_at is None else lines[given_at + 1 :]
+    return None if given_at is None else (lines[:given_at], lines[given_at + 1 :])
+
+
+def _is_listed(lines: list[str], at: int) -> bool:
+    """Whether the line is an ordinary entry of a list, as `- Spam` is under `- Inbox`."""
+    line, beside = lines[at], lines[max(at - 1, 0) : at] + lines[at + 1 : at + 2]
+    if not _LIST_ITEM.match(line) or line == line.upper() or re.search(r"\[[xX]\]", line):
+        return False
+    return any(map(_LIST_ITEM.match, beside))
+
+
+def _is_answered_no(marker: str, line: str, below: str) -> bool:
+    """A judge gives its reason under PASS, and `None found` is a usual one."""
+    is_reason = marker == line.strip() == "PASS" and len(below.split()) > 1
+    return not is_reason and bool(_ANSWERED_NO.fullmatch(below))
 
 
 def _section_mark(line: str, below: str) -> str:

@@ -76,7 +76,7 @@ class Resources:
 
     def __init__(self, run_id: str, plan: Plan, spec: RunSpec, watch: Watcher) -> None:
         self.plan, self.spec = plan, spec
-        secrets = Secrets(plan.root)
+        secrets = Secrets(plan.root, plan.sources.values())
         secrets.declare(
             [*secrets_used(plan.flow), *(plan.flow.notify.url_variables if plan.flow.notify else ())]
         )

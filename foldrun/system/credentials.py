@@ -115,6 +115,12 @@ def passwords_in(url: str) -> Iterator[str]:
                 yield from (password, unquote(password))
 
 
+def may_be_public(name: str, value: str) -> bool:
+    """Whether it is a web address with no sign of a login, a key or a webhook."""
+    is_link = value.startswith(("https://", "http://")) and not is_secret_name(name)
+    return is_link and not re.search(r"(?i)@|hook|token|key|secret|sig|/bot", f"{name} {value}")
+
+
 def secrets_in(name: str, value: str) -> Iterator[str]:
     """The parts of a variable's value that are secret, going by its name and by how the value looks."""
     yield from passwords_in(value)

@@ -99,8 +99,9 @@ def _spellings(character: str) -> str:
 
 
 class Secrets:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, definitions: Collection[str] = ()) -> None:
+        """`definitions` are the texts of the run's agents and flows."""
+        self._root, self._definitions = root, definitions
         self._protected: set[str] = set()
         self._provider_keys: set[str] = set()
         self._patterns: list[SecretPattern] = []
@@ -229,7 +230,9 @@ class Secrets:
             return
         found: list[str] = []
         for name, value in self._dotenv_lines():
-            found += credentials.secrets_in(name, value)
+            # A link that is also typed into a prompt is public, even if its path looks random.
+            if not (credentials.may_be_public(name, value) and any(value in d for d in self._definitions)):
+                found += credentials.secrets_in(name, value)
         for name, value in os.environ.items():
             if name.upper().endswith("_PROXY"):
                 found += credentials.passwords_in(value)

@@ -59,6 +59,8 @@ def step(found, tmp_path):
         ("misplaced-key", "AGENTS.md", front("allowed-tools: [read]")),
         ("detached-option", MAIN, f"{STEP}   verify: true\n     test -s outputs/a\n"),
         ("detached-option", MAIN, f"{STEP}   verify: judge: it is short\n     and polite\n"),
+        ("detached-option", MAIN, f"{STEP}   verify: judge: it is short\n   and polite\n"),
+        ("bad-value", MAIN, f"{STEP}   verify: not-contains: refund, guarantee\n"),
         ("misspelt-key", "AGENTS.md", front("deny: [bash]")),
         ("not-a-marker", MAIN, f"{STEP}   skip-if: score > 7\n"),
         ("ignored-schema-key", MAIN, f"{STEP}   schema: {{tenant: string, rent: number}}\n"),
@@ -99,6 +101,25 @@ def test_a_slip_refuses_a_new_run_but_not_one_that_has_begun(found, tmp_path, ru
         checked_plan(tmp_path, "main")
     plan, _ = load_plan(tmp_path, "flow:main", sources={AGENT: "Works.\n", MAIN: STEP, path: text})
     assert [step.name for group in plan.flow.groups for step in group.steps] == ["a"]
+
+
+def test_else_needs_its_colon(found):
+    assert found({MAIN: f"{STEP}2. [[a]]\n   case: BUG\n2. [[a]]\n   else\n"}) == ["error misspelt-option"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_warned"),
+    [
+        ("", "case: BUG", True),
+        ("", "case: BUG\n   each: results", False),
+        ("", "when: URGENT", False),
+        ("   skip-if: SPAM\n", "each: rows of storage/t.csv", True),
+        ("", "each: rows of storage/t.csv", False),
+    ],
+)
+def test_a_step_that_should_go_on_with_the_items_is_warned_of(found, first, second, is_warned):
+    flow = f"{STEP}   each: rows of storage/t.csv\n{first}2. [[a]]\n   {second}\n"
+    assert found({MAIN: flow, "storage/t.csv": "a,b\n1,2\n"}) == ["warning not-for-each-item"] * is_warned
 
 
 def test_a_teams_own_field_is_no_slip(found):
@@ -173,7 +194,7 @@ def test_what_is_no_slip_passes(found, path, text):
     "test",
     [
         *("score > 7", "score>=7", 'status == "ok"', "score is above 7", "rows of storage/x.csv"),
-        *("bug, crash", "退款、投诉", "SPAM  # junk mail", "[SPAM, ABUSE]"),
+        *("bug, crash", "退款、投诉", "SPAM  # junk mail", "[SPAM, ABUSE]", "BUG/CRASH"),
         *("BUG or CRASH", "BUG, CRASH", "not SPAM", "contains: BUG", "outputs/a.md exists", "$.ok"),
     ],
 )

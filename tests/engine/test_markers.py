@@ -2,7 +2,7 @@
 
 import pytest
 
-from foldrun.engine.markers import approves, doubts, is_clear, is_flag
+from foldrun.engine.markers import approves, doubts, is_clear, is_flag, value_approves
 from foldrun.workspace.plan import Marker
 from support.model import Reply, call
 
@@ -22,6 +22,8 @@ GUARDED = "1. [[sorter]]\n   stop-if: SPAM\n2. [[helper]]\n"
         "- [x] BUG",
         "`BUG`",
         "✅ BUG",
+        "- [x] Bug\n- [ ] Refund",
+        "- BUG\n- URGENT",
         "BUG\nNo other label fits.",
         "Bug or not:\nBUG",
         "It is not:\n- SPAM\n\nBUG",
@@ -64,6 +66,8 @@ def test_a_marker_alone_on_a_line_is_clear(reply):
         "BUG\nOn reflection, it isn't a bug.",
         "BUG\nBug: no",
         "NOT A BUG\nA crash would be a\nBUG",
+        "They looked under:\n- Help\n- Bug\n\nThanks",
+        "1. Bug\n2. Feedback",
     ],
 )
 def test_any_other_mention_is_a_doubt(reply):
@@ -97,6 +101,9 @@ def test_a_mention_is_found_in_any_script(marker, reply, is_doubt):
         (["This isn't a BUG.", "NONE"], "other", False),
         (["This isn't a BUG.", ""], "other", False),
         (["It is a REFUND.", "BUG, REFUND"], "refunder", True),
+        (["**Category:** Bug", "**Category:** Bug"], "fixer", False),
+        (["- Bug\n- Refund", "- Refund\n- not a bug"], "refunder", False),
+        (["Maybe a bug", "It is a bug"], "other", True),
     ],
 )
 def test_a_doubtful_route_is_asked_for_once(project, model, replies, taken, noted):
@@ -125,6 +132,8 @@ def test_a_guard_neither_guesses_nor_fails_open(project, model, nested, second, 
         ("Yes, I think so", 1, False),
         ("**Yes.**", 0, False),
         ("NONE. It is not spam.", 0, True),
+        ("Not spam.", 0, True),
+        ("Answer: SPAM", 0, False),
     ],
 )
 def test_only_a_second_answer_that_says_none_opens_a_guard(project, model, second, code, helped):
@@ -139,12 +148,22 @@ def test_only_a_second_answer_that_says_none_opens_a_guard(project, model, secon
         ("APPROVED\nNOT APPROVED", False),
         ("Tone:\nAPPROVED\nOverall: rejected", False),
         ("## Approved\n- greeting\n## Must fix\n- wrong sum", False),
+        ("### Tone\nApproved.\n\n### Accuracy\nThe sum is wrong.", False),
+        ("APPROVED\n(once the sum is fixed)", False),
+        ("## Verdict\nAPPROVED\n## Notes\nWell put.", True),
+        ("## Tone\nFine.\n## Accuracy\nFine.\n\nAPPROVED", True),
         ("APPROVED\nNo changes needed.", True),
         ("The last draft was NOT APPROVED, but this one is right.\nAPPROVED", True),
     ],
 )
 def test_an_approval_that_is_taken_back_is_none(reply, approved):
     assert approves("APPROVED", reply) == approved
+
+
+def test_a_json_verdict_that_rejects_outweighs_an_approved_part():
+    assert not value_approves("APPROVED", {"tone": "approved", "verdict": "REJECTED"})
+    assert value_approves("APPROVED", {"verdict": "approved", "why": "no test failed"})
+    assert value_approves("FAILED", {"verdict": "FAILED"})
 
 
 def test_the_second_answer_outlasts_a_park_a_rerun_and_a_replay(project, model):
@@ -175,6 +194,9 @@ def test_a_script_is_read_loosely_and_plan_counts_the_second_call(project):
         ("Tone:\nPASS\nLength: FAIL", 1),
         ("PASS\nNo, it is rude. FAIL.", 1),
         ("PASS\nNothing would make it FAIL.", 0),
+        ("PASS\nNone found.", 0),
+        ("PASS\nNo.", 1),
+        ('PASS\nIt says "Status: FAILED" politely.', 0),
     ],
 )
 def test_a_judge_passes_only_on_a_clear_marker(project, model, verdict, code):

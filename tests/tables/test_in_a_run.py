@@ -77,6 +77,14 @@ def test_a_real_key_in_a_row_is_masked_and_the_run_goes_on(project):
     assert "row 1 holds the secret in SHOP_KEY" in ran.record["notes"][0]
 
 
+@pytest.mark.parametrize(("name", "is_public"), [("SURVEY_URL", True), ("CHAT_WEBHOOK", False)])
+def test_a_link_that_a_prompt_holds_is_public(project, model, name, is_public):
+    link = "https://example.com/forms/1FAIpQLSdX3kq9ZtY7uVb2NwE8rTy/view"
+    project.write(".env", f"{name}={link}\n")
+    model.on("writer", f"Tell us at {link}")
+    assert (link in project.run(f"1. [[writer]] — point to {link}\n").record["result"]) == is_public
+
+
 def test_a_scripts_item_that_masking_altered_is_not_acted_on(project):
     project.write(".env", "DB_PASSWORD=support\n")
     project.script("fetch", "print('ann@example.com\\nsupport@example.com')")

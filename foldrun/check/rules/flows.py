@@ -22,7 +22,7 @@ _TEST = lazy_pattern(
     | \{\{ | \$[{(.] | && | \|\| | ^/.+/$  # templates, shell and patterns
     | ^(?:not\s|!)[A-Z_-]+$ | ^[A-Z_-]+(?:(?:\s(?:or|and|OR)\s|\s?[,|]\s?)[A-Z_-]+)+$  # several markers
     | ^\w+(?:\s?[,|，、]\s?\w+)+$ | \w\s+\#\s  # the same in any script, and a comment
-    | ^\[[^\[\]]*,[^\[\]]*\]$  # a YAML list
+    | ^\[[^\[\]]*,[^\[\]]*\]$ | ^[A-Z_]{3,}(?:\s?/\s?[A-Z_]{3,})+$  # a YAML list, and BUG/CRASH
     """,
     re.X,
 )

@@ -1,6 +1,6 @@
 """Rules for what follows a fan-out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from foldrun.diagnostics import Diagnostic, Span
@@ -25,6 +25,7 @@ def of_flow(definition: Definition, flow: Flow) -> Iterator[Diagnostic]:
             yield from _sent_after_skip(step.flow)
     yield from _replaced_tables(flow)
     for before, group in pairwise(flow.groups):
+        yield from _without_results(before.steps, group.steps)
         is_after_fan_out = any(step.each and not _gives_lists(step) for step in before.steps)
         for step in group.steps:
             if is_after_fan_out and step.each and step.each.over in ("items", "lines"):
@@ -34,6 +35,20 @@ def of_flow(definition: Definition, flow: Flow) -> Iterator[Diagnostic]:
                 )
                 hint = "to go on with each item and its own reply, write each: results"
                 yield Diagnostic("second-fan-out", options[step.span]["each"].span, message, hint, "warning")
+
+
+def _without_results(before: Sequence[Step], steps: Sequence[Step]) -> Iterator[Diagnostic]:
+    """Signs that `each: results` was forgotten after a fan-out."""
+    hint = "to go on with each item and its own reply, write each: results"
+    routed = next((step for step in steps if step.case and not step.each), None)
+    if routed and any(step.each for step in before):
+        message = "one case is chosen for the whole fan-out before it, and not one for each item"
+        yield Diagnostic("not-for-each-item", routed.span, message, hint, "warning")
+    filtered = {s.each.path for s in before if s.each and any(inner.skip_if for inner in with_inner_steps(s))}
+    for step in steps:
+        if step.each and step.each.path and step.each.path in filtered:
+            message = f"this reads {step.each.path} again, so it gets the items that skip-if: left out"
+            yield Diagnostic("not-for-each-item", step.span, message, hint, "warning")
 
 
 def _sends_without_key(flow: Flow, step: Step, span: Span) -> Iterator[Diagnostic]:

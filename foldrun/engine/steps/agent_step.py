@@ -15,7 +15,7 @@ from foldrun.engine.agent.tool_calls import AgentTools
 from foldrun.engine.agent.warm_up import WarmUp
 from foldrun.engine.effects import EffectRequest, Effects
 from foldrun.engine.job import Done, Failed, Job
-from foldrun.engine.markers import GUARDS, Presence, doubts, is_clear, one_a_line, open_guards, presence
+from foldrun.engine.markers import GUARDS, Presence, doubts, doubts_left, is_clear, one_a_line, presence
 from foldrun.engine.run import ActiveStep, Run, environment_of
 from foldrun.engine.steps.files import given_files
 from foldrun.engine.steps.first_message import Briefing, first_message, make_briefing
@@ -143,7 +143,7 @@ async def _with_markers(active: ActiveStep, conversation: Conversation, done: Do
         return replace(answer, report=done.text)
     answer = one_a_line(asked, answer)
     found |= _clear_markers(asked, answer)
-    if unclear := doubts(asked, answer, any_case=False) + open_guards(asked, answer):
+    if unclear := doubts_left(asked, answer):
         words = ", ".join(dict.fromkeys(marker.text for marker in unclear))
         if any(marker.option in GUARDS for marker in unclear):
             return Failed(

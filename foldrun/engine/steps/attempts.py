@@ -11,7 +11,7 @@ from foldrun.diagnostics import UserError
 from foldrun.engine.agent.model_calls import charge_calls_in_flight
 from foldrun.engine.effects import RECORD_AGAIN, Drift, NotRecorded
 from foldrun.engine.job import FINAL_CAUSES, Done, Failed, Job
-from foldrun.engine.markers import Presence, approves, is_flag, is_value, stands_alone
+from foldrun.engine.markers import Presence, approves, is_flag, is_value, stands_alone, value_approves
 from foldrun.engine.replies import has_several_values, read_picks, read_value
 from foldrun.engine.run import ActiveStep, Run, new_row, worktree_of
 from foldrun.engine.steps.files import size_of_files
@@ -306,8 +306,8 @@ def _tell_peer(active: ActiveStep, job: Job, agent: str, reply: str) -> None:
 
 
 def _approves(active: ActiveStep, marker: str, done: Done) -> bool:
-    is_given = stands_alone if active.run.reads_loosely else approves
-    return (active.job.step.json and is_value(marker, done.data)) or is_given(marker, done.text)
+    in_value, in_text = (is_value, stands_alone) if active.run.reads_loosely else (value_approves, approves)
+    return (active.job.step.json and in_value(marker, done.data)) or in_text(marker, done.text)
 
 
 def outcome_of(job: Job, row: StepRow) -> Outcome:

@@ -194,7 +194,8 @@ async def judge(
             if passed != failed:
                 return _verdict(passed > failed, rejection)
     if re.search(r"\b(PASS|FAIL)", answer, re.IGNORECASE):
-        says_fail = presence("FAIL", answer) == Presence.LEADS or _SAYS_FAIL.search(answer)
+        own_words = re.sub(r'"[^"\n]*"|“[^”\n]*”', "", answer)  # its reason may quote the reply
+        says_fail = presence("FAIL", answer) == Presence.LEADS or _SAYS_FAIL.search(own_words)
         return _verdict(approves("PASS", answer) and not says_fail, rejection)
     return Failed(f"the judge gave no verdict: it said {answer[:200]!r}")
 

@@ -50,4 +50,7 @@ def in_check(key: str, value: Scalar, key_span: Span) -> Diagnostic | None:
     if re.match(r"not-contains: *+[^\"'`“‘].*\s#\s", value.text):
         hint = "write a comment as <!-- … -->, or put quotes round the text"
         return Diagnostic("bad-value", value.span, "# starts no comment here, and would be looked for", hint)
+    if re.fullmatch(r"not-contains: *+\[?\w++(?:, *+\w++)++\]?", value.text):
+        hint = "give each word a verify: of its own, or put quotes round the text"
+        return Diagnostic("bad-value", value.span, "this looks for the whole text, commas and all", hint)
     return None

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from foldrun.diagnostics import Diagnostic, Severity, Span
 from foldrun.patterns import lazy_pattern
@@ -34,7 +35,7 @@ _COLOUR = lazy_pattern(r"\x1b\[[0-9;]*+m")
 _OPTION = lazy_pattern(
     r"[\s\0]*+(?:[-*+•]\s++)?(?P<open>\*\*|__|`)?"
     r"(?P<key>[A-Za-z][\w\u2010\u2011-]{0,24}+(?: [A-Za-z]{1,10}){0,2})"
-    r"(?P<close>\*\*|__|`)?(?:\s*+(?P<sign>[:：=])|\s(?=\S+$))"
+    r"(?P<close>\*\*|__|`)?(?:\s*+(?P<sign>[:：=])|\s(?=\S+$)|(?<=\selse)$)"
 )
 _BREAK = lazy_pattern(r"#{1,6}\s|([-*_])(?: *\1){2,}\s*$|</?(?:details|summary|div|section)\b")
 _BULLET = lazy_pattern(r"\s*[-*+]\s+")
@@ -234,15 +235,19 @@ class _StepBody:
         return True
 
     def _report_second_line(self, check: Line) -> None:
-        """A line that is indented under a one-line `verify:` would join the instruction, and not be run."""
-        if not self._lines or (below := self._lines[-1]).indent <= check.indent:
+        """A line that continues a one-line `verify:` would join the instruction, and not be run."""
+        if not self._lines:
+            return
+        below = self._lines[-1]
+        goes_on = below.indent == check.indent and below.text.lstrip().startswith(("and ", "or ", "but "))
+        if below.indent <= check.indent and not goes_on:
             return
         option = self._as_option(below)
         if option and option.sign == ":" and keys.key_named(option.written):
             return
         span = self._source.span(_after_bullet(below), below.end)
         message = "this line is no part of the verify: above it, so it is only words in the instruction"
-        hint = "give it a verify: of its own, or join the two lines; if it is for the agent, indent it less"
+        hint = "give it a verify: of its own, or join the two lines; if it is for the agent, move it up"
         self._findings.append(Diagnostic("detached-option", span, message, hint))
 
     def _was_prose(self, key: keys.Key[Any] | None, option: _OptionLine) -> bool:
@@ -279,6 +284,8 @@ class _StepBody:
         return not _BULLET.match(line.text) and (len(value.split()) <= 3 or not name.isalpha())
 
     def _lacks_colon(self, key: keys.Key[Any], option: _OptionLine) -> bool:
+        if option.written == "else" and not option.value.text:
+            option = replace(option, value=Scalar(option.key_span, "true"))
         # A line with no colon, such as "ask them", is taken for an instruction if its key would accept any
         # text as a value. No instruction reads "stop-if spam" or "when BUG".
         is_unlike_words = "-" in option.written or (key.type is keys.MARKER and option.value.text.isupper())
