@@ -85,10 +85,10 @@ def stands_alone(marker: str, reply: str) -> bool:
 
 def is_value(marker: str, data: Json) -> bool:
     """Whether a JSON result, or one of its top-level values, equals the marker."""
-    return any(
-        _spelling(value) == marker.casefold() or (isinstance(value, str) and _is_alone(marker, value))
-        for value in _values(data)
-    )
+    for value in _values(data):
+        if _spelling(value) == marker.casefold() or (isinstance(value, str) and _is_alone(marker, value)):
+            return True
+    return False
 
 
 def value_approves(marker: str, data: Json) -> bool:
@@ -175,7 +175,7 @@ def _prose_lines(reply: str) -> Iterator[str]:
 
 def _split_at_clear(marker: str, reply: str) -> tuple[list[str], list[str]] | None:
     """The lines above and below the last one that clearly gives the marker, or None if none does."""
-    if not _mention(marker, re.IGNORECASE).search(reply):
+    if not _anywhere(marker).search(reply):
         return None
     lines = [line for line in _prose_lines(reply) if line.strip()]
     pairs = list(pairwise([*lines, ""]))
@@ -222,7 +222,7 @@ def _section_mark(line: str, below: str) -> str:
 
 
 def _is_alone(marker: str, line: str) -> bool:
-    found = _mention(marker, re.IGNORECASE).search(line)
+    found = _anywhere(marker).search(line)
     if found is None or _UNTICKED.search(line, 0, found.start()):
         return False
     return bool(_BEFORE_CLEAR.fullmatch(line, 0, found.start()) and _AFTER_CLEAR.fullmatch(line, found.end()))
@@ -230,6 +230,8 @@ def _is_alone(marker: str, line: str) -> bool:
 
 def _mentions(marker: str, text: str, *, any_case: bool) -> bool:
     marker, text = _unaccented(marker) or marker, _unaccented(text)
+    if not _anywhere(marker).search(text):
+        return False
     if _mention(marker, re.IGNORECASE if any_case else re.NOFLAG).search(text):
         return True
     return bool(_patterns(marker)[1].search(text) or _labels(marker).search(text))
@@ -238,6 +240,12 @@ def _mentions(marker: str, text: str, *, any_case: bool) -> bool:
 def _unaccented(text: str) -> str:
     """Full-width letters become plain ones too."""
     return unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text)))
+
+
+@lru_cache(256)
+def _anywhere(marker: str) -> re.Pattern[str]:
+    """The marker, even inside a longer word. It compiles in a fraction of the time that `_mention` takes."""
+    return re.compile(_word(marker), re.IGNORECASE)
 
 
 @lru_cache(256)

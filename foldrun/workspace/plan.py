@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypeAlias, TypeGuard, TypeVar
 
@@ -274,9 +275,35 @@ class FlowStep(BaseStep, frozen=True, kw_only=True):
 Step: TypeAlias = AgentStep | ToolStep | FlowStep
 
 
-class Group(Struct, frozen=True):
+class Group(Struct, frozen=True, dict=True):
+    """Its properties are cached, since a pipeline asks for them again for every item."""
+
     number: int
     steps: tuple[Step, ...]  # in file order
+
+    @cached_property
+    def is_routed(self) -> bool:
+        return any(step.case or step.when for step in self.steps)
+
+    @cached_property
+    def may_be_skipped(self) -> bool:
+        return all(step.case or step.when for step in self.steps)
+
+    @cached_property
+    def has_always(self) -> bool:
+        return any(step.always for step in self.steps)
+
+    @cached_property
+    def takes_new(self) -> bool:
+        return any(map(takes_new, self.steps))
+
+    @cached_property
+    def markers(self) -> "tuple[Marker, ...]":
+        """Those that its steps look for in the previous group's replies."""
+        steps = [step for step in self.steps if step.case or step.when]
+        place = f"{steps[0].span.path} {self.number}" if steps else ""
+        cases = [Marker(s.case, "case", place) for s in steps if s.case and "case" not in s.commands]
+        return (*cases, *(Marker(s.when, "when") for s in steps if s.when and "when" not in s.commands))
 
 
 class Notify(Struct, frozen=True):
@@ -449,14 +476,6 @@ class Marker(Struct, frozen=True):
     group: str = ""  # the same for the cases that exclude each other
 
 
-def markers_of(group: Group) -> list[Marker]:
-    if not any(step.case or step.when for step in group.steps):
-        return []
-    place = f"{group.steps[0].span.path} {group.number}"
-    cases = [Marker(s.case, "case", place) for s in group.steps if s.case and "case" not in s.commands]
-    return cases + [Marker(s.when, "when") for s in group.steps if s.when and "when" not in s.commands]
-
-
 def own_markers(step: BaseStep) -> tuple[Marker, ...]:
     """Those that the step's own options look for in its reply."""
     if not (step.stop_if or step.skip_if or step.loop):
@@ -472,6 +491,5 @@ def markers_sought(groups: Sequence[Group], by_caller: tuple[Marker, ...]) -> li
     ahead = by_caller
     for group in reversed(groups):
         sought.append(ahead)
-        may_be_skipped = all(step.case or step.when for step in group.steps)
-        ahead = tuple(dict.fromkeys([*markers_of(group), *(ahead if may_be_skipped else ())]))
+        ahead = tuple(dict.fromkeys(group.markers + ahead if group.may_be_skipped else group.markers))
     return sought[::-1]

@@ -149,9 +149,10 @@ class ProgressTracker:
         fan_out = self.fan_outs.get(event.fan_out or "")
         # Total a nested flow's cost only if it began after this start or resume. For an older one the total
         # would be too low, since its finished steps send no events.
-        if step.agent.startswith("flow:") and not fan_out and (step.started_at or 0) >= self.began_at:
+        if not fan_out and step.agent.startswith("flow:") and (step.started_at or 0) >= self.began_at:
             self._flow_spend.setdefault(step.key, Spend())
-        self._count(event, fan_out)
+        if step.cost_usd != 0 or step.tokens.input or step.tokens.output or step.key in self._counted:
+            self._count(event, fan_out)
         if self._resumed and step.status != "running" and 0 < (step.ended_at or 0) < self.began_at:
             return
         if fan_out is not None:

@@ -5,22 +5,20 @@ from collections.abc import Mapping, Sequence
 from foldrun.engine.flow.host import Host, Visit
 from foldrun.engine.job import Failed, GroupResults, Job, failed_outcome, latest
 from foldrun.engine.markers import Presence
-from foldrun.workspace.plan import Group, Step, markers_of
+from foldrun.workspace.plan import Group, Step
 
 
 async def route(
     host: Host, group: Group, jobs: Sequence[Job], results: GroupResults | None
 ) -> tuple[dict[str, str], Visit]:
     """The ids of the steps that are skipped, each with the reason, and the steps whose command failed."""
-    if not any(step.case or step.when for step in group.steps):
-        return {}, []
     found: dict[str, Presence] = {}
-    if markers := [marker.text for marker in markers_of(group)]:
+    if markers := [marker.text for marker in group.markers]:
         previous = latest(results)
         found = await host.find_markers(previous.refs if previous else (), markers)
-    failed = await _run_cases(host, group, jobs, found)
-    skipped = skipped_by_routing(group.steps, found)
     branches = [step for step in group.steps if step.case or step.otherwise]
+    failed = await _run_cases(host, group, jobs, found) if branches else []
+    skipped = skipped_by_routing(group.steps, found)
     if branches and not failed and all(step.id in skipped for step in branches):
         names = ", ".join(step.name for step in branches)
         host.warn(f"no case of group {group.number} matched, and it has no `else:`; skipped: {names}")

@@ -16,7 +16,7 @@ from foldrun.engine.run import ActiveStep, Run
 from foldrun.engine.steps import attempts, handoff
 from foldrun.engine.steps.agent_step import AgentSteps, Briefings
 from foldrun.engine.steps.attempts import StepWork
-from foldrun.engine.steps.fan_out import Instances, limit_of, run_fan_out
+from foldrun.engine.steps.fan_out import Instances, limit_key, run_fan_out, width_of
 from foldrun.engine.steps.first_message import critique, own_last_work, told_at_gates
 from foldrun.engine.steps.gates import pass_gates
 from foldrun.engine.steps.handoff import Handoffs
@@ -65,9 +65,8 @@ class LocalHost:
 
         Items wait here, before the step starts, so that its budget is checked after the wait.
         """
-        key, width = limit_of(self._run, job.step, job.key.declared)
-        if key not in self._limits:
-            self._limits[key] = asyncio.Semaphore(width)
+        if (key := limit_key(self._run, job.step, job.key)) not in self._limits:
+            self._limits[key] = asyncio.Semaphore(width_of(self._run, job.step, job.step.at_once))
         return self._limits[key]
 
     async def run_condition(self, job: Job, option: str) -> bool | Failed:
@@ -153,12 +152,11 @@ class LocalHost:
 
     async def _inner_frame(self, active: ActiveStep, job: Job, step: FlowStep) -> Frame:
         outer, attempt, feedback = job.frame, active.row.record.attempts, active.row.state.feedback
-        told = [
-            *(() if step.is_pipeline else told_at_gates(job)),
-            await critique(self._handoffs, job),
-            await own_last_work(self._run, job),
-            feedback and f"The last attempt at this flow failed: {defused(feedback)}",
-        ]
+        told: list[str | None] = [] if step.is_pipeline else [*told_at_gates(job)]
+        if job.revision:
+            told += [await critique(self._handoffs, job), await own_last_work(self._run, job)]
+        if feedback:
+            told.append(f"The last attempt at this flow failed: {defused(feedback)}")
         defaults = {
             name: schema["default"] for name, schema in step.flow.inputs.items() if "default" in schema
         }

@@ -25,6 +25,8 @@ from foldrun.journal.events import Outcome, ResultRef
 from foldrun.journal.records import RunStatus
 from foldrun.workspace.plan import AgentStep, BaseStep, Flow, Step, groups_with, markers_sought, takes_new
 
+_HALTS = ("failed", "parked")
+
 
 class WalkResult(Struct, frozen=True, kw_only=True):
     result: GroupResults | None = None
@@ -71,7 +73,7 @@ class _Walk:
         self, flow: Flow, host: Host, frame: Frame, results: GroupResults | None, passed: GateResult | None
     ) -> None:
         self._host, self._frame, self._passed = host, frame, passed
-        has_always = any(step.always for step in flow.steps)
+        has_always = any(group.has_always for group in flow.groups)
         self.always = groups_with(flow, always=True) if has_always else ()
         self._groups = groups_with(flow, always=False) if has_always else flow.groups
         self._results = results
@@ -90,24 +92,26 @@ class _Walk:
         while index < len(self._groups):
             self._before[index] = self._results
             visit = await self._visit(index)
-            if ending := await self._ending(visit, index):
+            statuses = {outcome.status for _, outcome in visit}
+            if not statuses.isdisjoint(_HALTS) and (ending := await self._ending(visit, index)):
                 return ending
-            if any(outcome.status == "again" for _, outcome in visit):
+            if "again" in statuses:
                 index = self._next_round(index, visit)
                 continue
             self._loops.pop(index, None)
             self._add_results(visit)
-            if self._found_nothing_new(visit):
+            if self._groups[index].takes_new and self._found_nothing_new(visit):
                 if (index := await self._skip_to_next_new(index)) == len(self._groups):
                     return WalkResult(nothing_new=True)
                 continue
-            ran = any(outcome.status == "completed" for _, outcome in visit)
-            if not _ends(visit) and (picks := self._picked_jobs(visit)):
+            ran, ends = "completed" in statuses, _ends(visit)
+            if not ends and (picks := self._picked_jobs(visit)):
                 visit = await run_together(self._host, picks)
                 if ending := await self._ending(visit, index):
                     return ending
                 self._add_results(visit)
-            if _ends(visit):
+                ends = _ends(visit)
+            if ends:
                 await self._skip_after(index, "an earlier step ended the flow")
                 stops = any(outcome.stops for _, outcome in visit)
                 return WalkResult(result=self._result(), stops=stops, skips=not stops, last_group_ran=ran)
@@ -144,29 +148,35 @@ class _Walk:
 
     async def _visit(self, index: int) -> Visit:
         group, repeat = self._groups[index], self._loops.get(index)
-        kept = {job.step.id: (job, outcome) for job, outcome in (repeat.kept if repeat else [])}
-        jobs = [job for job in self._jobs(index) if job.step.id not in kept]
-        skipped, failed = await route(self._host, group, jobs, self._results)
-        skipped |= self._held_back([job for job in jobs if job.step.id not in skipped])
-        for job in jobs:
+        jobs, kept = self._jobs(index), repeat.kept if repeat else []
+        if kept:
+            jobs = _without(jobs, kept)
+        skipped, failed = await route(self._host, group, jobs, self._results) if group.is_routed else ({}, [])
+        if self._results and self._results.only_failed:
+            skipped |= self._held_back([job for job in jobs if job.step.id not in skipped], self._results)
+        to_run = []
+        for job in _without(jobs, failed) if failed else jobs:
             if job.step.id in skipped:
                 await self._host.skip(job, skipped[job.step.id])
-        left_out = {*skipped, *(job.step.id for job, _ in failed)}
-        ran = failed + await self._through_gates([job for job in jobs if job.step.id not in left_out])
-        self._last_work.update({job.step.id: o.ref for job, o in ran if o.ref and not o.ref.words})
-        by_id = kept | {job.step.id: (job, outcome) for job, outcome in ran}
+            else:
+                to_run.append(job)
+        ran = failed + await self._through_gates(to_run) if to_run else failed
+        for job, outcome in ran:
+            if outcome.ref and not outcome.ref.words:
+                self._last_work[job.step.id] = outcome.ref
+        if not (kept or failed):
+            return ran
+        by_id = {job.step.id: (job, outcome) for job, outcome in (*kept, *ran)}
         return [by_id[step.id] for step in group.steps if step.id in by_id]
 
-    def _held_back(self, jobs: list[Job]) -> dict[str, str]:
+    def _held_back(self, jobs: list[Job], failed: GroupResults) -> dict[str, str]:
         """The steps that would send what a failed group never wrote, each with the reason.
 
         A flow that runs as an `always:` step is there to report failures, so it is not held back.
         """
-        if self._frame.ending or not (self._results and self._results.only_failed):
+        if self._frame.ending:
             return {}
-        reason = (
-            f"nothing was sent, since {', '.join(ref.agent for ref in self._results.refs)} left no result"
-        )
+        reason = f"nothing was sent, since {', '.join(ref.agent for ref in failed.refs)} left no result"
         steps = [job.step for job in jobs if self._host.holds_back(job)]
         for step in steps:
             self._host.warn(f"{step.name} was skipped after a failure: {reason}")
@@ -201,8 +211,11 @@ class _Walk:
 
     def _job(self, index: int, place: int, step: Step) -> Job:
         round_, repeat = self._rounds[index], self._loops.get(index)
-        critique = tuple(ref for loop in self._loops.values() for ref in loop.critique)
-        redone = [loop.redone for loop in self._loops.values()]
+        critique: tuple[ResultRef, ...] = ()
+        redone = []
+        for loop in self._loops.values():
+            critique += loop.critique
+            redone.append(loop.redone)
         frame = replace(self._frame, file=None) if index and self._frame.file else self._frame
         alone = bool(repeat) and self._loop_start(index, [step]) == index
         return Job(
@@ -250,7 +263,7 @@ class _Walk:
 
     async def _skip_to_next_new(self, index: int) -> int:
         """Return the index of the next group that looks for new items, which may find some."""
-        while (index := index + 1) < len(self._groups) and not any(map(takes_new, self._groups[index].steps)):
+        while (index := index + 1) < len(self._groups) and not self._groups[index].takes_new:
             self._before[index] = self._results
             for job in self._jobs(index):
                 await self._host.skip(job, NOTHING_NEW)
@@ -285,29 +298,34 @@ class _Walk:
         return min(starts)
 
     def _add_results(self, visit: Visit) -> None:
-        refs = tuple(outcome.ref for _, outcome in visit if outcome.ref)
+        refs, earlier = [], self._results
+        reviews_earlier_work = has_failures = has_result = False
+        for job, outcome in visit:
+            has_failures |= outcome.status == "failed"
+            if ref := outcome.ref:
+                refs.append(ref)
+                has_result |= ref.produced
+                # A fan-out may hold failures even though it completed: under `tolerate:`, all its items may
+                # have failed.
+                has_failures |= ref.fanned
+                if (loop := job.step.loop) and loop.until and loop.back_to != job.step.group:
+                    reviews_earlier_work = True
         if not refs:
             return
-        earlier = self._results
-        critics = [
-            job.step for job, outcome in visit if outcome.ref and job.step.loop and job.step.loop.until
-        ]
-        reviews_earlier_work = any(step.loop and step.loop.back_to != step.group for step in critics)
-        # A fan-out may hold failures even though it completed: under `tolerate:`, all its items may have
-        # failed.
-        has_failures = any(o.status == "failed" for _, o in visit) or any(ref.fanned for ref in refs)
         self._results = GroupResults(
-            refs=refs,
+            refs=tuple(refs),
             earlier=earlier,
             depth=earlier.depth + 1 if earlier else 1,
             judges=self._own_latest() if reviews_earlier_work else None,
-            only_failed=has_failures and not any(ref.produced for ref in refs),
+            only_failed=has_failures and not has_result,
         )
 
     def _picked_jobs(self, visit: Visit) -> list[Job]:
         self._visits += 1
         jobs: list[Job] = []
         for job, outcome in visit:
+            if not outcome.picks:
+                continue
             team = {d.name: d for d in job.step.delegates} if isinstance(job.step, AgentStep) else {}
             seen: Counter[str] = Counter()
             for pick in outcome.picks:
@@ -351,6 +369,11 @@ def _refused(job: Job, gate_result: GateResult) -> Outcome:
             status="again", ref=ResultRef(key=job.key, agent=job.step.name, produced=False, words=why)
         )
     return Outcome(status="failed", error=why, final=True, rejected=True)
+
+
+def _without(jobs: list[Job], decided: Visit) -> list[Job]:
+    ids = {job.step.id for job, _ in decided}
+    return [job for job in jobs if job.step.id not in ids]
 
 
 def _ends(visit: Visit) -> bool:

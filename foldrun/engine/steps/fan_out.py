@@ -125,11 +125,10 @@ def width_of(run: Run, step: BaseStep, parallel: int | None) -> int:
     return candidate.endpoint.concurrency
 
 
-def limit_of(run: Run, step: BaseStep, name: str) -> tuple[Hashable, int]:
-    """The key and size of the limit on a pipeline's step. Steps with no `parallel:` share their model's."""
+def limit_key(run: Run, step: BaseStep, key: StepKey) -> Hashable:
+    """Names the limit on a pipeline's step. Steps with no `parallel:` share their model's."""
     shared = run.candidate(step) if isinstance(step, AgentStep) and not step.at_once else None
-    key = (shared.endpoint, shared.model) if shared else name
-    return key, width_of(run, step, step.at_once)
+    return (shared.endpoint, shared.model) if shared else key.declared
 
 
 class Instances:
@@ -198,7 +197,8 @@ class Instances:
         A pipeline has enough to fill every step's limit, and twice as many to wait between the steps.
         """
         if self._stages:
-            limits = dict(limit_of(self._run, stage, stage.id) for stage in self._stages)
+            run = self._run
+            limits = {limit_key(run, s, StepKey(s.id)): width_of(run, s, s.at_once) for s in self._stages}
             return 0 if any(stage.timeout for stage in self._stages) else 3 * sum(limits.values()) - width
         step = self._job.step
         return width // 8 if isinstance(step, AgentStep) and not (self._each.parallel or step.timeout) else 0
