@@ -22,6 +22,7 @@ from foldrun.journal.run_log import StepLog
 if TYPE_CHECKING:
     from foldrun.journal.recording import Recording
 
+FOUND_BETWEEN_YIELDS = 32
 DIFF_LINES = 60
 RECORD_AGAIN = "if the change is meant, record it again with --record"
 # The parts of a request that come from the user's files, by name. The engine's own wording is left out, so
@@ -113,9 +114,10 @@ class Effects:
         for source in self._sources:
             if found := source.answer(self, key, request):
                 self.record(key, found.value, found.entry, found.original)
-                # Yield to the event loop, so that a run that only reuses results still commits and sees
-                # Ctrl-C.
-                await asyncio.sleep(0)
+                # A run that only reuses results must still commit and see Ctrl-C. Yielding every time would
+                # leave each item half done at a commit, so that its rows were written twice.
+                if next(self.log.run.results_found) % FOUND_BETWEEN_YIELDS == 0:
+                    await asyncio.sleep(0)
                 return found.value
         if not isinstance(result := await perform(), Failed):
             self.record(key, result, request.entry(result))

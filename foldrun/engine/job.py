@@ -67,7 +67,9 @@ def groups_of(results: GroupResults | None) -> Iterator[GroupResults]:
 
 def latest(results: GroupResults | None) -> GroupResults | None:
     """The newest group that produced something."""
-    return next((group for group in groups_of(results) if group.produced), None)
+    while results and not results.produced:
+        results = results.earlier
+    return results
 
 
 def work_of(group: GroupResults | None) -> GroupResults | None:

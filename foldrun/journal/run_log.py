@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
+from itertools import count
 
 from msgspec.structs import replace
 
@@ -191,6 +192,7 @@ class RunLog:
         self.resumed = fence > 1
         self.writer = Writer(journal.connect(), self.number, fence)
         self._recent: dict[str, StepRow] = {}
+        self.results_found = count(1)  # counts those that came from a recording or an earlier run
         # Each instance of a fan-out brings the same long texts, which need hashing only once.
         self.keep = lru_cache(64)(self._keep)
         # Looks a text up by the name that `keep` returned.

@@ -47,8 +47,10 @@ class AgentTools:
         self._active, self.agent, self.model, self.step_env = active, agent, model, step_env
         self.web_search = "WebSearch" in agent.grants.builtin
         self.tools = {tool.spec.name: tool for tool in tools}
-        self._colleagues = colleagues_of(agent)
-        self.specs = (*(tool.spec for tool in tools), *specs(agent))
+        self._colleagues = colleagues_of(agent) if agent.colleagues else {}
+        self.specs = tuple([tool.spec for tool in tools])
+        if agent.colleagues or agent.can_ask_user:
+            self.specs += tuple(specs(agent))
         self._versions_read: dict[str, str] = {}
 
     def parts(self) -> Parts:

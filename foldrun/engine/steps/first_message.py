@@ -32,7 +32,7 @@ class Briefing(Struct, frozen=True):
 
 async def make_briefing(run: Run, handoffs: Handoffs, job: Job, step: AgentStep) -> Briefing:
     handoff = Handoff("", "") if job.share else await handoffs.for_job(job)
-    told = [*job.frame.briefing, *told_at_gates(job), await critique(handoffs, job)]
+    told = [*job.frame.briefing, *told_at_gates(job), await critique(handoffs, job) if job.revision else None]
     is_per_item = job.frame.item is not None and job.fan_out is None
     shared = [
         _followed(run, job),
@@ -46,7 +46,7 @@ async def make_briefing(run: Run, handoffs: Handoffs, job: Job, step: AgentStep)
         *_expectations(job, step),
     ]
     own = [handoff.own, *(told if is_per_item else ())]
-    text, own_text = (run.mask("\n\n".join(filter(None, parts))) for parts in (shared, own))
+    text, own_text = run.mask("\n\n".join(filter(None, shared))), run.mask("\n\n".join(filter(None, own)))
     parts = _parts(job, step) if run.replay or run.spec.record else {}
     return Briefing(text, own_text, handoff.withheld, handoff.notes, parts)
 
@@ -140,7 +140,7 @@ def _expectations(job: Job, step: AgentStep) -> list[str]:
         said.append(f"Reply with one JSON value that fits this schema:\n{encode(step.schema)}")
     elif as_json:
         said.append("Reply with one JSON value.")
-    said += _about_markers([*job.markers, *own_markers(step)], place)
+    said += _about_markers((*job.markers, *own_markers(step)), place)
     if step.delegates:
         said.append(
             f"You may hand work on by ending your reply with up to {MOST_PICKS} lines of the form "
@@ -149,7 +149,7 @@ def _expectations(job: Job, step: AgentStep) -> list[str]:
     return said
 
 
-def _about_markers(markers: list[Marker], place: str) -> Iterator[str]:
+def _about_markers(markers: tuple[Marker, ...], place: str) -> Iterator[str]:
     cases: dict[str, list[str]] = {}
     for marker in markers:
         if marker.option == "case":
