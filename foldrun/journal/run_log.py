@@ -190,7 +190,7 @@ class RunLog:
         self.number = journal.number(run_id)
         fence = journal.fence(run_id)
         self.resumed = fence > 1
-        self.writer = Writer(journal.connect(), self.number, fence)
+        self.writer = Writer(journal.connect(only_writes=True), self.number, fence)
         self._recent: dict[str, StepRow] = {}
         self.results_found = count(1)  # counts those that came from a recording or an earlier run
         # Each instance of a fan-out brings the same long texts, which need hashing only once.

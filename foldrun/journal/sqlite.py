@@ -13,7 +13,7 @@ from foldrun.journal.schema import LABEL_EARLIER_RUNS, MIGRATIONS, MOVE_OUTWARD_
 
 
 class Sqlite(Database):
-    def __init__(self, file: Path, *, read_only: bool = False) -> None:
+    def __init__(self, file: Path, *, read_only: bool = False, only_writes: bool = False) -> None:
         self.file = file
         with self._explained():
             self._connection = sqlite3.connect(
@@ -24,6 +24,10 @@ class Sqlite(Database):
                 uri=read_only,
             )
             self._connection.execute("PRAGMA synchronous = FULL")
+            if only_writes:
+                # An insert of many rows keeps an undo log, which would go to a temporary file. A reader does
+                # not set this, since its large sorts must not be held in memory.
+                self._connection.execute("PRAGMA temp_store = MEMORY")
             if self._version() < len(MIGRATIONS) and not read_only:
                 self._migrate()
 

@@ -54,9 +54,9 @@ class Journal:
         self.url = postgres_url()
         self.db = self.connect()
 
-    def connect(self) -> Database:
+    def connect(self, *, only_writes: bool = False) -> Database:
         if self.url is None:
-            return Sqlite(self.folder / "journal.db")
+            return Sqlite(self.folder / "journal.db", only_writes=only_writes)
         from foldrun.journal.postgres import Postgres
 
         return Postgres(self.url)
