@@ -131,7 +131,8 @@ async def _ask(
     question = GateRequest(active, waiting, [text, call.digest], spends_approval=True)
     decision = await question.ask(f"{key}/unknown-{cut_off.send.id}" if cut_off else f"{key}/instead")
     if isinstance(decision, Decision) and not decision.passes:
-        reason = f"a person chose not to have {call.tool} called. {decision.words}".strip()
+        again = " again, after an earlier call" if history.differs and not cut_off else ""
+        reason = f"a person chose not to have {call.tool} called{again}. {decision.words}".strip()
         return Ran(False, reason=reason, declined=True)
     return decision
 

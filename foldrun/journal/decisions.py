@@ -22,6 +22,12 @@ def expired_steps(journal: Journal, run: int) -> list[StepKey]:
     return [step for step, decision in last.values() if decision.verdict == "expired"]
 
 
+def rejected_steps(journal: Journal, run: int) -> list[str]:
+    """The steps that met a rejection, including one that the run kept from an earlier run."""
+    rows = journal.db.rows("SELECT step, data FROM events WHERE run = ? AND kind = 'gate'", run)
+    return [step for step, data in rows if decode(data, Decision).verdict == "rejected"]
+
+
 def decisions_of(journal: Journal, run: int) -> list[Decided]:
     """Those that a rerun kept from an earlier run, then its own."""
     found: list[tuple[str, str, Decision]] = []

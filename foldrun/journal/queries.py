@@ -118,6 +118,13 @@ def run_if_old(journal: Journal, run_id: str, cutoff: float) -> PrunableRun | No
     return next(iter(_prunable(journal, f"id = ? AND {_LAST_ACTIVE} < ?", run_id, cutoff)), None)
 
 
+def last_listed_at(journal: Journal, run_id: str) -> float | None:
+    """When the run last listed a fan-out's items."""
+    sql = "SELECT max(at) FROM events WHERE run = ? AND kind = 'items'"
+    at: float | None = journal.db.value(sql, journal.number(run_id))
+    return at
+
+
 def unfinished_reruns(journal: Journal) -> list[PrunableRun]:
     return _prunable(journal, "lineage != id AND status != 'completed'")
 

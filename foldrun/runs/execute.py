@@ -17,7 +17,7 @@ from foldrun.engine.job import Done, Failed, Frame
 from foldrun.engine.run import Resources, Run
 from foldrun.engine.steps.handoff import as_result, replies_in
 from foldrun.engine.steps.verify import check_result
-from foldrun.journal import control
+from foldrun.journal import control, queries
 from foldrun.journal.events import Checked
 from foldrun.journal.records import Notice, RunBegan, RunStatus, Watcher
 from foldrun.journal.run_log import RunLog
@@ -72,6 +72,8 @@ class Driver:
         if changed := {path: text for path, text in today.items() if text != sources[path]}:
             plan, _ = load_plan(root, spec.target, sources=sources, edited=changed)
             notices.append(f"reread for a failed step: {', '.join(changed)}")
+        if failed and (tables := _tables_changed(journal, run_id, plan)):
+            notices.append(f"using the rows of {tables} as the run read them; `rerun` takes today's")
         return plan, notices
 
     async def connect(self, root: Path) -> None:
@@ -282,6 +284,15 @@ async def _until_ended(run: Run, work: "asyncio.Task[tuple[RunStatus, Ending]]")
 
 def first_cause(error: BaseException) -> BaseException:
     return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _tables_changed(journal: Journal, run_id: str, plan: Plan) -> str:
+    """People often mend the row that failed, and then resume."""
+    paths = {s.each.path for s in every_step(plan.flow) if s.each and s.each.over == "rows"}
+    files = {path: plan.root / path for path in paths if path and (plan.root / path).is_file()}
+    if not files or (listed_at := queries.last_listed_at(journal, run_id)) is None:
+        return ""
+    return ", ".join(sorted(path for path, file in files.items() if file.stat().st_mtime > listed_at))
 
 
 def _has_changed(file: Path, text: str) -> bool:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from foldrun.diagnostics import UserError
 from foldrun.engine.job import Failed
-from foldrun.journal import control, outward
+from foldrun.journal import control, outward, seen
 from foldrun.journal.batches import ended_with_batches, state_of
 from foldrun.journal.control import AlreadyDriven, run_lock
 from foldrun.journal.events import Checked
@@ -72,6 +72,8 @@ class RunService:
                 problem = f"run {parent} was a sample, and a real retry would pass its few items for all"
                 raise UserError(problem, "rerun it to take every item")
             _require_no_open_batch(journal, parent)
+            if not (changes.test or changes.sample):
+                _require_no_held_items(journal, parent, earlier)
             lineage, ancestors = earlier.lineage or parent, [parent, *earlier.ancestors]
             # Results of its own ancestors are preferred to those of other branches of the lineage.
             related = dict.fromkeys([*ancestors, *journal.lineage(lineage)])
@@ -256,6 +258,15 @@ def _require_no_open_batch(journal: Journal, run_id: str) -> None:
     if _has_batches(journal, run_id) and journal.summary(run_id).status in NOT_ENDED:
         hint = f"first `foldrun resume {run_id} --wait`, or `foldrun stop {run_id}`"
         raise UserError(f"run {run_id} waits for a batch, whose calls a rerun would pay for again", hint)
+
+
+def _require_no_held_items(journal: Journal, run_id: str, spec: RunSpec) -> None:
+    if not spec.test and any(taking.digest for taking in seen.takings(journal.db, journal.number(run_id))):
+        from foldrun.engine.steps.new_items import live_runs
+
+        if run_id in live_runs(journal, journal.summary(run_id).flow):
+            problem = f"run {run_id} is waiting and holds its new items, so a rerun would not work on them"
+            raise UserError(problem, f"first `foldrun stop {run_id}`")
 
 
 def _require_nothing_sent(journal: Journal, trial: str) -> None:

@@ -388,6 +388,42 @@ def test_a_keyed_item_that_changed_before_it_came_back_is_not_sent_unasked(proje
     assert [gate["kind"] for gate in run(project, code=3).record["waiting"]] == ["outward"]
 
 
+def test_rows_that_were_sent_or_rejected_stay_so_while_another_row_holds_the_runs_up(project, model):
+    model.on("scorer", failing("C"))
+    leads(project, "A", "B", "C")
+    flow = SCORE + KEYED + SEND_EACH + "   approve: true\n   save: outputs/t.csv\n"
+    gates = run(project, flow, code=3).record["waiting"]
+    drive(project, "reject", "last", "--gate", gates[1]["id"], code=3)
+    drive(project, "approve", "last", code=1)
+    leads(project, "A", "B", "C", town="Lyon")
+    assert "2 rows have changed" in notes(run(project, code=1))
+    model.on("scorer", "ok")
+    leads(project, "A", "B", "C", town="Rome")
+    [gate] = run(project, code=3).record["waiting"]
+    assert '"C"' in gate["preview"] and "Rome" in gate["preview"]
+    drive(project, "approve", "last")
+    assert sent(project) == ["A", "C"] and sorted(map(name_in, model.requests)) == ["A", "B", "C", "C", "C"]
+    assert table(project) == [("A", "completed"), ("B", "skipped"), ("C", "completed")]
+
+
+def test_a_parked_runs_changed_rows_are_named_and_its_rerun_waits_for_a_stop(project):
+    parked = run(project, SCORE + KEYED + SEND_EACH + "   approve: true\n", code=3).record["id"]
+    leads(project, "A", "B", town="Lyon")
+    assert f"2 rows have changed since run {parked} read" in notes(run(project))
+    assert f"foldrun stop {parked}" in cli(project, "rerun", parked, code=2).err
+    cli(project, "stop", parked)
+    assert all(
+        "Lyon" in gate["preview"] for gate in drive(project, "rerun", parked, code=3).record["waiting"]
+    )
+
+
+def test_a_key_that_lost_its_zeros_is_not_sent_for_unasked(project):
+    project.write("storage/leads.csv", "name,town\n007,Graz\n")
+    run(project, "1. [[tool:send]]\n" + KEYED)
+    project.write("storage/leads.csv", "name,town\n7,Graz\n")
+    assert run(project, code=3).record["waiting"][0]["resends"] and sent(project) == ["007"]
+
+
 def test_with_no_key_a_new_column_asks_first_and_a_feed_that_moves_on_does_not(project):
     run(project, "1. [[tool:send]]\n" + NEW)
     assert "new-without-key" in cli(project, "check").out

@@ -35,6 +35,16 @@ def test_an_empty_table_fails_and_a_resume_reads_it_again(project, model):
     assert items(project.drive("resume", "last")) == [{"name": "Acme"}]
 
 
+def test_a_resume_says_that_it_does_not_see_a_mended_row(project):
+    project.script("send", "import json, sys\nsys.exit('@' not in json.load(sys.stdin)['item']['email'])")
+    project.write("storage/t.csv", "email\nann.example.com\n")
+    project.run("1. [[tool:send]]\n   each: rows of storage/t.csv\n", code=1)
+    assert "as the run read them" not in project.drive("resume", "last", code=1).err
+    project.write("storage/t.csv", "email\nann@example.com\n")
+    assert "rows of storage/t.csv as the run read them" in project.drive("resume", "last", code=1).err
+    project.drive("rerun", "last")
+
+
 def test_a_table_with_no_rows_does_not_lose_the_one_saved_before(project):
     flow(project, "storage/t.csv", "save: outputs/o.csv")
     project.write("storage/t.csv", "name\nAcme\n")

@@ -1,9 +1,10 @@
 """A run takes new items, holds them while it is live, and marks those that it finished when it completes."""
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -13,12 +14,12 @@ from foldrun.engine.steps.identity import can_send
 from foldrun.engine.steps.item_rows import ItemRows, row_sources
 from foldrun.engine.steps.new_items import NewItem, SortedItems, live_runs, look_alikes, sort_items
 from foldrun.journal import outward, seen
-from foldrun.journal.decisions import expired_steps
-from foldrun.journal.events import Items, NewItems
-from foldrun.journal.keys import StepKey
+from foldrun.journal.decisions import expired_steps, rejected_steps
+from foldrun.journal.events import Items, NewItems, Outcome
+from foldrun.journal.keys import StepKey, outermost_item
 from foldrun.journal.records import RunStatus
 from foldrun.journal.seen import Seen, Taking
-from foldrun.journal.store import Journal
+from foldrun.journal.store import Journal, NoSuchRun
 from foldrun.journal.stored import Ending, digest
 from foldrun.system import files
 from foldrun.workspace.plan import BaseStep, FanOut, is_pipeline, new_steps
@@ -41,15 +42,15 @@ def take(run: Run, job: Job, each: FanOut, listed: Items) -> Items:
     redone = run.spec.reuses if run.spec.redo_from is not None else ()
     with lock_of(journal, flow.name):
         if run.stand_in:  # an eval's verdict must not depend on what real runs have seen
-            found = SortedItems(
-                new=[NewItem(*pair, None) for pair in enumerate(listed.ids())], held=Counter()
-            )
+            found = SortedItems(new=[NewItem(*pair, None) for pair in enumerate(listed.ids())])
         else:
             found = sort_items(journal, flow, each, listed, run.log.id, redone)
         if (before := run.retried_items(job)) and before.new:
             ids = {item_id for ids in before.new.ids for item_id in ids}
             found.new = [item for item in found.new if ids & {item.id, *(item.seen.ids if item.seen else ())}]
         new = found.new if run.spec.mark_seen else found.new[: each.max]
+        if each.over == "rows" and each.key:
+            new, listed = _with_settled_as_they_were(run, new, listed, found)
         # Names begin with this time, so that items sort by when they were first taken.
         now = time.time_ns()
         items = [_as_taken(run, each, listed, item, f"{now:016x}.{item.place:07}") for item in new]
@@ -70,6 +71,47 @@ def take(run: Run, job: Job, each: FanOut, listed: Items) -> Items:
         new=NewItems([item.name for item in items], [item.ids for item in items], doubts, former),
         sample_of=before.sample_of if before else None,
     )
+
+
+def _with_settled_as_they_were(
+    run: Run, new: list[NewItem], listed: Items, found: SortedItems
+) -> tuple[list[NewItem], Items]:
+    """A row that was sent for or rejected keeps its old values if only other items held its run up.
+
+    Had that run completed, a change to the row would not have made it new either.
+    """
+    changed = [(at, item.seen) for at, item in enumerate(new) if item.seen and item.id != item.seen.ids[0]]
+    if not changed:
+        return new, listed
+    new, values, done_in = list(new), list(listed.values), cache(partial(_done_in_halted_fan_outs, run))
+    for at, before in changed:
+        was_rejected = None if before.finished else done_in(before.runs[0]).get(before.name)
+        if was_rejected or (was_rejected is not None and _was_sent_to(run, before)):
+            new[at], values[new[at].place] = replace(new[at], id=before.ids[0]), before.value
+            found.changed += 1
+    return new, replace(listed, values=values)
+
+
+def _done_in_halted_fan_outs(run: Run, run_id: str) -> dict[str, bool]:
+    """The items that another run finished in a fan-out that it never got past, and whether each was rejected.
+
+    If it failed at a later step, a row's values may be the cause, so today's values must be used.
+    """
+    journal, done = run.log.journal, {}
+    try:
+        number = journal.number(run_id)
+    except NoSuchRun:
+        return {}
+    rejected = set(map(outermost_item, rejected_steps(journal, number)))
+    for taking in seen.takings(journal.db, number):
+        outcome = journal.last_event(number, taking.step, Outcome)
+        items = journal.last_event(number, taking.step, Items)
+        if items and items.new and not (outcome and outcome.status == "completed"):
+            finished = _completed_or_skipped(journal, number, taking.step)
+            for place, name in enumerate(items.new.names, 1):
+                if place in finished:
+                    done[name] = taking.step.for_item(place) in rejected
+    return done
 
 
 def _as_taken(run: Run, each: FanOut, listed: Items, item: NewItem, name: str) -> Seen:
@@ -139,6 +181,9 @@ def _notes(run: Run, each: FanOut, found: SortedItems) -> Iterator[str]:
         yield f"{rows_have} changed in {each.path}, under the same `key:`; {again}"
     for other, number in found.held.most_common(NAMED):
         yield f"{counted(number, 'is', 'are')} left to run {other}, which is at work or parked"
+        if stale := found.changed_while_held[other]:
+            fix = f"to work on today's values instead, `foldrun stop {other}` and run again"
+            yield f"{counted(stale, 'has', 'have')} changed since run {other} read {each.path}; {fix}"
 
 
 def _listings(run: Run) -> Iterator[tuple[Taking, NewItems]]:
@@ -195,7 +240,16 @@ def mark_finished(run: Run) -> None:
 
 def _finished(run: Run, step: BaseStep, fan_out: StepKey) -> set[int | None]:
     """The numbers of the items that completed, were skipped by a rule or were rejected."""
-    journal, number, depth = run.log.journal, run.log.number, len(fan_out.parts) - 1
+    finished = _completed_or_skipped(run.log.journal, run.log.number, fan_out)
+    if is_pipeline(step) and any(last.optional for last in step.flow.groups[-1].steps):
+        records = ItemRows(run.log, fan_out, row_sources(step)).records()
+        finished -= {StepKey(record.key).last.item for record in records if record.status == "failed"}
+    return finished
+
+
+def _completed_or_skipped(journal: Journal, number: int, fan_out: StepKey) -> set[int | None]:
+    """Not those whose gate expired."""
+    depth = len(fan_out.parts) - 1
     finished = [
         row.record.key
         for row in journal.instances(number, fan_out)
@@ -203,7 +257,4 @@ def _finished(run: Run, step: BaseStep, fan_out: StepKey) -> set[int | None]:
         if row.record.status in ("completed", "skipped") and row.record.attempts and not row.state.replaced
     ]
     left = [key for key in expired_steps(journal, number) if fan_out.contains(key)]
-    if is_pipeline(step) and any(last.optional for last in step.flow.groups[-1].steps):
-        records = ItemRows(run.log, fan_out, row_sources(step)).records()
-        left += (StepKey(record.key) for record in records if record.status == "failed")
     return {StepKey(key).last.item for key in finished} - {key.parts[depth].item for key in left}

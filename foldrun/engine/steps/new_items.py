@@ -2,9 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from foldrun.engine.steps.handoff import as_text
 from foldrun.journal import control, queries, seen
@@ -28,9 +28,11 @@ class SortedItems(Struct, kw_only=True):
     new: list[NewItem] = []
     finished: int = 0
     changed: int = 0  # how many of the finished items have had their fields changed since
-    held: Counter[str]  # by run id: how many of the items each live run has taken
-    # Items that were taken before and are no longer listed. No `key:` identifies them, so they may be among
-    # the new items in an edited form.
+    # By run id: how many of the items each live run has taken, and how many of those have changed since.
+    held: Counter[str] = field(default_factory=Counter)
+    changed_while_held: Counter[str] = field(default_factory=Counter)
+    # Items that were taken before and are no longer listed. No `key:` surely identifies them, so they may be
+    # among the new items in an edited form.
     gone: list[Seen] = []
 
 
@@ -53,20 +55,32 @@ def sort_items(
     by_id = {item_id: item for item in unkeyed for item_id in item.ids}
     # If `key:` was added later, several stored items may share a key. A finished one takes precedence.
     by_key |= {key: item for key, item in zip(keys, known, strict=True) if key and item.finished}
-    found, matched = SortedItems(held=Counter()), set()
+    found, matched = SortedItems(), set()
     for place, (item_id, value) in enumerate(zip(ids, listed.values, strict=True)):
         item = (each.key and by_key.get(key_of(value, each.key) or "")) or by_id.get(item_id)
         if item:
             matched.add(item.name)
         if item and item.finished and not any(run in redone for run in item.runs):
             found.finished += 1
-            found.changed += item_id.partition("~")[0] != item.ids[0].partition("~")[0]
+            found.changed += _has_changed(item, item_id)
         elif item and item.runs[0] in live:
             found.held[item.runs[0]] += 1
+            found.changed_while_held[item.runs[0]] += _has_changed(item, item_id)
         else:
             found.new.append(NewItem(place, item_id, item))
-    found.gone = [item for item in unkeyed if item.name not in matched]
+    respelt = _with_other_zeros(by_key, (key_of(listed.values[item.place], each.key) for item in found.new))
+    found.gone = [item for item in (*unkeyed, *respelt) if item.name not in matched]
     return found
+
+
+def _has_changed(item: Seen, item_id: str) -> bool:
+    return item_id.partition("~")[0] != item.ids[0].partition("~")[0]
+
+
+def _with_other_zeros(by_key: dict[str, Seen], new_keys: Iterable[str | None]) -> list[Seen]:
+    """The items whose key is a new one's but for leading zeros, which a spreadsheet drops when it saves."""
+    numbers = {key.lstrip("0") for key in new_keys if key and key.isdigit()} if by_key else ()
+    return [item for key, item in by_key.items() if key.lstrip("0") in numbers] if numbers else []
 
 
 def live_runs(journal: Journal, flow: str) -> set[str]:
