@@ -63,7 +63,8 @@ class Postgres:
                 "initdb", "-U", USER, "-A", "md5", f"--pwfile={secret}", "-E", "UTF8", "--no-locale", "-N"
             )
         settings = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -N 300"
-        self._run("pg_ctl", "start", "-w", "-o", settings)
+        # Tests crash the server and never the machine, so its writes need not reach the disk.
+        self._run("pg_ctl", "start", "-w", "-o", f"{settings} -c fsync=off -c full_page_writes=off")
 
     def stop(self, mode: str = "fast") -> None:
         """The mode `immediate` is a crash: the next start recovers from the log."""
