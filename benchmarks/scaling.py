@@ -8,6 +8,7 @@ import shlex
 import sys
 import tempfile
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 from harness import FOLDRUN, model, timed, workspace, write
@@ -162,16 +163,27 @@ JOBS = {
 }
 
 
+def print_row(name, time):
+    size, measure = JOBS[name]
+    small, large = measure(size, time), measure(10 * size, time)
+    cells = " | ".join(f"{taken.wall:.2f} / {taken.cpu:.2f}" for taken in (small, large))
+    print(f"| {name} | {size:,} | {cells} | {large.megabytes:.0f} |", flush=True)
+
+
 def main(words):
-    print("| Job | Size | Wall / CPU, s | At 10 times the size | Peak MB |\n|---|---|---|---|---|")
+    print("| Job | Size | Wall / CPU, s | At 10 times the size | Peak MB |")
+    print("|---|---|---|---|---|", flush=True)
     with tempfile.TemporaryDirectory() as home:
         time = partial(timed, home=home)
         job("chain", 1, time)  # warms the caches
-        for name, (size, measure) in JOBS.items():
+        for name in JOBS:
             if not words or any(word in name for word in words):
-                small, large = measure(size, time), measure(10 * size, time)
-                cells = " | ".join(f"{taken.wall:.2f} / {taken.cpu:.2f}" for taken in (small, large))
-                print(f"| {name} | {size:,} | {cells} | {large.megabytes:.0f} |", flush=True)
+                # A command's peak memory starts at its parent's, which an earlier job may have raised.
+                process = get_context("fork").Process(target=print_row, args=(name, time))
+                process.start()
+                process.join()
+                if process.exitcode:
+                    sys.exit(process.exitcode)
 
 
 if __name__ == "__main__":
