@@ -51,7 +51,7 @@ _CONDITION = lazy_pattern(
     r"[\W_]*+(?:once|provided|pending|subject to|on condition|only (?:if|after))\b", re.I
 )
 _VERDICT = r"(?:overall|final|verdict|decision|conclusion|result|summary|status|recommendation)"
-_NAMES_VERDICT = lazy_pattern(_VERDICT, re.I)
+_NAMES_VERDICT = lazy_pattern(rf"{_VERDICT}|review|assessment|outcome|approval", re.I)
 # What a model puts before the markers when it was asked for them alone.
 _LABEL = lazy_pattern(rf"^[\W_]*+(?:{_VERDICT}|answer|category|label|type)[*_]*+[:：][*_ ]*+", re.I)
 _SAYS_NONE = lazy_pattern(r"[\W_]*+none[*_ \r]*+(?:[\n.,:—–-]|$)", re.I)

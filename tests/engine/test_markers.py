@@ -151,6 +151,7 @@ def test_only_a_second_answer_that_says_none_opens_a_guard(project, model, secon
         ("### Tone\nApproved.\n\n### Accuracy\nThe sum is wrong.", False),
         ("APPROVED\n(once the sum is fixed)", False),
         ("## Verdict\nAPPROVED\n## Notes\nWell put.", True),
+        ("## Review\nAPPROVED\n## Notes\nWell put.", True),
         ("## Tone\nFine.\n## Accuracy\nFine.\n\nAPPROVED", True),
         ("APPROVED\nNo changes needed.", True),
         ("The last draft was NOT APPROVED, but this one is right.\nAPPROVED", True),
